@@ -1,0 +1,17 @@
+// Package jetbind is the root of a library for Go services that talk over NATS
+// JetStream. It has no code; a service imports
+// [github.com/jetbind/jetbind/jetstream].
+//
+// A service registers typed handlers by subject pattern. For each stream and
+// consumer, its config says who the owner is: the service, which provisions it,
+// or a platform team, in which case the service only binds, and proves at boot
+// that the infrastructure fits its handlers. A message that the server accepted
+// is then handled or becomes a visible dead letter; it is never silently gone.
+//
+// The other packages serve tests and tools:
+//
+//   - [github.com/jetbind/jetbind/jetstream/jetstreamtest] gives a test a real server.
+//   - [github.com/jetbind/jetbind/provisioning] holds the plan of what a service needs, and applies it.
+//   - [github.com/jetbind/jetbind/binder] checks a plan against infrastructure.
+//   - [github.com/jetbind/jetbind/dlq] is for dead letters.
+package jetbind

@@ -1,0 +1,99 @@
+package link
+
+import (
+	"context"
+	"errors"
+	"sync"
+	"time"
+
+	"github.com/nats-io/nats.go"
+)
+
+type call struct {
+	subject string
+	timer   *time.Timer
+	done    chan outcome
+}
+
+type outcome struct {
+	reply *nats.Msg
+	err   error
+}
+
+func (c *call) Subject() string                   { return c.subject }
+func (c *call) Finish(reply *nats.Msg, err error) { c.done <- outcome{reply, err} }
+
+var calls = sync.Pool{New: func() any {
+	return &call{timer: time.NewTimer(time.Hour), done: make(chan outcome, 1)}
+}}
+
+// Request sends msg and returns the first reply, or [nats.ErrTimeout] after wait.
+func (l *Link) Request(ctx context.Context, msg *nats.Msg, wait time.Duration) (*nats.Msg, error) {
+	if err := ctx.Err(); err != nil {
+		return nil, err
+	}
+	c := calls.Get().(*call)
+	c.subject = msg.Subject
+	c.timer.Reset(wait)
+	defer func() {
+		c.timer.Stop()
+		calls.Put(c)
+	}()
+	id, err := l.Send(msg, c)
+	if err != nil {
+		return nil, err
+	}
+	select {
+	case o := <-c.done:
+		return o.reply, o.err
+	case <-c.timer.C:
+		err = nats.ErrTimeout
+	case <-ctx.Done():
+		err = ctx.Err()
+	}
+	if l.Forget(id) {
+		return nil, err
+	}
+	o := <-c.done
+	return o.reply, o.err
+}
+
+// Subscribe is a queue subscription that fails if the server denies it.
+func (l *Link) Subscribe(ctx context.Context, subject, queue string, f nats.MsgHandler) (*nats.Subscription, error) {
+	denial := make(chan error, 1)
+	defer l.Observe(func(err error) {
+		if denied, ok := errors.AsType[*DeniedError](err); ok && denied.Subscribe && denied.Subject == subject {
+			select {
+			case denial <- denied:
+			default:
+			}
+		}
+	})()
+	sub, err := l.Conn.QueueSubscribe(subject, queue, f)
+	if err != nil {
+		return nil, err
+	}
+	if err = l.Flush(ctx); err == nil {
+		// nats.go records a denial before the flush returns, but reports it later.
+		if !errors.Is(l.Conn.LastError(), nats.ErrPermissionViolation) {
+			return sub, nil
+		}
+		select {
+		case err = <-denial:
+		case <-time.After(50 * time.Millisecond):
+			return sub, nil
+		}
+	}
+	_ = sub.Unsubscribe()
+	return nil, err
+}
+
+// Flush returns once the server has read everything that was sent so far.
+func (l *Link) Flush(ctx context.Context) error {
+	if !l.Conn.IsConnected() {
+		return ErrDisconnected
+	}
+	ctx, cancel := context.WithTimeout(ctx, apiTimeout)
+	defer cancel()
+	return l.Conn.FlushWithContext(ctx)
+}

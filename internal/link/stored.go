@@ -1,0 +1,51 @@
+package link
+
+import (
+	"context"
+	"time"
+
+	"github.com/nats-io/nats.go"
+)
+
+// Stored is a message as a stream holds it.
+type Stored struct {
+	Subject  string
+	Header   nats.Header
+	Data     []byte
+	Sequence uint64
+	Time     time.Time
+}
+
+// Query selects one stored message: the one at Sequence, the first from
+// Sequence on that matches Next, or the last that matches Last.
+type Query struct {
+	Sequence uint64 `json:"seq,omitempty"`
+	Next     string `json:"next_by_subj,omitempty"`
+	Last     string `json:"last_by_subj,omitempty"`
+}
+
+// Get reads a message from the stream's leader. It returns nil if none matches.
+func (a API) Get(ctx context.Context, stream string, q Query) (*Stored, error) {
+	var response struct {
+		Message struct {
+			Subject  string    `json:"subject"`
+			Sequence uint64    `json:"seq"`
+			Header   []byte    `json:"hdrs"`
+			Data     []byte    `json:"data"`
+			Time     time.Time `json:"time"`
+		} `json:"message"`
+	}
+	if err := a.Call(ctx, "STREAM.MSG.GET."+stream, q, &response); err != nil {
+		if Code(err) == CodeNoMessage {
+			err = nil
+		}
+		return nil, err
+	}
+	m := response.Message
+	stored := &Stored{Subject: m.Subject, Data: m.Data, Sequence: m.Sequence, Time: m.Time}
+	if len(m.Header) > 0 {
+		// As on delivery, a message with unreadable headers has none.
+		stored.Header, _ = nats.DecodeHeadersMsg(m.Header)
+	}
+	return stored, nil
+}
