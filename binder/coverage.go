@@ -1,0 +1,156 @@
+package binder
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+
+	natsjs "github.com/nats-io/nats.go/jetstream"
+
+	"github.com/jetbind/jetbind/internal/subject"
+	"github.com/jetbind/jetbind/provisioning"
+)
+
+// flow follows subjects through mirrors, sources and transforms.
+type flow struct {
+	streams map[string]natsjs.StreamConfig
+	// published is the part of all subjects to follow.
+	published string
+	// gaps says where the subjects could not be followed.
+	gaps []string
+	seen map[string]subject.Set
+}
+
+func (c *checker) follow(published string) *flow {
+	return &flow{streams: c.streams, published: published, seen: map[string]subject.Set{}}
+}
+
+// into returns the subjects under which a stream stores the messages.
+func (f *flow) into(name string) subject.Set {
+	if set, ok := f.seen[name]; ok {
+		return set
+	}
+	f.seen[name] = nil // streams may source each other
+	config := f.streams[name]
+	set := subject.SetOf(config.Subjects...).Within(f.published)
+	for _, source := range append(slices.Clip(config.Sources), config.Mirror) {
+		if source != nil {
+			set = append(set, f.from(source)...)
+		}
+	}
+	if t := config.SubjectTransform; t != nil {
+		source := cmp.Or(t.Source, ">")
+		set = append(set.Without(source), f.transform(set, source, t.Destination)...)
+	}
+	f.seen[name] = set
+	return set
+}
+
+func (f *flow) from(source *natsjs.StreamSource) subject.Set {
+	if _, ok := f.streams[source.Name]; !ok || source.External != nil {
+		f.gaps = append(f.gaps, "its origin "+source.Name+" cannot be read")
+		return nil
+	}
+	origin := f.into(source.Name)
+	if len(source.SubjectTransforms) == 0 {
+		return origin.Within(cmp.Or(source.FilterSubject, ">"))
+	}
+	var set subject.Set
+	for _, t := range source.SubjectTransforms {
+		set = append(set, f.transform(origin, cmp.Or(t.Source, ">"), t.Destination)...)
+	}
+	return set
+}
+
+func (f *flow) transform(set subject.Set, source, destination string) subject.Set {
+	if destination == "" {
+		return set.Within(source)
+	}
+	image, ok := set.Transform(source, destination)
+	if !ok {
+		f.gaps = append(f.gaps, "the result of the transform to "+destination+" depends on each message")
+	}
+	return image
+}
+
+func (e entity) checkCoverage() {
+	f := e.follow(">")
+	stored := f.into(e.Stream.Name)
+	taken := slices.Concat(stored, subject.SetOf(e.Stream.Subjects...))
+	require := func(code Code, missing []string, consequence string) {
+		switch {
+		case len(missing) == 0:
+		case len(f.gaps) > 0:
+			e.warn(Finding{
+				Code:    unverified,
+				Problem: "cannot tell whether it carries the subjects: " + list(f.gaps),
+				Wanted:  list(missing),
+				Fix:     "check it by hand, or let the service read the origin's info",
+			})
+		default:
+			e.fail(Finding{
+				Code: code, Problem: "the stream does not carry " + consequence,
+				Wanted: list(missing), Found: list(stored.Patterns()),
+				Fix: e.addSubjects(missing),
+			})
+		}
+	}
+	if e.Kind == provisioning.KindDLQ {
+		require(dlqSubjectUncovered, taken.Uncovered(e.planned.Sent), "its own name, which dead letters are published to")
+		return
+	}
+	require(subjectsUncovered, subject.Minimize(slices.Concat(stored.Uncovered(e.planned.Handled), taken.Uncovered(e.planned.Sent))),
+		"subjects that the service handles or sends to itself")
+	if e.planned.Scheduling {
+		require(holdersUncovered, stored.Uncovered([]string{e.planned.Holders}), "the subjects under which schedules are held")
+	}
+}
+
+func (e entity) addSubjects(missing []string) string {
+	if e.Stream.Mirror != nil || e.Stream.SubjectTransform != nil {
+		return "change the stream's transform or origin, or the service's subject_prefix"
+	}
+	return e.editStream(func(s *natsjs.StreamConfig) {
+		s.Subjects = subject.Minimize(slices.Concat(s.Subjects, missing))
+		if _, _, clash := partialOverlap(s.Subjects); clash {
+			s.Subjects = subject.Minimize(slices.Concat(s.Subjects, e.planned.Config.Subjects))
+		}
+	})
+}
+
+// partialOverlap finds two patterns of a minimal list that share some subjects.
+func partialOverlap(patterns []string) (a, b string, found bool) {
+	wild := slices.DeleteFunc(slices.Clone(patterns), subject.IsLiteral)
+	for i := range wild {
+		if a, b, found = subject.FirstOverlap(wild[:i], wild[i:i+1]); found {
+			break
+		}
+	}
+	return a, b, found
+}
+
+func (c *checker) checkTarget(t provisioning.Target) {
+	var missing []string
+	for _, sent := range t.Subjects {
+		takers, known := c.snapshot.TakersOf(sent)
+		var taken []string
+		for _, name := range takers {
+			config, read := c.streams[name]
+			taken, known = append(taken, config.Subjects...), known && read
+		}
+		for _, own := range c.connection.Streams {
+			taken = append(taken, c.streams[own.Name()].Subjects...)
+		}
+		if known && !subject.SetOf(taken...).Covers(sent) {
+			missing = append(missing, sent)
+		}
+	}
+	if len(missing) > 0 {
+		c.add(SeverityWarning, Finding{
+			Code:    subjectsUncovered,
+			Problem: fmt.Sprintf("no stream takes what the service sends to %s, so publishing it would fail", t.Service),
+			Wanted:  list(missing),
+			Fix:     fmt.Sprintf("start %s, or correct targets.%s", t.Service, t.Service),
+		})
+	}
+}

@@ -1,0 +1,142 @@
+// Package binder proves that infrastructure fits a service's plan.
+//
+// [Check] is a pure function of a plan and snapshots, so the same checks run at
+// boot, before a loop resumes, and offline. It cannot write anything.
+package binder
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/jetbind/jetbind/internal/link"
+	"github.com/jetbind/jetbind/internal/wire"
+)
+
+// Targets of [errors.Is] for the error of a [Report].
+var (
+	// ErrMissing matches when a Manual stream or consumer is absent.
+	ErrMissing = errors.New("a stream or consumer is missing")
+	// ErrUncovered matches when a stream or filter misses subjects that it needs.
+	ErrUncovered = errors.New("subjects are not covered")
+)
+
+// Severity says whether a finding stops a boot.
+type Severity string
+
+// The severities.
+const (
+	SeverityError   Severity = "error"
+	SeverityWarning Severity = "warning"
+)
+
+// Finding is one way in which the infrastructure does not fit.
+type Finding struct {
+	// Code is stable; docs/findings.md lists them all.
+	Code       Code     `json:"code"`
+	Severity   Severity `json:"severity"`
+	Connection string   `json:"connection,omitempty"`
+	// Stream is empty if the finding is about the connection, and Consumer is
+	// empty unless it is about a consumer.
+	Stream   string `json:"stream,omitempty"`
+	Consumer string `json:"consumer,omitempty"`
+	// Problem says what is wrong and what would come of it.
+	Problem string `json:"problem"`
+	Wanted  string `json:"wanted,omitempty"`
+	Found   string `json:"found,omitempty"`
+	// Fix is a command or an edit that mends it.
+	Fix string `json:"fix"`
+}
+
+// String is the finding on several lines, safe to print to a terminal.
+func (f Finding) String() string {
+	var place []string
+	switch {
+	case f.Consumer != "":
+		place = append(place, "consumer "+f.Stream+"/"+f.Consumer)
+	case f.Stream != "":
+		place = append(place, "stream "+f.Stream)
+	}
+	if f.Connection != "" && (f.Connection != "default" || len(place) == 0) {
+		place = append(place, "connection "+f.Connection)
+	}
+	lines := []string{fmt.Sprintf("%s %s: %s", f.Severity, f.Code, strings.Join(place, ", ")), "  " + f.Problem}
+	for _, detail := range [][2]string{{"wanted:", f.Wanted}, {"found:", f.Found}, {"fix:", f.Fix}} {
+		if detail[1] != "" {
+			lines = append(lines, fmt.Sprintf("  %-7s %s", detail[0], detail[1]))
+		}
+	}
+	for i, line := range lines {
+		lines[i] = wire.Line(line, 1<<20)
+	}
+	return strings.Join(lines, "\n")
+}
+
+// Report holds every finding of one check, errors first.
+type Report struct {
+	Findings []Finding `json:"findings"`
+}
+
+// Err returns an [*Error] if any finding is an error, and nil otherwise.
+func (r Report) Err() error {
+	if r.count(SeverityError) == 0 {
+		return nil
+	}
+	return &Error{Report: r}
+}
+
+// String is a count of the findings, followed by each of them.
+func (r Report) String() string {
+	if len(r.Findings) == 0 {
+		return "no findings"
+	}
+	parts := []string{plural(r.count(SeverityError), "error") + ", " + plural(r.count(SeverityWarning), "warning")}
+	for _, f := range r.Findings {
+		parts = append(parts, f.String())
+	}
+	return strings.Join(parts, "\n\n")
+}
+
+func (r Report) count(severity Severity) (n int) {
+	for _, f := range r.Findings {
+		if f.Severity == severity {
+			n++
+		}
+	}
+	return n
+}
+
+func plural(n int, noun string) string {
+	if n != 1 {
+		noun += "s"
+	}
+	return fmt.Sprint(n, " ", noun)
+}
+
+// Error is a report with at least one error.
+type Error struct {
+	Report Report
+}
+
+// Error includes every finding.
+func (e *Error) Error() string {
+	return "the infrastructure does not fit the service: " + e.Report.String()
+}
+
+// Is matches [ErrMissing], [ErrUncovered] and jetstream.ErrPermissionDenied.
+func (e *Error) Is(target error) bool {
+	return slices.ContainsFunc(e.Report.Findings, func(f Finding) bool {
+		return f.Severity == SeverityError && target != nil && errors.Is(sentinels[f.Code], target)
+	})
+}
+
+var sentinels = map[Code]error{
+	streamMissing:       ErrMissing,
+	consumerMissing:     ErrMissing,
+	filterUncovered:     ErrUncovered,
+	subjectsUncovered:   ErrUncovered,
+	holdersUncovered:    ErrUncovered,
+	dlqSubjectUncovered: ErrUncovered,
+	permissionDenied:    link.ErrDenied,
+}

@@ -1,0 +1,121 @@
+// Package provisioning describes the streams and consumers that a service needs,
+// reads what a server has, and creates or updates what the service owns.
+//
+// A [Plan] says what is needed and a [Snapshot] what exists. Both are plain
+// data: [Diff] compares them without a network, and [Apply] acts on the result.
+package provisioning
+
+import (
+	"time"
+
+	natsjs "github.com/nats-io/nats.go/jetstream"
+)
+
+// ManagementMode says who owns a stream or a consumer.
+type ManagementMode string
+
+const (
+	// Auto means that the service creates the entity and keeps it up to date.
+	Auto ManagementMode = "auto"
+	// Manual means that someone else does: the service only reads and uses it.
+	Manual ManagementMode = "manual"
+)
+
+// Kind says what a stream is for.
+type Kind string
+
+// The kinds of stream.
+const (
+	KindEvent     Kind = "event"
+	KindCommand   Kind = "command"
+	KindBroadcast Kind = "broadcast"
+	KindOrdered   Kind = "ordered"
+	KindSchedule  Kind = "schedule"
+	KindDLQ       Kind = "dlq"
+	KindRegistry  Kind = "registry"
+)
+
+// PlanVersion is the format version of the plans that this package makes.
+const PlanVersion = 1
+
+// Plan is everything that a service needs of JetStream, with every name, mode
+// and default resolved. It holds no server address and no credential.
+type Plan struct {
+	// Version is [PlanVersion].
+	Version int    `json:"version"`
+	Service string `json:"service"`
+	// Connections are sorted by name.
+	Connections []Connection `json:"connections"`
+}
+
+// Connection is the part of a [Plan] that concerns one NATS system.
+type Connection struct {
+	Name string `json:"name"`
+	// Management is the default that the entities were resolved from.
+	Management ManagementMode `json:"management"`
+	// Domain is the JetStream domain, if any.
+	Domain string `json:"domain,omitempty"`
+	// InboxPrefix is where replies arrive; empty is "_INBOX".
+	InboxPrefix string `json:"inbox_prefix,omitempty"`
+	// AllowDestructiveMigration lets Auto rebuild what cannot be changed in place.
+	AllowDestructiveMigration bool `json:"allow_destructive_migration,omitempty"`
+	// PruneFilters lets Auto narrow a consumer's filters.
+	PruneFilters bool `json:"prune_filters,omitempty"`
+	// PreflightStorage makes [Apply] check the account's storage first.
+	PreflightStorage bool `json:"preflight_storage_check,omitempty"`
+	// IgnoreWarnings lists the codes of warnings to leave out of reports.
+	IgnoreWarnings []string `json:"ignore_warnings,omitempty"`
+	// Strict makes errors of the other warnings.
+	Strict  bool     `json:"strict,omitempty"`
+	Streams []Stream `json:"streams,omitempty"`
+	Targets []Target `json:"targets,omitempty"`
+}
+
+// Stream is a stream that the service needs.
+type Stream struct {
+	Kind       Kind           `json:"kind"`
+	Management ManagementMode `json:"management"`
+	// Config is what Auto would create.
+	Config natsjs.StreamConfig `json:"config"`
+	// Stated names the fields of Config, as the API does, that the service's
+	// config sets. The others are defaults, which apply only at creation.
+	Stated []string `json:"stated,omitempty"`
+	// Handled lists the handlers' patterns, with their prefix.
+	Handled []string `json:"handled,omitempty"`
+	// Sent lists what the service itself publishes to the stream.
+	Sent []string `json:"sent,omitempty"`
+	// Holders is the wildcard under which the kind keeps schedules, if it can.
+	Holders string `json:"holders,omitempty"`
+	// Scheduling says that the service keeps schedules there.
+	Scheduling bool `json:"scheduling,omitempty"`
+	// Consumer is nil if the service has no durable consumer on the stream.
+	Consumer *Consumer `json:"consumer,omitempty"`
+}
+
+// Consumer is a durable consumer that the service needs.
+type Consumer struct {
+	Management ManagementMode `json:"management"`
+	// Config is what Auto would create.
+	Config natsjs.ConsumerConfig `json:"config"`
+	// Stated is as in [Stream].
+	Stated []string `json:"stated,omitempty"`
+	// Attempts is the limit that the service applies where the server has none;
+	// -1 is no limit.
+	Attempts int `json:"attempts"`
+	// AckExtension is the configured keep-alive interval, or 0.
+	AckExtension time.Duration `json:"ack_extension,omitempty"`
+}
+
+// Target lists what the service declares that it sends to another.
+type Target struct {
+	Service string `json:"service"`
+	Kind    Kind   `json:"kind"`
+	// Subjects are the declared patterns, with their prefix.
+	Subjects []string `json:"subjects"`
+}
+
+// Name is the stream's name.
+func (s Stream) Name() string { return s.Config.Name }
+
+// Name is the consumer's durable name.
+func (c Consumer) Name() string { return c.Config.Durable }

@@ -1,0 +1,76 @@
+package provisioning
+
+import (
+	"slices"
+
+	natsjs "github.com/nats-io/nats.go/jetstream"
+
+	"github.com/jetbind/jetbind/internal/subject"
+)
+
+// Snapshot is the infrastructure behind one connection, as a server has it or
+// as code declares it.
+type Snapshot struct {
+	// ServerMinor is 12 for nats-server 2.12, and 0 if the version is unknown.
+	ServerMinor int
+	// Identity holds what the servers say of themselves. Two snapshots that
+	// share an entry are of one cluster.
+	Identity []string
+	// Streams are keyed by name.
+	Streams map[string]FoundStream
+	// Consumers are keyed by the name of their stream.
+	Consumers map[string][]FoundConsumer
+	// Takers names, for each subject that a server was asked about, the streams
+	// that take it. It is nil when Streams lists every stream.
+	Takers map[string][]string
+	// Denied lists what the service needs and its credentials do not allow.
+	Denied []Denial
+}
+
+// FoundStream is a stream in a [Snapshot]. One that code declares has no state.
+type FoundStream struct {
+	natsjs.StreamInfo
+	// Unreadable says that the credentials may not get its messages by sequence.
+	Unreadable bool
+}
+
+// FoundConsumer is a consumer in a [Snapshot]. One that code declares has no state.
+type FoundConsumer struct {
+	natsjs.ConsumerInfo
+}
+
+// Denial is a subject that the credentials lack.
+type Denial struct {
+	Subject string
+	// Subscribe is false if it was publishing that was denied.
+	Subscribe bool
+	// Stream and Consumer name what it was needed for; both may be empty.
+	Stream, Consumer string
+}
+
+// Consumer finds a consumer by its stream's name and its own.
+func (s Snapshot) Consumer(stream, name string) (FoundConsumer, bool) {
+	for _, c := range s.Consumers[stream] {
+		if c.Name == name {
+			return c, true
+		}
+	}
+	return FoundConsumer{}, false
+}
+
+// TakersOf names the streams that have a subject overlapping pattern. It reports
+// false if that is not known.
+func (s Snapshot) TakersOf(pattern string) ([]string, bool) {
+	if s.Takers != nil {
+		names, known := s.Takers[pattern]
+		return names, known
+	}
+	var names []string
+	for name, stream := range s.Streams {
+		if _, _, ok := subject.FirstOverlap(stream.Config.Subjects, []string{pattern}); ok {
+			names = append(names, name)
+		}
+	}
+	slices.Sort(names)
+	return names, true
+}
