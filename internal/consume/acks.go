@@ -1,0 +1,84 @@
+package consume
+
+import (
+	"sync"
+	"time"
+
+	"github.com/nats-io/nats.go"
+)
+
+const (
+	ackBurst = 128
+	ackDelay = time.Millisecond
+)
+
+// acks sends settlements in bursts, which saves most of their socket writes.
+type acks struct {
+	conn  *nats.Conn
+	timer *time.Timer
+
+	// sending keeps the order: a keep-alive after a Nak would undo its delay.
+	// It is taken before mu.
+	sending sync.Mutex
+	spare   []ack
+	body    []byte
+	last    string // the subject of the last Ack sent
+	offline bool   // one went into the reconnect buffer
+
+	mu     sync.Mutex
+	queued []ack
+}
+
+type ack struct {
+	subject string
+	body    Settlement
+}
+
+func newAcks(conn *nats.Conn) *acks {
+	a := &acks{conn: conn}
+	a.timer = time.AfterFunc(time.Hour, a.flush)
+	a.timer.Stop()
+	return a
+}
+
+// add queues a settlement and reports whether a full burst is waiting.
+func (a *acks) add(subject string, body Settlement) (full bool) {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	a.queued = append(a.queued, ack{subject, body})
+	if len(a.queued) == 1 {
+		a.timer.Reset(ackDelay)
+	}
+	return len(a.queued) == ackBurst
+}
+
+func (a *acks) flush() {
+	a.sending.Lock()
+	defer a.sending.Unlock()
+	a.mu.Lock()
+	burst := a.queued
+	a.queued = a.spare[:0]
+	a.timer.Stop()
+	a.mu.Unlock()
+
+	for _, next := range burst {
+		a.body = append(a.body[:0], next.body...)
+		_ = a.conn.Publish(next.subject, a.body) // a lost ack is a redelivery
+		if next.body == Ack {
+			a.last = next.subject
+		}
+	}
+	if len(burst) > 0 {
+		a.offline = !a.conn.IsConnected()
+	}
+	clear(burst)
+	a.spare = burst
+}
+
+// final flushes, and returns what the caller needs to confirm the acks.
+func (a *acks) final() (last string, offline bool) {
+	a.flush()
+	a.sending.Lock()
+	defer a.sending.Unlock()
+	return a.last, a.offline
+}

@@ -1,0 +1,127 @@
+// Package consume is jetbind's pull loop: it fetches as much as its workers can
+// start soon, keeps what it holds alive, sends their acks, and heals itself.
+//
+// It does not use nats.go's Consume, which closes when a consumer is deleted,
+// lets ack_wait run on what it buffers, and can miss a refill and stall for 30 s.
+package consume
+
+import (
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/nats-io/nats.go"
+	natsjs "github.com/nats-io/nats.go/jetstream"
+)
+
+// Binding is a stream and consumer as they were last seen on the server.
+type Binding struct {
+	Stream   *natsjs.StreamInfo
+	Consumer *natsjs.ConsumerInfo
+}
+
+// AckWait is the shortest time that the server gives a delivery.
+func AckWait(c natsjs.ConsumerConfig) time.Duration {
+	if len(c.BackOff) > 0 {
+		return slices.Min(c.BackOff)
+	}
+	return c.AckWait
+}
+
+// Delivery is one attempt at one message.
+type Delivery struct {
+	*nats.Msg
+	Binding  *Binding
+	Attempt  int
+	Sequence uint64
+	StoredAt time.Time
+
+	consumerSequence uint64
+	backlog          uint64 // what the server had left for the consumer
+
+	// The rest is guarded by pool.mu.
+	pool       *pool
+	prev, next *Delivery
+	touched    instant // when the server last restarted ack_wait
+	started    instant // zero unless a handler is running
+	void       bool    // the server must hear no more of this delivery
+}
+
+// Settlement is what the server is told of a delivery.
+type Settlement string
+
+// Settlements without an argument.
+const (
+	Ack Settlement = "+ACK"
+	// Later frees the worker and keeps the delivery alive until [Delivery.Settle].
+	Later Settlement = "later"
+
+	handBack   Settlement = "-NAK"
+	inProgress Settlement = "+WPI"
+)
+
+// Term ends a message's deliveries. The reason must be one line.
+func Term(reason string) Settlement { return Settlement("+TERM " + reason) }
+
+// Nak asks for the next attempt after delay.
+func (d *Delivery) Nak(delay time.Duration) Settlement {
+	if delay <= 0 {
+		return handBack
+	}
+	// The server adds the growth of its own backoff to the delay.
+	if steps := d.Binding.Consumer.Config.BackOff; len(steps) > 0 {
+		delay = max(delay-(steps[min(d.Attempt, len(steps))-1]-steps[0]), time.Millisecond)
+	}
+	return Settlement(`-NAK {"delay":` + strconv.FormatInt(int64(delay), 10) + "}")
+}
+
+// Settle completes a delivery whose handler returned [Later].
+func (d *Delivery) Settle(s Settlement) { d.pool.settleLater(d, s) }
+
+// parseDelivery reads the ack subject, which ends in the same five numbers in
+// both of its forms:
+//
+//	$JS.ACK.{stream}.{consumer}.{attempt}.{sequence}.{consumer sequence}.{time}.{pending}
+//	$JS.ACK.{domain}.{account}.{stream}.{consumer}.{attempt}. …
+func parseDelivery(msg *nats.Msg) (*Delivery, bool) {
+	rest, ok := strings.CutPrefix(msg.Reply, "$JS.ACK.")
+	if !ok {
+		return nil, false
+	}
+	names := 2
+	if strings.Count(rest, ".") > 6 {
+		names = 4
+	}
+	for range names {
+		_, rest, _ = strings.Cut(rest, ".")
+	}
+	var numbers [5]uint64
+	for i := range numbers {
+		var token string
+		token, rest, _ = strings.Cut(rest, ".")
+		n, err := strconv.ParseUint(token, 10, 63)
+		if err != nil {
+			return nil, false
+		}
+		numbers[i] = n
+	}
+	return &Delivery{
+		Msg:              msg,
+		Attempt:          max(int(numbers[0]), 1),
+		Sequence:         numbers[1],
+		consumerSequence: numbers[2],
+		StoredAt:         time.Unix(0, int64(numbers[3])),
+		backlog:          numbers[4],
+	}, true
+}
+
+// weight is about what holding the delivery costs in memory.
+func (d *Delivery) weight() int { return len(d.Data) + 1024 }
+
+// instant is a reading of the monotonic clock; it is cheaper than a time.Time.
+type instant = time.Duration
+
+var epoch = time.Now().Add(-time.Nanosecond)
+
+func now() instant { return time.Since(epoch) }

@@ -1,0 +1,191 @@
+package consume
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/nats-io/nats.go"
+
+	"github.com/jetbind/jetbind/internal/link"
+)
+
+const (
+	maxTick = 500 * time.Millisecond
+	// cancelGrace is how long cancelled handlers get to return.
+	cancelGrace = 250 * time.Millisecond
+)
+
+// intake is the goroutine that pulls, feeds the pool and keeps it alive.
+type intake struct {
+	*Loop
+	current   *Binding
+	bindings  <-chan *Binding // nil once stopping
+	ticker    *time.Ticker
+	keepAlive time.Duration
+	arrived   []*Delivery
+	pulling   bool
+	unproven  bool // rebound, and not yet reported as consuming
+}
+
+func newIntake(l *Loop, b *Binding) *intake {
+	in := &intake{Loop: l, current: b, bindings: l.bound, ticker: time.NewTicker(maxTick), pulling: true}
+	in.pool.lastTry = b.Consumer.Config.MaxDeliver == 1
+	in.adopt(b)
+	return in
+}
+
+func (in *intake) run() error {
+	defer in.ticker.Stop()
+	in.serve(in.stopping, func() bool { return false })
+	in.pulling, in.bindings = false, nil
+
+	// A cluster may have sent a message by the time it learns that we left, which
+	// would cost the message an attempt. A lone server takes such a message back.
+	if in.current.Consumer.Cluster != nil && len(in.current.Consumer.Cluster.Replicas) > 0 ||
+		in.API.Domain != "" || in.API.Conn.ConnectedClusterName() != "" {
+		in.serve(in.patience.Done(), func() bool { return in.puller.requested() == 0 || !in.API.Conn.IsConnected() })
+	}
+	if in.API.Conn.IsConnected() {
+		in.puller.drain()
+		_ = in.API.Flush(in.patience) // what a broken link took is redelivered
+	}
+	in.puller.unsubscribe()
+	in.collect(nil)
+
+	in.serve(in.patience.Done(), in.pool.drained)
+	return errors.Join(in.abandon(), in.confirm())
+}
+
+// serve steps until it is done or until is closed.
+func (in *intake) serve(until <-chan struct{}, done func() bool) {
+	for open := true; open && !done(); {
+		open = in.step(until)
+	}
+}
+
+// step waits for one thing to happen. It reports false once until is closed.
+func (in *intake) step(until <-chan struct{}) bool {
+	in.refill()
+	select {
+	case <-until:
+		return false
+	case msg := <-in.puller.inbox:
+		in.collect(msg)
+	case <-in.pool.wake:
+	case b := <-in.bindings:
+		in.rebind(b)
+	case <-in.ticker.C:
+		in.suspendOn(in.puller.tick())
+		for _, d := range in.pool.keepAlive(in.keepAlive, in.MaxKeepAlive) {
+			in.Log.Warn("a handler outlasted ack_extension.max_duration; the server will deliver its message again",
+				"subject", d.Subject, "sequence", d.Sequence, "max_duration", in.MaxKeepAlive)
+		}
+	}
+	return true
+}
+
+func (in *intake) refill() {
+	demand := in.pool.admit(in.arrived, in.puller.requested())
+	clear(in.arrived)
+	in.arrived = in.arrived[:0]
+	if demand > 0 && in.pulling {
+		in.pool.acks.flush() // they make room under max_ack_pending
+		in.puller.pull(demand)
+		in.pool.admit(nil, in.puller.requested())
+	}
+}
+
+// collect reads first, unless it is nil, and all that waits behind it.
+func (in *intake) collect(first *nats.Msg) {
+	if first != nil {
+		in.receive(first)
+	}
+	for range len(in.puller.inbox) {
+		in.receive(<-in.puller.inbox)
+	}
+	if !in.pulling {
+		in.refill()
+	} else if in.unproven && in.puller.answered {
+		in.unproven = false
+		in.Report(pauseOf(in.current))
+	}
+}
+
+func (in *intake) receive(msg *nats.Msg) {
+	d, fault := in.puller.receive(msg)
+	if d != nil {
+		d.Binding = in.current
+		in.arrived = append(in.arrived, d)
+	}
+	in.suspendOn(fault)
+}
+
+func (in *intake) suspendOn(fault error) {
+	if fault != nil {
+		in.rebind(nil)
+		in.fail(fault)
+	}
+}
+
+func (in *intake) rebind(b *Binding) {
+	if b == nil {
+		in.puller.forget()
+		in.pulling = false
+		return
+	}
+	if !b.Stream.Created.Equal(in.current.Stream.Created) {
+		// Their sequences now belong to other messages, which they must not ack.
+		in.pool.disown("")
+	}
+	in.unproven = in.unproven || !in.pulling || b.Consumer.Paused != in.current.Consumer.Paused
+	in.pulling = true
+	in.adopt(b)
+}
+
+func (in *intake) adopt(b *Binding) {
+	in.current = b
+	in.binding.Store(b)
+	in.puller.aim(b.Consumer)
+	in.keepAlive = within(AckWait(b.Consumer.Config)/3, in.KeepAlive)
+	in.ticker.Reset(min(max(in.keepAlive/2, time.Millisecond), maxTick))
+}
+
+// abandon ends the pool, handing back whatever it still holds.
+func (in *intake) abandon() error {
+	late := !in.pool.drained()
+	waiting := in.pool.close()
+	in.cancelHandlers()
+	grace, cancel := context.WithTimeout(context.Background(), cancelGrace)
+	defer cancel()
+	in.serve(grace.Done(), in.pool.drained)
+	stuck := in.pool.disown(handBack)
+	if stuck == 0 {
+		in.pool.workers.Wait()
+	}
+	if !late {
+		return nil
+	}
+	return fmt.Errorf("consumer %s: handlers were cancelled; %d messages that had not started and %d that had not finished were handed back: %w",
+		in.current.Consumer.Name, waiting, stuck, context.DeadlineExceeded)
+}
+
+// confirm returns once the server has processed the acks.
+func (in *intake) confirm() error {
+	last, offline := in.pool.acks.final()
+	if offline {
+		if err := in.API.AwaitConnection(in.patience); err != nil {
+			return fmt.Errorf("consumer %s: acks were not sent, so their messages will be delivered again: %w",
+				in.current.Consumer.Name, err)
+		}
+	}
+	if last != "" {
+		// A consumer takes acks in order, and this one changes nothing.
+		_, _ = in.API.Request(in.patience, &nats.Msg{Subject: last, Data: []byte(inProgress)}, link.AckTimeout)
+	}
+	flush, cancel := context.WithTimeout(context.Background(), cancelGrace)
+	defer cancel()
+	_ = in.API.Flush(flush)
+	return nil
+}

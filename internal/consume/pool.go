@@ -1,0 +1,268 @@
+package consume
+
+import (
+	"slices"
+	"sync"
+	"time"
+)
+
+const (
+	// maxHeldBytes stops the pulling, however many workers are free.
+	maxHeldBytes = 32 << 20
+	// linger is how long a worker waits for work before it ends.
+	linger = 5 * time.Second
+)
+
+// pool holds the fetched deliveries and runs them on workers made on demand.
+type pool struct {
+	concurrency int
+	handle      func(*Delivery) Settlement
+	acks        *acks
+	// wake tells the intake that there is room to pull, or nothing left to hold.
+	wake    chan struct{}
+	workers sync.WaitGroup
+
+	mu        sync.Mutex
+	held      Delivery // the head of a ring of every unsettled delivery
+	heldCount int
+	heldBytes int
+	queue     []*Delivery // held, and waiting for a worker from head on
+	head      int
+	running   int
+	requested int // asked of the server, and not yet here
+	lastTry   bool
+	pace      pace
+	idle      []*worker
+	rousing   bool // a worker is on its way to the queue
+	draining  bool
+	closed    bool
+}
+
+type worker struct {
+	wake  chan bool // false ends it
+	since instant
+}
+
+func newPool(concurrency int, handle func(*Delivery) Settlement, a *acks) *pool {
+	p := &pool{concurrency: concurrency, handle: handle, acks: a, wake: make(chan struct{}, 1)}
+	p.held.prev, p.held.next = &p.held, &p.held
+	return p
+}
+
+// admit takes over new deliveries, and returns how many more to ask for.
+func (p *pool) admit(deliveries []*Delivery, requested int) (demand int) {
+	at := now()
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	for _, d := range deliveries {
+		if d.Attempt > 1 && p.adoptRepeat(d, at) {
+			continue
+		}
+		d.pool, d.touched = p, at
+		d.prev, d.next = p.held.prev, &p.held
+		d.prev.next, d.next.prev = d, d
+		p.heldCount++
+		p.heldBytes += d.weight()
+		p.queue = append(p.queue, d)
+		p.lastTry = d.Binding.Consumer.Config.MaxDeliver == 1
+	}
+	p.requested = requested
+	p.rouse()
+	return p.demand(at)
+}
+
+// adoptRepeat keeps a message from running twice at once here when the server,
+// which heard nothing during an outage, delivers it again.
+func (p *pool) adoptRepeat(repeat *Delivery, at instant) bool {
+	for d := p.held.next; d != &p.held; d = d.next {
+		if d.Sequence == repeat.Sequence && d.StoredAt.Equal(repeat.StoredAt) && !d.void && d.touched != 0 {
+			d.touched = at
+			return true
+		}
+	}
+	return false
+}
+
+// demand is zero until a pull is worth its cost.
+func (p *pool) demand(at instant) int {
+	window := p.concurrency
+	if !p.lastTry {
+		window += p.pace.ahead(at, p.concurrency)
+	}
+	supply := len(p.queue) - p.head + p.requested
+	room := window - p.running - supply
+	if room <= 0 || 2*room < supply || p.heldBytes >= maxHeldBytes {
+		return 0
+	}
+	return room
+}
+
+// rouse starts one worker at a time; each starts the next if work is left. Fast
+// handlers thus run on few goroutines and slow ones on as many as they need.
+func (p *pool) rouse() {
+	if p.rousing || p.closed || p.head == len(p.queue) || p.running >= p.concurrency {
+		return
+	}
+	p.rousing = true
+	if last := len(p.idle) - 1; last >= 0 {
+		p.idle[last].wake <- true
+		p.idle = p.idle[:last]
+		return
+	}
+	p.workers.Go(p.work)
+}
+
+func (p *pool) work() {
+	w := &worker{wake: make(chan bool, 1)}
+	for awake := true; awake; awake = <-w.wake {
+		p.mu.Lock()
+		p.rousing = false
+		d := p.take(w, now())
+		p.mu.Unlock()
+		for d != nil {
+			d = p.run(w, d)
+		}
+	}
+}
+
+// take returns the next delivery, or parks the worker and returns nil.
+func (p *pool) take(w *worker, at instant) *Delivery {
+	if p.closed {
+		w.wake <- false
+		return nil
+	}
+	if p.head == len(p.queue) || p.running >= p.concurrency {
+		w.since = at
+		p.idle = append(p.idle, w)
+		return nil
+	}
+	d := p.queue[p.head]
+	if p.head++; 2*p.head >= len(p.queue) {
+		p.queue, p.head = slices.Delete(p.queue, 0, p.head), 0
+	}
+	d.started = at
+	p.running++
+	p.rouse()
+	return d
+}
+
+func (p *pool) run(w *worker, d *Delivery) (next *Delivery) {
+	var s Settlement
+	defer func() {
+		if s == "" { // runtime.Goexit, as a failed test calls it, is ending this worker
+			p.finish(nil, d, handBack)
+		}
+	}()
+	s = p.handle(d)
+	return p.finish(w, d, s)
+}
+
+func (p *pool) finish(w *worker, d *Delivery, s Settlement) (next *Delivery) {
+	at := now()
+	p.mu.Lock()
+	p.running--
+	p.pace.record(at, at-d.started)
+	d.started = 0
+	flush := s != Later && p.release(d, s)
+	if w != nil {
+		next = p.take(w, at)
+	} else {
+		p.rouse()
+	}
+	flush = flush || p.running == 0 && d.backlog == 0
+	p.signal(at)
+	p.mu.Unlock()
+	if flush {
+		p.acks.flush()
+	}
+	return next
+}
+
+func (p *pool) settleLater(d *Delivery, s Settlement) {
+	p.mu.Lock()
+	flush := p.release(d, s)
+	p.signal(now())
+	p.mu.Unlock()
+	if flush {
+		p.acks.flush()
+	}
+}
+
+func (p *pool) release(d *Delivery, s Settlement) (flush bool) {
+	d.prev.next, d.next.prev = d.next, d.prev
+	d.prev, d.next = nil, nil
+	p.heldCount--
+	p.heldBytes -= d.weight()
+	return !d.void && p.acks.add(d.Reply, s)
+}
+
+func (p *pool) signal(at instant) {
+	if p.draining && p.heldCount == 0 || !p.draining && p.demand(at) > 0 {
+		select {
+		case p.wake <- struct{}{}:
+		default:
+		}
+	}
+}
+
+// keepAlive restarts ack_wait for what has been silent for interval, and ends
+// workers that found no work. It returns the deliveries that it gives up on
+// because their handlers have run for limit.
+func (p *pool) keepAlive(interval, limit time.Duration) (overdue []*Delivery) {
+	at := now()
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	for d := p.held.next; d != &p.held; d = d.next {
+		switch {
+		case d.void || d.touched == 0:
+		case d.started != 0 && at-d.started >= limit:
+			d.touched = 0
+			overdue = append(overdue, d)
+		case at-d.touched >= interval:
+			d.touched = at
+			p.acks.add(d.Reply, inProgress)
+		}
+	}
+	for len(p.idle) > 0 && at-p.idle[0].since > linger {
+		p.idle[0].wake <- false
+		p.idle = p.idle[1:]
+	}
+	return overdue
+}
+
+// disown silences every held delivery, after one last word if s is not empty.
+func (p *pool) disown(s Settlement) (count int) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	for d := p.held.next; d != &p.held; d = d.next {
+		if !d.void && s != "" {
+			p.acks.add(d.Reply, s)
+		}
+		d.void = true
+	}
+	return p.heldCount
+}
+
+// drained reports whether nothing is held; if something is, wake tells when not.
+func (p *pool) drained() bool {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.draining = true
+	return p.heldCount == 0
+}
+
+// close lets no further handler start, and hands back what still waits for one.
+func (p *pool) close() (handedBack int) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.closed = true
+	for _, w := range p.idle {
+		w.wake <- false
+	}
+	for _, d := range p.queue[p.head:] {
+		p.release(d, handBack)
+	}
+	handedBack = len(p.queue) - p.head
+	p.idle, p.queue, p.head = nil, nil, 0
+	return handedBack
+}

@@ -1,0 +1,226 @@
+package consume
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/nats-io/nats.go"
+	natsjs "github.com/nats-io/nats.go/jetstream"
+
+	"github.com/jetbind/jetbind/internal/link"
+)
+
+const (
+	// pullExpiry is short so that the expiry serves as the heartbeat, and so
+	// that a stopping service can outwait its pulls.
+	pullExpiry = time.Second
+	// probeExpiry gets a quick first answer from a newly bound consumer.
+	probeExpiry = 20 * time.Millisecond
+	// pullGrace is how late an expiry may be before the silence is a fault.
+	pullGrace = time.Second
+	pullBytes = 8 << 20
+	maxPulls  = 4
+)
+
+var (
+	errSilent = errors.New("the server did not answer a pull")
+	errGone   = errors.New("the consumer does not answer: it was deleted, or has no leader")
+)
+
+// puller keeps exact account of the pulls that wait at the server. A message
+// does not say which pull it answers, so each pull has its own subscription.
+// One goroutine uses it.
+type puller struct {
+	api     link.API
+	inbox   chan *nats.Msg
+	pulls   [maxPulls]pull
+	serial  uint64
+	subject string
+	config  natsjs.ConsumerConfig
+	pinID   string
+
+	answered bool // the consumer has answered since it was bound
+	oversize bool // the next message is larger than a pull's byte limit
+	crowded  bool // the consumer takes no more waiting pulls
+}
+
+type pull struct {
+	sub      *nats.Subscription
+	reply    string // empty unless the pull is waiting
+	messages int
+	bytes    int
+	fruitful bool
+	deadline instant
+}
+
+type pullRequest struct {
+	Batch    int           `json:"batch"`
+	Expires  time.Duration `json:"expires"`
+	MaxBytes int           `json:"max_bytes,omitempty"`
+	Group    string        `json:"group,omitempty"`
+	PinID    string        `json:"id,omitempty"`
+}
+
+// newPuller subscribes, with room for window messages that nobody has read.
+func newPuller(api link.API, window int) (*puller, error) {
+	// Twice, since pulls that were given up on may still be answered.
+	p := &puller{api: api, inbox: make(chan *nats.Msg, 2*window+64)}
+	for i := range p.pulls {
+		var err error
+		if p.pulls[i].sub, err = api.Conn.ChanSubscribe(api.Conn.NewInbox()+".*", p.inbox); err != nil {
+			p.unsubscribe()
+			return nil, fmt.Errorf("subscribe to a pull inbox: %w", err)
+		}
+	}
+	return p, nil
+}
+
+// aim points later pulls at a consumer, within its limits.
+func (p *puller) aim(info *natsjs.ConsumerInfo) {
+	p.subject = p.api.Subject("CONSUMER.MSG.NEXT." + info.Stream + "." + info.Name)
+	p.config = info.Config
+}
+
+// forget gives up on the waiting pulls.
+func (p *puller) forget() {
+	for i := range p.pulls {
+		p.pulls[i].reply = ""
+	}
+	p.answered, p.crowded = false, false
+}
+
+// requested is how many messages the waiting pulls may still bring.
+func (p *puller) requested() (n int) {
+	for i := range p.pulls {
+		if p.pulls[i].reply != "" {
+			n += p.pulls[i].messages
+		}
+	}
+	return n
+}
+
+// pull asks for up to n messages, if a subscription is free.
+func (p *puller) pull(n int) {
+	for i := range p.pulls {
+		if slot := &p.pulls[i]; slot.reply == "" && !p.crowded {
+			p.send(slot, p.request(n))
+			return
+		}
+	}
+}
+
+func (p *puller) request(n int) pullRequest {
+	r := pullRequest{
+		Batch:    within(n, p.config.MaxRequestBatch),
+		Expires:  within(pullExpiry, p.config.MaxRequestExpires*9/10),
+		MaxBytes: within(pullBytes, p.config.MaxRequestMaxBytes),
+		PinID:    p.pinID,
+	}
+	r.Expires = within(r.Expires, p.config.PinnedTTL/2)
+	if !p.answered {
+		r.Expires = min(r.Expires, probeExpiry)
+	}
+	if p.oversize {
+		r.Batch, r.MaxBytes, p.oversize = 1, 0, false
+	}
+	if len(p.config.PriorityGroups) > 0 {
+		r.Group = p.config.PriorityGroups[0]
+	}
+	return r
+}
+
+func within[T int | time.Duration](value, limit T) T {
+	if limit > 0 {
+		return min(value, limit)
+	}
+	return value
+}
+
+func (p *puller) send(slot *pull, r pullRequest) {
+	p.serial++
+	*slot = pull{
+		sub:      slot.sub,
+		reply:    strings.TrimSuffix(slot.sub.Subject, "*") + strconv.FormatUint(p.serial, 36),
+		messages: r.Batch,
+		bytes:    r.MaxBytes,
+		deadline: now() + r.Expires + pullGrace,
+	}
+	body, _ := json.Marshal(r)
+	_ = p.api.Conn.PublishRequest(p.subject, slot.reply, body) // a lost pull shows as silence
+}
+
+// receive accounts for something from the inbox. It returns a delivery, or the
+// fault that a status tells of, or neither.
+func (p *puller) receive(msg *nats.Msg) (*Delivery, error) {
+	slot := &p.pulls[0]
+	for i := range p.pulls {
+		if p.pulls[i].sub == msg.Sub {
+			slot = &p.pulls[i]
+		}
+	}
+	// Headers prove nothing: a stored message can have any. Its reply cannot be forged.
+	d, ok := parseDelivery(msg)
+	if !ok {
+		if msg.Reply != "" || msg.Subject != slot.reply {
+			return nil, nil
+		}
+		slot.reply = ""
+		return nil, p.status(slot, msg.Header.Get("Status"), msg.Header.Get("Description"))
+	}
+	p.answered, slot.fruitful = true, true
+	slot.messages--
+	slot.bytes -= msg.Size()
+	if slot.messages <= 0 || slot.bytes == 0 {
+		slot.reply = ""
+	}
+	if p.config.PriorityPolicy == natsjs.PriorityPolicyPinned {
+		p.pinID = msg.Header.Get("Nats-Pin-Id")
+	}
+	return d, nil
+}
+
+func (p *puller) status(slot *pull, code, description string) error {
+	switch {
+	case code == "408", code == "404", description == "Batch Completed":
+	case code == "423":
+		p.pinID = ""
+	case description == "Message Size Exceeds MaxBytes":
+		p.oversize = !slot.fruitful
+	case description == "Exceeded MaxWaiting" && p.requested() > 0:
+		p.crowded = true
+	case code == "503":
+		return errGone
+	default:
+		return fmt.Errorf("the server ended a pull: %s %s", code, description)
+	}
+	p.answered = true
+	return nil
+}
+
+// tick reports a pull that should have expired and has not.
+func (p *puller) tick() error {
+	p.crowded = false
+	for i := range p.pulls {
+		if p.pulls[i].reply != "" && now() > p.pulls[i].deadline && len(p.inbox) == 0 {
+			return errSilent
+		}
+	}
+	return nil
+}
+
+// drain withdraws the subscriptions but lets in what is already on its way.
+func (p *puller) drain() {
+	for i := range p.pulls {
+		_ = p.pulls[i].sub.Drain() // fails only on a closed connection
+	}
+}
+
+func (p *puller) unsubscribe() {
+	for i := range p.pulls {
+		_ = p.pulls[i].sub.Unsubscribe() // fails only if it is gone already
+	}
+}

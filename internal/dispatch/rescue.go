@@ -1,0 +1,192 @@
+package dispatch
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/nats-io/nats.go"
+	natsjs "github.com/nats-io/nats.go/jetstream"
+
+	"github.com/jetbind/jetbind/internal/backoff"
+	"github.com/jetbind/jetbind/internal/consume"
+	"github.com/jetbind/jetbind/internal/link"
+	"github.com/jetbind/jetbind/internal/wire"
+)
+
+const (
+	sweepInterval = 10 * time.Second
+	// sweepGrace lets the server remove what was acked a moment ago, and lets a
+	// replica that has just widened a filter rewind the consumer.
+	sweepGrace = time.Second
+)
+
+var (
+	errExhausted  = errors.New("the last attempt was never settled: the process died, or the handler outlasted its keep-alive")
+	errLeftBehind = fmt.Errorf("left behind the consumer: stranded when its filter was widened, or %w", errExhausted)
+)
+
+// Rescuer dead-letters the messages that the server will not deliver again and
+// that nobody has settled.
+type Rescuer struct {
+	*Dispatcher
+	API     link.API
+	Binding func() *consume.Binding
+
+	mu      sync.Mutex // one rescue at a time, so the two ways do not both report one
+	swept   uint64     // no message up to here is left behind
+	sweptOf *natsjs.ConsumerInfo
+}
+
+// Run listens for max-deliveries advisories and sweeps, until ctx ends.
+func (r *Rescuer) Run(ctx context.Context) {
+	info := r.Binding().Consumer
+	sub, err := r.API.Conn.QueueSubscribe(wire.MaxDeliveries+info.Stream+"."+info.Name, info.Name, func(msg *nats.Msg) {
+		r.onAdvisory(ctx, msg)
+	})
+	if err == nil {
+		defer func() {
+			_ = sub.Unsubscribe()
+			r.mu.Lock() // waits for a rescue that is under way
+			defer r.mu.Unlock()
+		}()
+	}
+	for {
+		err := r.sweep(ctx)
+		if errors.Is(err, link.ErrDenied) { // the binder has warned of it
+			<-ctx.Done()
+		} else if err != nil && ctx.Err() == nil {
+			r.Log.Debug("the sweep for abandoned messages failed; it will be repeated", "error", err)
+		}
+		if !backoff.Sleep(ctx, sweepInterval) {
+			return
+		}
+	}
+}
+
+func (r *Rescuer) onAdvisory(ctx context.Context, msg *nats.Msg) {
+	var advisory struct {
+		Sequence   uint64 `json:"stream_seq"`
+		Deliveries int    `json:"deliveries"`
+	}
+	if json.Unmarshal(msg.Data, &advisory) != nil || advisory.Sequence == 0 {
+		return
+	}
+	// Off a workqueue there is no sweep, so this is the only chance.
+	delay := backoff.Backoff{Min: 100 * time.Millisecond, Max: time.Second}
+	for {
+		_, err := r.rescue(ctx, link.Query{Sequence: advisory.Sequence}, advisory.Sequence, Result{Attempt: advisory.Deliveries, Err: errExhausted})
+		if err == nil || ctx.Err() != nil {
+			return
+		}
+		if !link.IsTransient(err) {
+			r.Log.Error("a message used up its attempts and could not be dead-lettered", "sequence", advisory.Sequence, "error", err)
+			return
+		}
+		delay.Wait(ctx)
+	}
+}
+
+// sweep relies on a workqueue removing what is acked: whatever is still stored
+// behind the consumer will never be delivered.
+func (r *Rescuer) sweep(ctx context.Context) error {
+	b := r.Binding()
+	if b.Stream.Config.Retention != natsjs.WorkQueuePolicy {
+		return nil
+	}
+	floor, err := r.floor(ctx, b)
+	if err != nil || floor <= r.swept {
+		return err
+	}
+	stream, err := r.API.Stream(ctx, b.Consumer.Stream)
+	if err != nil || stream.State.Msgs == 0 || stream.State.FirstSeq > floor {
+		return err
+	}
+	before := r.sweptOf
+	backoff.Sleep(ctx, sweepGrace)
+	later, err := r.floor(ctx, b)
+	if err != nil || r.sweptOf != before {
+		return err
+	}
+	floor = min(floor, later)
+	result := Result{Attempt: max(before.Config.MaxDeliver, 0), Err: errLeftBehind}
+	for _, filter := range link.Filters(before.Config) {
+		for seen := r.swept; ; {
+			if seen, err = r.rescue(ctx, link.Query{Sequence: seen + 1, Next: filter}, floor, result); err != nil {
+				return err
+			} else if seen == 0 {
+				break
+			}
+		}
+	}
+	r.swept = floor
+	return nil
+}
+
+// floor returns the sequence up to which the consumer is done with everything.
+// If the consumer or its filters are new, the sweep starts over.
+func (r *Rescuer) floor(ctx context.Context, b *consume.Binding) (uint64, error) {
+	info, err := r.API.Consumer(ctx, b.Consumer.Stream, b.Consumer.Name)
+	if err != nil {
+		return 0, err
+	}
+	if old := r.sweptOf; old == nil || !old.Created.Equal(info.Created) || info.Delivered.Stream < r.swept ||
+		!slices.Equal(link.Filters(old.Config), link.Filters(info.Config)) {
+		r.swept, r.sweptOf = 0, info
+	}
+	if info.NumAckPending == 0 { // some versions leave the ack floor behind an exhausted message
+		return info.Delivered.Stream, nil
+	}
+	return info.AckFloor.Stream, nil
+}
+
+// rescue dead-letters the message that q finds, unless it lies past limit, and
+// returns its sequence or 0.
+func (r *Rescuer) rescue(ctx context.Context, q link.Query, limit uint64, result Result) (uint64, error) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	b := r.Binding()
+	m, err := r.API.Get(ctx, b.Consumer.Stream, q)
+	if err != nil || m == nil || m.Sequence > limit {
+		return 0, err
+	}
+	if r.givenUp.has(m.Sequence, m.Time) {
+		return m.Sequence, nil
+	}
+	result.Subject, result.Outcome = m.Subject, DeadLettered
+	if route, ok := r.Routes.Find(m.Subject); ok {
+		result.Pattern = route.Pattern
+	}
+	l := r.letter(b, *m, result)
+	if err = r.DeadLetters.Try(ctx, l); errors.Is(err, errNotTaken) {
+		r.givenUp.add(m.Sequence, m.Time)
+		r.report(result)
+		return m.Sequence, nil
+	}
+	if err != nil {
+		if err := r.DeadLetters.Insist(ctx, l); err != nil {
+			return 0, err
+		}
+	}
+	r.report(result)
+	return m.Sequence, r.remove(ctx, b, m)
+}
+
+// remove settles a message by a late ack, which needs no right to delete.
+func (r *Rescuer) remove(ctx context.Context, b *consume.Binding, m *link.Stored) error {
+	if b.Stream.Config.Retention == natsjs.LimitsPolicy {
+		return nil
+	}
+	// The DLQ may have kept us waiting while the stream was recreated.
+	again, err := r.API.Get(ctx, b.Consumer.Stream, link.Query{Sequence: m.Sequence})
+	if err != nil || again == nil || !again.Time.Equal(m.Time) {
+		return err
+	}
+	ack := &nats.Msg{Subject: wire.AckSubject(b.Consumer.Stream, b.Consumer.Name, m.Sequence), Data: []byte(consume.Ack)}
+	_, err = r.API.Request(ctx, ack, link.AckTimeout)
+	return err
+}

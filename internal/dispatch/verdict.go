@@ -1,0 +1,46 @@
+package dispatch
+
+import (
+	"fmt"
+	"runtime/debug"
+	"time"
+)
+
+// Outcome is what became of one delivery.
+type Outcome string
+
+// The outcomes. jetstream documents them for users.
+const (
+	Acked        Outcome = "acked"
+	Retried      Outcome = "retried"
+	DeadLettered Outcome = "dead-lettered"
+	Dropped      Outcome = "dropped"
+	Skipped      Outcome = "skipped"
+)
+
+// Verdict is an error that chooses its own outcome.
+type Verdict struct {
+	Outcome Outcome
+	Delay   time.Duration // of a retry
+	Cause   error         // may be nil
+}
+
+func (v *Verdict) Error() string {
+	if v.Cause == nil {
+		return fmt.Sprintf("%s at the handler's request", v.Outcome)
+	}
+	return v.Cause.Error()
+}
+
+func (v *Verdict) Unwrap() error { return v.Cause }
+
+// Recover turns a panic into an error with its stack. It must be deferred.
+func Recover(err *error) {
+	if value := recover(); value != nil {
+		*err = fmt.Errorf("panic: %v\n%s", value, debug.Stack())
+	}
+}
+
+// Reason is the text of err. An Error method is user code, and one that panics,
+// as a typed nil's does, must not take the process with it; fmt sees to that.
+func Reason(err error) string { return fmt.Sprint(err) }
