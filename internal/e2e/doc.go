@@ -1,0 +1,3 @@
+// Package e2e holds jetbind's end-to-end tests. They use only the public API,
+// and real servers.
+package e2e

@@ -1,0 +1,145 @@
+// Package testbed runs the servers of jetbind's own tests, on loopback. They are
+// embedded unless JETBIND_NATS_SERVER names a nats-server binary.
+package testbed
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"math/rand/v2"
+	"net"
+	"net/http"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strings"
+	"sync/atomic"
+	"time"
+
+	"github.com/nats-io/nats-server/v2/server"
+
+	"github.com/jetbind/jetbind/internal/backoff"
+	"github.com/jetbind/jetbind/internal/embedded"
+)
+
+// BinaryVariable names the environment variable that selects a server binary.
+const BinaryVariable = "JETBIND_NATS_SERVER"
+
+// Node is one server, which keeps its ports and its store across restarts.
+type Node struct {
+	Name string
+	// Binary is the nats-server to run; empty is the embedded one.
+	Binary string
+
+	dir           string
+	port, monitor int
+	server        *server.Server
+	process       *exec.Cmd
+}
+
+// NewNode prepares a JetStream server in dir. config is added to its config
+// file; a jetstream block there replaces the default one, and may use $STORE.
+func NewNode(dir, name, config string) (*Node, error) {
+	n := &Node{Name: name, Binary: os.Getenv(BinaryVariable), dir: dir, port: FreePort(), monitor: FreePort()}
+	return n, n.Configure(config)
+}
+
+// Configure rewrites the node's config file, for its next start or reload.
+func (n *Node) Configure(config string) error {
+	const base = "server_name: %q\nlisten: 127.0.0.1:%d\nhttp: 127.0.0.1:%d\n" +
+		"jetstream { store_dir: $STORE, max_file: 1TB, max_mem: 4GB }\n"
+	text := fmt.Sprintf(base, n.Name, n.port, n.monitor) + config + "\n"
+	text = strings.ReplaceAll(text, "$STORE", fmt.Sprintf("%q", filepath.Join(n.dir, n.Name)))
+	return os.WriteFile(n.configFile(), []byte(text), 0o600)
+}
+
+func (n *Node) configFile() string { return filepath.Join(n.dir, n.Name+".conf") }
+
+// Address is the node's host and port for clients.
+func (n *Node) Address() string { return fmt.Sprintf("127.0.0.1:%d", n.port) }
+
+// URL is the node's address for clients.
+func (n *Node) URL() string { return "nats://" + n.Address() }
+
+// Start returns once the node takes connections.
+func (n *Node) Start() error {
+	if n.Binary == "" {
+		opts, err := server.ProcessConfigFile(n.configFile())
+		if err != nil {
+			return err
+		}
+		opts.NoSigs = true
+		n.server, err = embedded.Start(opts)
+		return err
+	}
+	n.process = exec.CommandContext(context.Background(), n.Binary, "-c", n.configFile(), "-l", filepath.Join(n.dir, n.Name+".log"))
+	if err := n.process.Start(); err != nil {
+		return err
+	}
+	return n.await("/healthz?js-enabled-only=true")
+}
+
+// AwaitCurrent returns once the node has a leader and has caught up with it.
+func (n *Node) AwaitCurrent() error { return n.await("/healthz") }
+
+func (n *Node) await(path string) error {
+	ctx, cancel := context.WithTimeout(context.Background(), time.Minute)
+	defer cancel()
+	request, err := http.NewRequestWithContext(ctx, http.MethodGet, fmt.Sprintf("http://127.0.0.1:%d%s", n.monitor, path), nil)
+	if err != nil {
+		return err
+	}
+	for request.Close = true; backoff.Sleep(ctx, 20*time.Millisecond); {
+		if response, err := http.DefaultClient.Do(request); err == nil {
+			_ = response.Body.Close()
+			if response.StatusCode == http.StatusOK {
+				return nil
+			}
+		}
+	}
+	return fmt.Errorf("node %s is not healthy", n.Name)
+}
+
+// Stop ends the node, if it runs: a process is killed, an embedded one shut down.
+func (n *Node) Stop() {
+	if n.server != nil {
+		embedded.Stop(n.server)
+	}
+	if n.process != nil {
+		_ = n.process.Process.Kill()
+		_ = n.process.Wait()
+	}
+	n.server, n.process = nil, nil
+}
+
+// NewCluster prepares three nodes that route to each other.
+func NewCluster(dir, config string) ([]*Node, error) {
+	routes := make([]string, 3)
+	for i := range routes {
+		routes[i] = fmt.Sprintf("127.0.0.1:%d", FreePort())
+	}
+	var nodes []*Node
+	var errs []error
+	for i, own := range routes {
+		n, err := NewNode(dir, fmt.Sprint("n", i+1), fmt.Sprintf(
+			"cluster { name: test, listen: %s, routes: [nats://%s] }\n%s", own, strings.Join(routes, ", nats://"), config))
+		nodes, errs = append(nodes, n), append(errs, err)
+	}
+	return nodes, errors.Join(errs...)
+}
+
+var nextPort atomic.Int32
+
+// FreePort returns a loopback port below the range that the kernel hands out, so
+// that no outgoing connection takes it while its server is down.
+func FreePort() int {
+	const first, count = 10000, 22000
+	nextPort.CompareAndSwap(0, 1+rand.Int32N(count))
+	for {
+		port := first + int(nextPort.Add(1))%count
+		var config net.ListenConfig
+		if l, err := config.Listen(context.Background(), "tcp", fmt.Sprintf("127.0.0.1:%d", port)); err == nil && l.Close() == nil {
+			return port
+		}
+	}
+}

@@ -1,0 +1,190 @@
+package jetstream
+
+import (
+	"context"
+	"log/slog"
+	"time"
+
+	"github.com/nats-io/nats.go"
+
+	"github.com/jetbind/jetbind/dlq"
+	"github.com/jetbind/jetbind/provisioning"
+)
+
+// Config describes a service. It is the same table as the YAML or JSON file that
+// [LoadConfig] reads; the json tags are the file's keys.
+//
+// Only Name and one of Servers, Conn and Connections are required. Where zero
+// differs from unset, the field is a pointer: write new(30 * time.Second).
+type Config struct {
+	// Name is the service's. Default subjects, streams and consumers derive from it.
+	Name string `json:"name,omitempty"`
+
+	// Servers are the URLs of one NATS system.
+	Servers []string `json:"servers,omitempty"`
+	// Conn is a connection to use instead. The caller keeps it and closes it.
+	Conn *nats.Conn `json:"-"`
+	// Connections names several NATS systems instead. Each inherits the fields below.
+	Connections map[string]ConnectionConfig `json:"connections,omitempty"`
+	// DefaultConnection is required when there are several and none is "default".
+	DefaultConnection string `json:"default_connection,omitempty"`
+
+	// Auth holds the credentials.
+	Auth AuthConfig `json:"auth,omitzero"`
+	TLS  TLSConfig  `json:"tls,omitzero"`
+	// Domain is the JetStream domain, for a service on a leaf node.
+	Domain string `json:"domain,omitempty"`
+	// InboxPrefix replaces "_INBOX" in reply subjects.
+	InboxPrefix string `json:"inbox_prefix,omitempty"`
+	// Options are applied to the connection last.
+	Options []nats.Option `json:"-"`
+	// Codec turns payloads into bytes and back. The default is JSON.
+	Codec Codec `json:"-"`
+	// ShutdownTimeout bounds [Module.Stop]. If it is unset, the deadline of
+	// Stop's context does, and failing that 10 s.
+	ShutdownTimeout time.Duration `json:"shutdown_timeout,omitempty" min:"1"`
+
+	Provisioning ProvisioningConfig `json:"provisioning,omitzero"`
+	Events       KindConfig         `json:"events,omitzero"`
+	// DLQ configures the dead letter stream. If it is nil, the DLQ is on under
+	// Auto and off under a connection-wide Manual.
+	DLQ *DLQConfig `json:"dlq,omitempty"`
+
+	// Targets declares other services, by name, and what is sent to them.
+	Targets map[string]TargetConfig `json:"targets,omitempty"`
+
+	// Logger defaults to [slog.Default].
+	Logger *slog.Logger `json:"-"`
+	// OnDeadLetter is called after a dead letter is stored. With the DLQ off it
+	// is called instead, and only a nil result lets the message leave its queue.
+	OnDeadLetter func(context.Context, dlq.Letter) error `json:"-"`
+
+	// zeroed holds the keys that a file set to zero, so that they do not inherit.
+	zeroed map[string]bool
+}
+
+// ConnectionConfig describes one of a service's NATS systems. A field that is
+// unset takes the value of the field of the same name in [Config], key by key;
+// Auth is inherited whole or not at all.
+type ConnectionConfig struct {
+	Servers []string   `json:"servers,omitempty"`
+	Conn    *nats.Conn `json:"-"`
+
+	Auth            AuthConfig         `json:"auth,omitzero"`
+	TLS             TLSConfig          `json:"tls,omitzero"`
+	Domain          string             `json:"domain,omitempty"`
+	InboxPrefix     string             `json:"inbox_prefix,omitempty"`
+	Options         []nats.Option      `json:"-"`
+	Codec           Codec              `json:"-"`
+	ShutdownTimeout time.Duration      `json:"shutdown_timeout,omitempty" min:"1"`
+	Provisioning    ProvisioningConfig `json:"provisioning,omitzero"`
+	Events          KindConfig         `json:"events,omitzero"`
+	DLQ             *DLQConfig         `json:"dlq,omitempty"`
+}
+
+// AuthConfig holds one way to log in.
+type AuthConfig struct {
+	// CredsFile is read again at every reconnect, so it can be rotated.
+	CredsFile string `json:"creds_file,omitempty"`
+	// NKeyFile holds a user's seed.
+	NKeyFile string `json:"nkey_file,omitempty"`
+	Token    string `json:"token,omitempty"`
+	User     string `json:"user,omitempty"`
+	Password string `json:"password,omitempty"`
+}
+
+// TLSConfig names PEM files, which are read again at every reconnect.
+type TLSConfig struct {
+	// CAFile replaces the system's roots.
+	CAFile string `json:"ca_file,omitempty"`
+	// CertFile and KeyFile identify the service, for mutual TLS.
+	CertFile string `json:"cert_file,omitempty"`
+	KeyFile  string `json:"key_file,omitempty"`
+}
+
+// ManagementMode says who owns a stream or a consumer.
+type ManagementMode = provisioning.ManagementMode
+
+const (
+	// Auto means that the service creates the entity and keeps it up to date.
+	Auto = provisioning.Auto
+	// Manual means that the service only binds to it, after proving that it fits.
+	Manual = provisioning.Manual
+)
+
+// ProvisioningConfig says how a connection treats its infrastructure.
+type ProvisioningConfig struct {
+	// Management is the mode of every entity that sets none. The default is [Auto].
+	Management ManagementMode `json:"management,omitempty" oneof:"auto manual"`
+	// AllowDestructiveMigration lets Auto rebuild a stream or consumer for a
+	// change that the server cannot make in place.
+	AllowDestructiveMigration *bool `json:"allow_destructive_migration,omitempty"`
+	// PruneFilters lets Auto narrow a consumer's filters to today's handlers.
+	PruneFilters *bool `json:"prune_filters,omitempty"`
+	// PreflightStorageCheck makes sure that the account has room for every Auto
+	// stream before any is created.
+	PreflightStorageCheck *bool `json:"preflight_storage_check,omitempty"`
+	// IgnoreWarnings lists the codes of warnings to leave out.
+	IgnoreWarnings []string `json:"ignore_warnings,omitempty"`
+	// Strict makes the other warnings stop the boot.
+	Strict *bool `json:"strict,omitempty"`
+}
+
+// KindConfig configures one kind of message, with its stream and its consumer.
+type KindConfig struct {
+	// SubjectPrefix replaces the default prefix. Its trailing dot is optional.
+	SubjectPrefix string           `json:"subject_prefix,omitempty"`
+	Management    ManagementConfig `json:"management,omitzero"`
+	Stream        StreamConfig     `json:"stream,omitzero"`
+	Consumer      ConsumerConfig   `json:"consumer,omitzero"`
+	// Concurrency is how many handlers may run at once. The default is 64.
+	Concurrency int `json:"concurrency,omitempty" min:"1"`
+	// Retry holds the delays between attempts; the last repeats. The default is
+	// 2 s, 10 s, 30 s, 1 min. An empty list retries at once.
+	Retry []time.Duration `json:"retry,omitempty" min:"0"`
+	// Timeout ends the context of each handler call. The default is none.
+	Timeout      time.Duration      `json:"timeout,omitempty" min:"0"`
+	AckExtension AckExtensionConfig `json:"ack_extension,omitzero"`
+}
+
+// ManagementConfig overrides the connection's mode for one kind's entities.
+// In a file, a single word sets both.
+type ManagementConfig struct {
+	Stream   ManagementMode `json:"stream,omitempty" oneof:"auto manual"`
+	Consumer ManagementMode `json:"consumer,omitempty" oneof:"auto manual"`
+}
+
+// AckExtensionConfig tunes the keep-alive of messages that the service holds.
+type AckExtensionConfig struct {
+	// Interval is at most, and by default, a third of the consumer's ack_wait.
+	Interval time.Duration `json:"interval,omitempty" min:"1"`
+	// MaxDuration is how long a handler may run before its message is let go and
+	// delivered again. The default is 5 min, or the longest handler timeout.
+	MaxDuration time.Duration `json:"max_duration,omitempty" min:"1"`
+}
+
+// DLQConfig configures the dead letter stream, whose name is also its subject.
+// In a file, "dlq: false" turns it off and "dlq: true" on.
+type DLQConfig struct {
+	Disabled   bool           `json:"disabled,omitempty"`
+	Management ManagementMode `json:"management,omitempty" oneof:"auto manual"`
+	Stream     StreamConfig   `json:"stream,omitzero"`
+}
+
+// TargetConfig describes a service that this one sends to.
+type TargetConfig struct {
+	// Connection defaults to the default connection.
+	Connection string `json:"connection,omitempty"`
+	// Codec defaults to the connection's.
+	Codec  Codec            `json:"-"`
+	Events TargetKindConfig `json:"events,omitzero"`
+}
+
+// TargetKindConfig describes where a target takes one kind of message.
+type TargetKindConfig struct {
+	// SubjectPrefix is the one that the target has configured, if any.
+	SubjectPrefix string `json:"subject_prefix,omitempty"`
+	// Patterns lists what is sent, for the checks and for exported permissions.
+	// It does not limit what can be sent.
+	Patterns []string `json:"patterns,omitempty"`
+}

@@ -1,0 +1,53 @@
+package jetstream
+
+import (
+	"errors"
+	"time"
+
+	"github.com/jetbind/jetbind/internal/dispatch"
+	"github.com/jetbind/jetbind/internal/link"
+)
+
+// Targets of [errors.Is]. A boot that the binder refuses returns a
+// [github.com/jetbind/jetbind/binder.Error].
+var (
+	// ErrInvalidConfig means a mistake in the config or in registration.
+	ErrInvalidConfig = errors.New("invalid config")
+	// ErrNotRunning means that the Module has not been started, or has stopped.
+	ErrNotRunning = errors.New("the module is not running")
+	// ErrInvalidSubject means a subject that cannot be sent to, as one with wildcards.
+	ErrInvalidSubject = errors.New("invalid subject")
+	// ErrInvalidMessage means a payload, header or option that cannot be sent.
+	ErrInvalidMessage = errors.New("invalid message")
+	// ErrNoStream means that no stream takes the subject.
+	ErrNoStream = link.ErrNoStream
+	// ErrStreamFull means that the stream, or its account, is at a limit.
+	ErrStreamFull = link.ErrFull
+	// ErrTooLarge means that a message is above the server's or the stream's limit.
+	ErrTooLarge = link.ErrTooLarge
+	// ErrPermissionDenied means that the NATS user may not use a subject.
+	ErrPermissionDenied = link.ErrDenied
+	// ErrDisconnected means that the connection was down for as long as the caller waited.
+	ErrDisconnected = link.ErrDisconnected
+	// ErrNoHandler is the failure of a message that no pattern matches.
+	ErrNoHandler = dispatch.ErrNoHandler
+)
+
+// RetryAfter is a verdict for a handler to return: try again after d, in place of
+// the retry curve's delay. It costs an attempt, so on the last one the message
+// is dead-lettered. Like every verdict it may be wrapped, and err may be nil.
+func RetryAfter(d time.Duration, err error) error {
+	return &dispatch.Verdict{Outcome: dispatch.Retried, Delay: d, Cause: err}
+}
+
+// DeadLetter is a verdict for a handler to return: another attempt would not
+// help, so dead-letter the message now.
+func DeadLetter(err error) error {
+	return &dispatch.Verdict{Outcome: dispatch.DeadLettered, Cause: err}
+}
+
+// Drop is a verdict for a handler to return: discard the message on purpose.
+// The reason is logged, and no dead letter is stored.
+func Drop(reason string) error {
+	return &dispatch.Verdict{Outcome: dispatch.Dropped, Cause: errors.New(reason)}
+}

@@ -1,0 +1,119 @@
+package jetstream
+
+import (
+	"slices"
+	"time"
+
+	"github.com/jetbind/jetbind/binder"
+)
+
+// State is where a Module is in its life.
+type State string
+
+// The states, in order. A stopped Module can be started again.
+const (
+	Starting State = "starting"
+	Running  State = "running"
+	Stopping State = "stopping"
+	Stopped  State = "stopped"
+)
+
+// Health is a Module's condition at one moment.
+type Health struct {
+	// Ready says that the Module is running and every connection is ready.
+	Ready       bool               `json:"ready"`
+	State       State              `json:"state"`
+	Connections []ConnectionHealth `json:"connections,omitempty"`
+}
+
+// ConnectionHealth is the condition of one connection.
+type ConnectionHealth struct {
+	Name string `json:"name"`
+	// Ready says that it is connected, that every loop consumes, and that no dead
+	// letter is blocked. Otherwise, Reason says why not.
+	Ready     bool   `json:"ready"`
+	Reason    string `json:"reason,omitempty"`
+	Connected bool   `json:"connected"`
+	// Server is the host and port that it is, or was last, connected to.
+	Server string `json:"server,omitempty"`
+	// BlockedDeadLetters counts the messages that wait for the DLQ to take them.
+	BlockedDeadLetters int          `json:"blocked_dead_letters,omitempty"`
+	Loops              []LoopHealth `json:"loops,omitempty"`
+	// Findings are those of the latest check of the infrastructure.
+	Findings []binder.Finding `json:"findings,omitempty"`
+}
+
+// LoopState says whether a loop consumes.
+type LoopState string
+
+const (
+	// LoopConsuming is the only healthy state.
+	LoopConsuming LoopState = "consuming"
+	// LoopRecovering means that the loop met a fault, which it is mending.
+	LoopRecovering LoopState = "recovering"
+	// LoopWaiting means that someone else must mend the infrastructure.
+	LoopWaiting LoopState = "waiting"
+	// LoopPaused means that consumption is paused on purpose.
+	LoopPaused LoopState = "paused"
+)
+
+// LoopHealth is the condition of the loop that consumes one kind of message.
+type LoopHealth struct {
+	Connection string    `json:"connection"`
+	Kind       Kind      `json:"kind"`
+	Stream     string    `json:"stream,omitempty"`
+	Consumer   string    `json:"consumer,omitempty"`
+	State      LoopState `json:"state"`
+	// Reason says why the loop does not consume.
+	Reason string `json:"reason,omitempty"`
+	// Since is when it entered the state.
+	Since time.Time `json:"since"`
+}
+
+// Health reports what the Module knows, without a network call.
+func (m *Module) Health() Health {
+	r := m.run.Load()
+	if r == nil {
+		return Health{State: Stopped}
+	}
+	h := Health{State: r.currentState()}
+	h.Ready = h.State == Running
+	for _, c := range r.connections {
+		ch := c.health()
+		h.Connections = append(h.Connections, ch)
+		h.Ready = h.Ready && ch.Ready
+	}
+	return h
+}
+
+func (c *connection) health() ConnectionHealth {
+	c.mu.Lock()
+	h := ConnectionHealth{Name: c.name, Server: c.server, Findings: slices.Clone(c.findings)}
+	loops, deadLetters, fault := c.loops, c.deadLetters, c.fault
+	c.mu.Unlock()
+
+	api := c.api.Load()
+	if h.Connected = api != nil && api.Conn.IsConnected(); !h.Connected && fault == nil {
+		fault = ErrDisconnected
+	}
+	if fault != nil {
+		h.Reason = brief(fault)
+	}
+	for _, l := range loops {
+		lh := l.health()
+		if !h.Connected && lh.State == LoopConsuming { // the loop is about to learn of it
+			lh.State, lh.Reason = LoopRecovering, h.Reason
+		}
+		if h.Loops = append(h.Loops, lh); lh.State != LoopConsuming && h.Reason == "" {
+			h.Reason = "the " + string(lh.Kind) + " loop is " + string(lh.State) + ": " + lh.Reason
+		}
+	}
+	if deadLetters != nil {
+		var cause error
+		if h.BlockedDeadLetters, cause = deadLetters.Blocked(); cause != nil && h.Reason == "" {
+			h.Reason = "the DLQ takes no dead letters: " + brief(cause)
+		}
+	}
+	h.Ready = h.Reason == ""
+	return h
+}

@@ -1,0 +1,107 @@
+package jetstream
+
+import (
+	"log/slog"
+	"time"
+
+	"github.com/jetbind/jetbind/binder"
+	"github.com/jetbind/jetbind/internal/dispatch"
+)
+
+// Hooks are told what a Module does. Any may be nil. They are called
+// concurrently, on the Module's own goroutines, and must not block.
+type Hooks struct {
+	// OnState is told when the Module starts, runs, begins to stop and has stopped.
+	OnState func(State)
+	// OnConnection is told when a connection comes up or breaks.
+	OnConnection func(ConnectionHealth)
+	// OnLoop is told when a loop's state changes.
+	OnLoop func(LoopHealth)
+	// OnResult is told what became of each delivery.
+	OnResult func(Result)
+	// OnFinding is told of each finding of the binder, when it first appears.
+	OnFinding func(binder.Finding)
+	// OnError is told of errors that the server reports outside any request.
+	OnError func(connection string, err error)
+}
+
+// Outcome is what became of one delivery.
+type Outcome string
+
+const (
+	// Acked means that the handler succeeded.
+	Acked Outcome = "acked"
+	// Retried means that the message will be delivered again.
+	Retried Outcome = "retried"
+	// DeadLettered means that it failed for good. With the DLQ on, its letter is stored.
+	DeadLettered Outcome = "dead-lettered"
+	// Dropped means that the handler returned [Drop].
+	Dropped Outcome = "dropped"
+	// Skipped means that no handler matches and, on a stream that others read
+	// too, only a wildcard filter let the message in.
+	Skipped Outcome = "skipped"
+)
+
+// Result tells what became of one delivery.
+type Result struct {
+	Connection string
+	Kind       Kind
+	Stream     string
+	// Pattern is empty if no handler matches.
+	Pattern string
+	Subject string
+	Attempt int
+	Outcome Outcome
+	// Err is why the message was not acked.
+	Err error
+	// Duration is how long the handler ran, with its middleware.
+	Duration time.Duration
+}
+
+// Observe adds hooks. It panics once the Module has been started.
+func (m *Module) Observe(hooks Hooks) {
+	defer m.lockForSetup("Observe")()
+	m.hooks.state.add(hooks.OnState)
+	m.hooks.connection.add(hooks.OnConnection)
+	m.hooks.loop.add(hooks.OnLoop)
+	m.hooks.result.add(hooks.OnResult)
+	m.hooks.finding.add(hooks.OnFinding)
+	if hooks.OnError != nil {
+		m.hooks.failure.add(func(f failure) { hooks.OnError(f.connection, f.err) })
+	}
+}
+
+type hookSet struct {
+	state      hook[State]
+	connection hook[ConnectionHealth]
+	loop       hook[LoopHealth]
+	result     hook[Result]
+	finding    hook[binder.Finding]
+	failure    hook[failure]
+}
+
+type failure struct {
+	connection string
+	err        error
+}
+
+type hook[E any] []func(E)
+
+func (h *hook[E]) add(f func(E)) {
+	if f != nil {
+		*h = append(*h, f)
+	}
+}
+
+func (h *hook[E]) call(log *slog.Logger, event E) {
+	for _, f := range *h {
+		err := func() (err error) {
+			defer dispatch.Recover(&err)
+			f(event)
+			return nil
+		}()
+		if err != nil {
+			log.Error("a hook failed", "error", err)
+		}
+	}
+}

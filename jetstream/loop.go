@@ -1,0 +1,207 @@
+package jetstream
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"sync"
+	"time"
+
+	"github.com/jetbind/jetbind/binder"
+	"github.com/jetbind/jetbind/dlq"
+	"github.com/jetbind/jetbind/internal/consume"
+	"github.com/jetbind/jetbind/internal/dispatch"
+	"github.com/jetbind/jetbind/internal/letter"
+	"github.com/jetbind/jetbind/provisioning"
+)
+
+// reminderInterval is how often a loop that stays down says so again.
+const reminderInterval = time.Minute
+
+// loop is the consumption of one kind on one connection.
+type loop struct {
+	connection *connection
+	kind       *kind
+	stream     provisioning.Stream
+	stop       func(context.Context) error
+
+	mu     sync.Mutex
+	status LoopHealth
+	logged time.Time
+}
+
+func (c *connection) startLoops() error {
+	deadLetters := c.newDeadLetters()
+	c.mu.Lock()
+	c.deadLetters = deadLetters
+	c.mu.Unlock()
+	for _, s := range c.plan.Streams {
+		if len(s.Handled) == 0 {
+			continue
+		}
+		l := &loop{connection: c, kind: kindOf(s.Kind), stream: s}
+		l.status = LoopHealth{Connection: c.name, Kind: s.Kind, Stream: s.Name(), Consumer: s.Consumer.Name()}
+		if err := l.consume(l.newDispatcher(deadLetters)); err != nil {
+			return c.wrap(err)
+		}
+		c.mu.Lock()
+		c.loops = append(c.loops, l)
+		c.mu.Unlock()
+	}
+	return nil
+}
+
+func (c *connection) stopLoops(ctx context.Context) error {
+	if _, bounded := ctx.Deadline(); c.ShutdownTimeout > 0 || !bounded {
+		var cancel context.CancelFunc
+		ctx, cancel = context.WithTimeout(ctx, cmp.Or(c.ShutdownTimeout, defaultShutdown))
+		defer cancel()
+	}
+	c.mu.Lock()
+	loops := c.loops
+	c.mu.Unlock()
+	return c.wrap(each(loops, func(l *loop) error { return l.stop(ctx) }))
+}
+
+func (c *connection) newDeadLetters() *dispatch.DeadLetters {
+	var writer *letter.Writer
+	for _, s := range c.plan.Streams {
+		if s.Kind == provisioning.KindDLQ {
+			writer = &letter.Writer{API: *c.api.Load(), Stream: s.Name(), Mend: func(ctx context.Context) error {
+				_, err := c.rebind(ctx, s)
+				return err
+			}}
+		}
+	}
+	var callback func(context.Context, letter.Letter) error
+	if f := c.run.module.onDeadLetter; f != nil {
+		callback = func(ctx context.Context, l letter.Letter) error { return f(ctx, dlq.Letter(l)) }
+	}
+	return dispatch.NewDeadLetters(writer, callback, c.log)
+}
+
+func (l *loop) newDispatcher(deadLetters *dispatch.DeadLetters) *dispatch.Dispatcher {
+	c, m := l.connection, l.connection.run.module
+	config := l.kind.config(c.connectionSettings)
+	d := &dispatch.Dispatcher{
+		Service: m.service, Retry: orElse(config.Retry, defaultRetry), Attempts: l.stream.Consumer.Attempts,
+		DeadLetters: deadLetters, Log: c.log,
+	}
+	template := Message[[]byte]{
+		Kind: l.kind.name, Connection: c.name, Stream: l.status.Stream, Consumer: l.status.Consumer,
+		prefix: l.kind.prefix(m.service, config.SubjectPrefix),
+	}
+	for _, h := range m.handlersOf(c.connectionSettings, l.kind) {
+		invoke := m.wrapped(h, c.Codec)
+		d.Routes.Put(template.prefix+h.pattern, &dispatch.Route{
+			Pattern: h.pattern, Timeout: *cmp.Or(h.timeout, &config.Timeout), Retry: orElse(h.retry, d.Retry),
+			Run: func(ctx context.Context, delivery *consume.Delivery) error {
+				msg := template
+				msg.Data, msg.Subject, msg.Header, msg.Pattern = delivery.Data, delivery.Subject, delivery.Header, h.pattern
+				msg.Attempt, msg.Sequence, msg.StoredAt = delivery.Attempt, delivery.Sequence, delivery.StoredAt
+				return invoke(ctx, c.Codec, msg)
+			},
+		})
+	}
+	if len(m.hooks.result) > 0 {
+		d.Observe = func(r dispatch.Result) {
+			m.hooks.result.call(c.log, Result{
+				Connection: c.name, Kind: l.kind.name, Stream: template.Stream, Pattern: r.Pattern, Subject: r.Subject,
+				Attempt: r.Attempt, Outcome: Outcome(r.Outcome), Err: r.Err, Duration: r.Duration,
+			})
+		}
+	}
+	return d
+}
+
+// orElse tells an unset list from an empty one.
+func orElse[T any](list, fallback []T) []T {
+	if list == nil {
+		return fallback
+	}
+	return list
+}
+
+// consume starts the pull loop of a durable consumer, and the rescue beside it.
+func (l *loop) consume(d *dispatch.Dispatcher) error {
+	c := l.connection
+	binding, err := bindingOf(l.stream, c.lastSnapshot())
+	if err != nil {
+		return err
+	}
+	config := l.kind.config(c.connectionSettings)
+	longest := max(defaultMaxKeepAlive, config.Timeout)
+	for _, h := range c.run.module.handlersOf(c.connectionSettings, l.kind) {
+		longest = max(longest, *cmp.Or(h.timeout, &longest))
+	}
+	pulling, err := consume.Start(c.run.life, consume.Options{
+		API:          *c.api.Load(),
+		Concurrency:  cmp.Or(config.Concurrency, defaultConcurrency),
+		KeepAlive:    config.AckExtension.Interval,
+		MaxKeepAlive: cmp.Or(config.AckExtension.MaxDuration, longest),
+		Handle:       d.Handle,
+		Report:       l.report,
+		Log:          c.log,
+		Bind: func(ctx context.Context) (*consume.Binding, error) {
+			snapshot, err := c.rebind(ctx, l.stream)
+			if err != nil {
+				return nil, err
+			}
+			return bindingOf(l.stream, snapshot)
+		},
+	}, binding)
+	if err != nil {
+		return err
+	}
+	var rescuing sync.WaitGroup
+	rescuer := &dispatch.Rescuer{Dispatcher: d, API: pulling.API, Binding: pulling.Binding}
+	rescuing.Go(func() { rescuer.Run(c.run.life) })
+	l.stop = func(ctx context.Context) error {
+		err := pulling.Stop(ctx)
+		rescuing.Wait()
+		return err
+	}
+	return nil
+}
+
+// report takes nil when the loop consumes, and otherwise why it does not.
+func (l *loop) report(fault error) {
+	state, reason := LoopConsuming, ""
+	if fault != nil {
+		state, reason = LoopRecovering, brief(fault)
+	}
+	if _, refused := errors.AsType[*binder.Error](fault); refused {
+		state = LoopWaiting
+	} else if errors.Is(fault, consume.ErrPaused) {
+		state = LoopPaused
+	}
+
+	l.mu.Lock()
+	previous := l.status.State
+	due := state != previous || fault != nil && time.Since(l.logged) > reminderInterval
+	if l.status.State, l.status.Reason = state, reason; state != previous {
+		l.status.Since = time.Now()
+	}
+	if due {
+		l.logged = time.Now()
+	}
+	status := l.status
+	l.mu.Unlock()
+
+	log := l.connection.log
+	switch {
+	case due && fault != nil:
+		log.Warn("not consuming", "kind", status.Kind, "state", state, "reason", reason)
+	case due && previous != "":
+		log.Info("consuming again", "kind", status.Kind)
+	}
+	if state != previous {
+		l.connection.run.module.hooks.loop.call(log, status)
+	}
+}
+
+func (l *loop) health() LoopHealth {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.status
+}

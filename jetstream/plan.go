@@ -1,0 +1,120 @@
+package jetstream
+
+import (
+	"maps"
+	"slices"
+	"strings"
+
+	"github.com/jetbind/jetbind/internal/link"
+	"github.com/jetbind/jetbind/internal/subject"
+	"github.com/jetbind/jetbind/internal/table"
+	"github.com/jetbind/jetbind/provisioning"
+)
+
+// Plan returns everything that the service needs of JetStream, given its config
+// and the handlers registered so far. It uses no network. Encoded as JSON, it
+// is the plan file.
+//
+// The error matches [ErrInvalidConfig] and lists every mistake in registration.
+func (m *Module) Plan() (provisioning.Plan, error) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	return m.plan()
+}
+
+func (m *Module) plan() (provisioning.Plan, error) {
+	problems := slices.Clone(m.mistakes)
+	plan := provisioning.Plan{Version: provisioning.PlanVersion, Service: m.service}
+	for _, c := range m.connections {
+		planned := m.planConnection(c)
+		checkStreams(&problems, c, planned.Streams)
+		plan.Connections = append(plan.Connections, planned)
+	}
+	if err := problems.Err(ErrInvalidConfig); err != nil {
+		return provisioning.Plan{}, err
+	}
+	return plan, nil
+}
+
+func (m *Module) planConnection(c *connectionSettings) provisioning.Connection {
+	planned := provisioning.Connection{
+		Name:                      c.name,
+		Management:                c.Provisioning.Management,
+		Domain:                    c.Domain,
+		InboxPrefix:               strings.TrimSuffix(c.InboxPrefix, "."),
+		AllowDestructiveMigration: isTrue(c.Provisioning.AllowDestructiveMigration),
+		PruneFilters:              isTrue(c.Provisioning.PruneFilters),
+		PreflightStorage:          isTrue(c.Provisioning.PreflightStorageCheck),
+		IgnoreWarnings:            slices.Clone(c.Provisioning.IgnoreWarnings),
+		Strict:                    isTrue(c.Provisioning.Strict),
+	}
+	for _, k := range kinds {
+		var patterns []string
+		for _, h := range m.handlersOf(c, k) {
+			patterns = append(patterns, h.pattern)
+		}
+		if len(patterns) > 0 || k == dlqKind && !c.DLQ.Disabled && len(planned.Streams) > 0 {
+			planned.Streams = append(planned.Streams, k.plan(c, m.service, patterns))
+		}
+	}
+	for _, service := range slices.Sorted(maps.Keys(m.targets)) {
+		if m.connection(m.targets[service].Connection) == c {
+			m.planTarget(&planned, c, service)
+		}
+	}
+	return planned
+}
+
+func (m *Module) planTarget(planned *provisioning.Connection, c *connectionSettings, service string) {
+	for _, k := range kinds {
+		if k.target == nil {
+			continue
+		}
+		subjects := withPrefix(k.prefix(service, m.customPrefix(c, k, service)), k.target(m.targets[service]).Patterns)
+		own := slices.IndexFunc(planned.Streams, func(s provisioning.Stream) bool { return s.Kind == k.name })
+		switch {
+		case len(subjects) == 0:
+		case service == m.service && own >= 0:
+			planned.Streams[own].Sent = subjects
+		default:
+			planned.Targets = append(planned.Targets, provisioning.Target{Service: service, Kind: k.name, Subjects: subjects})
+		}
+	}
+}
+
+// customPrefix is the subject_prefix under which service takes a kind, if any.
+func (s *settings) customPrefix(c *connectionSettings, k *kind, service string) string {
+	if service == s.service {
+		return k.config(c).SubjectPrefix
+	}
+	return k.target(s.targets[service]).SubjectPrefix
+}
+
+// checkStreams finds the mistakes that show only once the handlers are known.
+func checkStreams(problems *table.Problems, c *connectionSettings, streams []provisioning.Stream) {
+	for i, s := range streams {
+		key := c.key + kindOf(s.Kind).key
+		if s.Scheduling && s.Consumer != nil {
+			if filter, _, ok := subject.FirstOverlap(link.Filters(s.Consumer.Config), []string{s.Holders}); ok {
+				problems.Add(key, "holders-consumed: a handler for %s would receive the holders of schedules (%s), "+
+					"and acking a holder deletes its schedule; start the pattern with a literal token", filter, s.Holders)
+			}
+		}
+		for _, earlier := range streams[:i] {
+			other, auto := kindOf(earlier.Kind).key, s.Management == Auto || earlier.Management == Auto
+			_, _, overlap := subject.FirstOverlap(s.Config.Subjects, earlier.Config.Subjects)
+			switch same := s.Name() == earlier.Name(); {
+			case same && auto:
+				problems.Add(key+".stream.name", "%s is also the stream of %s; two kinds can share only a Manual stream", s.Name(), other)
+			case same && s.Consumer != nil && earlier.Consumer != nil && s.Consumer.Name() == earlier.Consumer.Name():
+				problems.Add(key+".consumer.durable_name", "%s is also the consumer of %s", s.Consumer.Name(), other)
+			case overlap && s.Management == Auto && earlier.Management == Auto:
+				problems.Add(key, "its subjects %v overlap those of %s, %v", s.Config.Subjects, other, earlier.Config.Subjects)
+			}
+		}
+	}
+}
+
+func kindOf(name Kind) *kind {
+	return kinds[slices.IndexFunc(kinds, func(k *kind) bool { return k.name == name })]
+}
