@@ -118,15 +118,17 @@ func (s Set) Without(filter string) Set {
 func (s Set) Transform(source, destination string) (Set, bool) {
 	var image Set
 	for _, t := range s.Within(source) {
-		pattern, ok := rewrite(source, destination, t.pattern)
+		pattern, dropped, ok := rewrite(source, destination, t.pattern)
 		if !ok {
 			return nil, false
 		}
 		mapped := term{pattern: pattern}
 		for _, e := range t.except {
 			if both, overlap := Intersect(e, t.pattern); overlap {
-				hole, _ := rewrite(source, destination, both)
-				mapped.except = append(mapped.except, hole)
+				// If the hole is narrower in a dropped token, other subjects fill it.
+				if hole, its, _ := rewrite(source, destination, both); slices.Equal(its, dropped) {
+					mapped.except = append(mapped.except, hole)
+				}
 			}
 		}
 		image = append(image, mapped)
@@ -136,7 +138,8 @@ func (s Set) Transform(source, destination string) (Set, bool) {
 
 var wildcardReference = regexp.MustCompile(`^(?:\$(\d+)|\{\{\s*[wW]ildcard\s*\(\s*(\d+)\s*\)\s*\}\})$`)
 
-func rewrite(source, destination, p string) (string, bool) {
+// rewrite also returns the captured tokens that destination leaves out.
+func rewrite(source, destination, p string) (image string, dropped []string, ok bool) {
 	captured := Captures(source, p)
 	used := make([]bool, len(captured))
 	tokens := strings.Split(destination, ".")
@@ -145,14 +148,19 @@ func rewrite(source, destination, p string) (string, bool) {
 		if match := wildcardReference.FindStringSubmatch(token); match != nil {
 			n, _ = strconv.Atoi(match[1] + match[2])
 		} else if strings.HasPrefix(token, "{{") {
-			return "", false
+			return "", nil, false
 		} else if token != ">" {
 			continue
 		}
 		if n < 1 || n > len(captured) || used[n-1] {
-			return "", false
+			return "", nil, false
 		}
 		tokens[i], used[n-1] = captured[n-1], true
 	}
-	return strings.Join(tokens, "."), true
+	for i, token := range captured {
+		if !used[i] {
+			dropped = append(dropped, token)
+		}
+	}
+	return strings.Join(tokens, "."), dropped, true
 }
