@@ -2,6 +2,7 @@ package table
 
 import (
 	"bytes"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
@@ -11,8 +12,10 @@ import (
 	"reflect"
 	"regexp"
 	"slices"
+	"strconv"
 	"strings"
 	"time"
+	"unicode/utf8"
 
 	"github.com/agnivade/levenshtein"
 	"github.com/dustin/go-humanize"
@@ -40,7 +43,7 @@ var anchorName = regexp.MustCompile(`anchor '.*'`)
 // to a zero value, and every fault with its line.
 func Decode(data []byte, table any, shorthand Shorthand) (zeroed map[string]bool, problems Problems) {
 	d := decoder{shorthand: shorthand}
-	documents := yaml.NewDecoder(bytes.NewReader(data))
+	documents := yaml.NewDecoder(bytes.NewReader(asYAML(data)))
 	found := false
 	for {
 		var document yaml.Node
@@ -62,6 +65,22 @@ func Decode(data []byte, table any, shorthand Shorthand) (zeroed map[string]bool
 			d.decode(document.Content[0], "", "", reflect.ValueOf(table).Elem())
 		}
 	}
+}
+
+var jsonString = regexp.MustCompile(`"(?:[^"\\]|\\.)*"`)
+
+// asYAML respells, line for line, what JSON allows and the YAML parser does not:
+// tabs outside the braces, and the escapes of a slash and of surrogate pairs.
+func asYAML(data []byte) []byte {
+	text := bytes.TrimPrefix(data, []byte("\ufeff"))
+	if !json.Valid(text) || !utf8.Valid(text) {
+		return data
+	}
+	return jsonString.ReplaceAllFunc(bytes.ReplaceAll(text, []byte("\t"), []byte(" ")), func(quoted []byte) []byte {
+		var value string
+		_ = json.Unmarshal(quoted, &value) // it is valid
+		return strconv.AppendQuote(nil, value)
+	})
 }
 
 func isNull(n *yaml.Node) bool { return n.Kind == yaml.ScalarNode && n.ShortTag() == "!!null" }
@@ -112,6 +131,9 @@ func (d *decoder) decode(n *yaml.Node, key string, tag reflect.StructTag, v refl
 		}
 		v.Set(reflect.MakeSlice(v.Type(), 0, 0))
 		for i := 0; i < len(items) && d.values <= maxValues; i++ {
+			if isNull(items[i]) {
+				d.fault(items[i], key, "the list has an empty item")
+			}
 			v.Set(reflect.Append(v, reflect.Zero(v.Type().Elem())))
 			d.decode(items[i], key, tag, v.Index(i))
 		}
@@ -145,9 +167,20 @@ func (d *decoder) decodeStruct(n *yaml.Node, key string, v reflect.Value) {
 		if field, ok := known[e.name]; ok {
 			d.decode(e.value, join(key, e.name), field.Tag, v.FieldByIndex(field.Index))
 		} else if len(d.Problems) < maxProblems {
-			d.fault(e.key, join(key, e.key.Value), "unknown key; the nearest is %q", nearest(e.name, slices.Sorted(maps.Keys(known))))
+			d.fault(e.key, shown(key, e.key.Value), "unknown key; the nearest is %q", nearest(e.name, slices.Sorted(maps.Keys(known))))
 		}
 	}
+}
+
+var afterKey = regexp.MustCompile(`(?s)[:=@].*`)
+
+// shown is the path of a faulty key. After a slip in punctuation, part of a
+// credential is read as a key, so that is left out.
+func shown(parent, name string) string {
+	if parent == "auth" || strings.HasSuffix(parent, ".auth") {
+		return parent
+	}
+	return join(parent, afterKey.ReplaceAllString(name, "…"))
 }
 
 func nearest(name string, known []string) string {
@@ -190,7 +223,7 @@ func (d *decoder) entries(n *yaml.Node, key string, foldCase bool, depth int) []
 				merged = append(merged, d.entries(source, key, foldCase, depth+1)...)
 			}
 		case twice:
-			d.fault(e.key, join(key, e.name), "is already set on line %d", first)
+			d.fault(e.key, shown(key, e.name), "is already set on line %d", first)
 		default:
 			own, seen[e.name] = append(own, e), e.key.Line
 		}
@@ -203,7 +236,7 @@ func (d *decoder) entries(n *yaml.Node, key string, foldCase bool, depth int) []
 	return own
 }
 
-var variable = regexp.MustCompile(`\$?\$\{\w+\}`)
+var variable = regexp.MustCompile(`\$?\$\{\w+(?::?[-?][^}]*)?\}`)
 
 // expand works on a parsed value, so what a variable holds stays text.
 func (d *decoder) expand(n *yaml.Node, key string) (text string, ok bool) {
@@ -214,7 +247,11 @@ func (d *decoder) expand(n *yaml.Node, key string) (text string, ok bool) {
 		}
 		name := reference[2 : len(reference)-1]
 		value, set := os.LookupEnv(name)
-		if !set {
+		switch {
+		case strings.ContainsAny(name, "-?"):
+			d.fault(n, key, "a variable is written ${NAME}, without a default")
+			ok = false
+		case !set:
 			d.fault(n, key, "the environment variable %s is not set", name)
 			ok = false
 		}
@@ -224,17 +261,23 @@ func (d *decoder) expand(n *yaml.Node, key string) (text string, ok bool) {
 }
 
 func (d *decoder) decodeScalar(n *yaml.Node, key string, tag reflect.StructTag, v reflect.Value) bool {
+	if !strings.HasPrefix(n.ShortTag(), "!!") {
+		d.fault(n, key, "quote a value that starts with !")
+		return false
+	}
 	text, ok := d.expand(n, key)
 	if !ok {
 		return false
 	}
 	if wanted := parse(text, tag, v); wanted != "" {
-		d.fault(n, key, "%q is not %s", text, wanted)
+		d.fault(n, key, "%q is not %s", n.Value, wanted) // a variable may hold a secret
 		return false
 	}
 	d.checkValue(place(n, key), tag, v)
 	return true
 }
+
+var octal = regexp.MustCompile(`^[-+]?0[\d_]+$`)
 
 // parse sets v, or says what text should have been.
 func parse(text string, tag reflect.StructTag, v reflect.Value) (wanted string) {
@@ -251,14 +294,15 @@ func parse(text string, tag reflect.StructTag, v reflect.Value) (wanted string) 
 		v.SetInt(int64(duration))
 	case tag.Get("unit") == "bytes" && text != "-1":
 		size, err := humanize.ParseBytes(text)
-		if err != nil || size > math.MaxInt64 || v.OverflowInt(int64(size)) {
+		// The library would read 1,5GB as 15GB.
+		if err != nil || strings.Contains(text, ",") || size > math.MaxInt64 || v.OverflowInt(int64(size)) {
 			return "a size in range, such as 512MiB, or -1 for unlimited"
 		}
 		v.SetInt(int64(size))
 	default:
-		// Left to itself, the library would cut 1.5 down to 1.
+		// Left to itself, the library would cut 1.5 down to 1, and read 010 as 8.
 		value := yaml.Node{Kind: yaml.ScalarNode, Value: text}
-		if isNull(&value) || value.ShortTag() == "!!float" || value.Decode(v.Addr().Interface()) != nil {
+		if isNull(&value) || value.ShortTag() == "!!float" || octal.MatchString(text) || value.Decode(v.Addr().Interface()) != nil {
 			return map[reflect.Kind]string{
 				reflect.Bool: "true or false", reflect.Struct: "a time such as 2030-01-02T15:04:05Z",
 				reflect.Int: "a whole number", reflect.Int64: "a whole number", reflect.Uint64: "a whole number",
