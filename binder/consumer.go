@@ -143,7 +143,7 @@ func (e entity) checkTiming(found provisioning.FoundConsumer) {
 		e.warn(Finding{
 			Code:    consumerPaused,
 			Problem: "it delivers nothing until " + c.PauseUntil.Format(time.RFC3339),
-			Fix:     command("consumer", "resume", e.Stream.Name, c.Durable),
+			Fix:     e.command("consumer resume", []string{e.Stream.Name, c.Durable}, "--force"),
 		})
 	}
 }
@@ -204,11 +204,15 @@ func (e entity) checkLoop() {
 		}
 	}
 	if filter, letter, loops := subject.FirstOverlap(link.Filters(*e.Consumer), letters.Patterns()); loops {
+		fix := "keep the dead letters in a stream that does not feed this one"
+		if _, _, handled := subject.FirstOverlap(e.planned.Handled, letters.Patterns()); !handled {
+			fix += ", or: " + e.setFilters(e.planned.Handled)
+		}
 		e.fail(Finding{
 			Code:    dlqLoop,
 			Problem: fmt.Sprintf("it would receive the service's own dead letters, as %s", letter),
 			Found:   "filter " + filter,
-			Fix:     "keep the dead letters in a stream that does not feed this one, or: " + e.setFilters(e.planned.Handled),
+			Fix:     fix,
 		})
 	}
 }

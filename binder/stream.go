@@ -29,6 +29,7 @@ func (e entity) checkStream() {
 	e.checkCoverage()
 	e.checkOwnership()
 	e.checkRetention()
+	e.checkShrinking()
 	e.checkWritable()
 	if e.planned.Scheduling {
 		e.checkScheduling()
@@ -60,7 +61,7 @@ func (e entity) checkOwnership() {
 			e.warn(Finding{
 				Code:    migrationBackup,
 				Problem: wire.Backup(name) + " stands beside it and may hold undelivered messages",
-				Fix:     "move what it holds, then: " + command("stream", "rm", wire.Backup(name)),
+				Fix:     "move what it holds, then: " + e.command("stream rm", []string{wire.Backup(name)}),
 			})
 		}
 		return
@@ -117,6 +118,26 @@ func (e entity) checkRetention() {
 	}
 }
 
+// checkShrinking refuses to lower a limit below what a queue or the DLQ holds.
+// The server would delete the oldest messages at once, even with discard: new.
+func (e entity) checkShrinking() {
+	if e.Stream.Retention != natsjs.WorkQueuePolicy && e.Kind != provisioning.KindDLQ {
+		return
+	}
+	state := e.snapshot.Streams[e.Stream.Name].State
+	held := map[string]uint64{"max_msgs": state.Msgs, "max_bytes": state.Bytes}
+	for _, f := range e.Fields {
+		if limit, _ := f.Wanted.(int64); limit > 0 && uint64(limit) < held[f.Name] {
+			e.fail(Finding{
+				Code:    evictsUnhandled,
+				Problem: "lowering " + f.Name + " below what the stream holds would delete its oldest messages",
+				Wanted:  fields.Format(f.Name, limit), Found: fmt.Sprint(held[f.Name], " held"),
+				Fix: "keep the present " + f.Name + " until the stream has drained",
+			})
+		}
+	}
+}
+
 func (e entity) checkWritable() {
 	s, isDLQ := e.Stream, e.Kind == provisioning.KindDLQ
 	if s.Sealed || s.NoAck {
@@ -151,6 +172,9 @@ func (e entity) checkScheduling() {
 			Problem: "the service schedules messages, but the stream lacks allow_msg_schedules",
 			Fix: e.editStream(func(s *natsjs.StreamConfig) {
 				s.AllowMsgSchedules, s.AllowRollup, s.Discard, s.DiscardNewPerSubject = true, true, natsjs.DiscardOld, false
+				if s.Retention == natsjs.WorkQueuePolicy { // a limit would now evict
+					s.MaxBytes, s.MaxMsgs, s.MaxMsgsPerSubject = -1, -1, -1
+				}
 			}),
 		})
 	}

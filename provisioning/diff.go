@@ -61,6 +61,11 @@ func diffStream(s Stream, live *natsjs.StreamConfig, version link.Version) Chang
 			"max_bytes", "max_msgs", "max_msgs_per_subject")
 	}
 	next.AllowMsgTTL = next.AllowMsgTTL || s.Scheduling && s.Config.AllowMsgTTL
+	// Without this a new per-subject limit would evict, and dropping one would be refused.
+	if (next.Discard != live.Discard || max(next.MaxMsgsPerSubject, 0) != max(live.MaxMsgsPerSubject, 0)) &&
+		!slices.Contains(s.Stated, "discard_new_per_subject") {
+		next.DiscardNewPerSubject = next.Discard == natsjs.DiscardNew && next.MaxMsgsPerSubject > 0
+	}
 	if next.MaxAge > 0 && !slices.Contains(s.Stated, "duplicate_window") {
 		next.Duplicates = min(next.Duplicates, next.MaxAge)
 	}

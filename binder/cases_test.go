@@ -1,0 +1,191 @@
+package binder_test
+
+import (
+	"time"
+
+	natsjs "github.com/nats-io/nats.go/jetstream"
+
+	"github.com/jetbind/jetbind/provisioning"
+)
+
+// findingCase takes a site close to a fault, and then one step further.
+type findingCase struct {
+	verdict, name, says string
+	nearMiss, fault     func(*site)
+}
+
+func fits(*site) {}
+
+func (s *site) own() {
+	s.planned.Management, s.planned.Consumer.Management = provisioning.Auto, provisioning.Auto
+}
+
+func (s *site) filter(patterns ...string) { s.consumer.FilterSubjects = patterns }
+
+func (s *site) other(name string, subjects ...string) {
+	s.others = append(s.others, natsjs.StreamConfig{Name: name, Subjects: subjects})
+}
+
+func (s *site) limits() { s.stream.Retention = natsjs.LimitsPolicy }
+
+func (s *site) allowSchedules() {
+	s.stream.AllowMsgSchedules, s.stream.AllowRollup, s.stream.Discard = true, true, natsjs.DiscardOld
+	s.stream.MaxBytes, s.stream.MaxMsgs = -1, -1
+}
+
+func (s *site) schedule() {
+	s.allowSchedules()
+	s.planned.Scheduling, s.planned.Config.AllowMsgSchedules = true, true
+}
+
+func (s *site) recur() {
+	s.schedule()
+	s.planned.Kind, s.stream.AllowMsgTTL = provisioning.KindSchedule, true
+}
+
+// source feeds the stream from a new one that takes the subjects.
+func (s *site) source(subjects ...string) *natsjs.StreamSource {
+	s.other("ORIGIN", subjects...)
+	s.stream.Subjects, s.stream.Sources = nil, []*natsjs.StreamSource{{Name: "ORIGIN"}}
+	return s.stream.Sources[0]
+}
+
+func (s *site) transform(from, to string) {
+	s.stream.SubjectTransform = &natsjs.SubjectTransformConfig{Source: from, Destination: to}
+}
+
+var cases = []findingCase{
+	{"error stream-missing", "", "nats stream add ORDERS --subjects='ext.>' --retention=work ", fits, func(s *site) { s.stream, s.consumer = nil, nil }},
+	{"error stream-missing", "of the DLQ", "nats stream add DLQ", fits, func(s *site) { s.dlq = nil }},
+	{"error stream-missing", "for schedules", "--allow-schedules",
+		func(s *site) { s.recur(); s.planned.Config = *s.stream; s.planned.Config.MaxMsgSize = 3 << 19 },
+		func(s *site) { s.stream, s.consumer = nil, nil }},
+	{"error consumer-missing", "", "nats consumer add ORDERS worker",
+		func(s *site) { s.own(); s.consumer = nil },
+		func(s *site) { s.planned.Consumer.Management = provisioning.Manual }},
+	{"error consumer-missing", "with a start", "--deliver=7",
+		func(s *site) {
+			s.limits()
+			c := &s.planned.Consumer.Config
+			c.DeliverPolicy, c.OptStartSeq, c.MaxAckPending = natsjs.DeliverByStartSequencePolicy, 7, -1
+			c.MaxRequestBatch, c.MaxRequestMaxBytes, c.MaxRequestExpires, c.Replicas = 9, 1<<20, time.Minute, 1
+		},
+		func(s *site) { s.consumer = nil }},
+	{"error filter-uncovered", "", "wanted: ext.user.*",
+		func(s *site) { s.filter("ext.order.*", "ext.user.>") }, func(s *site) { s.filter("ext.order.*", "ext.user.a") }},
+	{"error filter-uncovered", "with one filter", "wanted: ext.user.*", fits,
+		func(s *site) { s.filter(); s.consumer.FilterSubject = "ext.order.*" }},
+	{"error dlq-subject-uncovered", "", "wanted: DLQ",
+		func(s *site) { s.dlq.Subjects = []string{"DLQ", "DLQ.>"} }, func(s *site) { s.dlq.Subjects = []string{"DLQ.>"} }},
+	{"error holders-uncovered", "", "wanted: ext._sch.>",
+		func(s *site) {
+			s.schedule()
+			s.stream.Subjects = []string{"ext.order.>", "ext.user.>", "ext._sch.*", "ext._sch.*.>"}
+		},
+		func(s *site) { s.stream.Subjects = s.stream.Subjects[:3] }},
+	{"error holders-consumed", "in part", "ext.*.created", (*site).schedule, func(s *site) { s.filter("ext.*.created", "ext.user.*") }},
+	{"error holders-consumed", "without a filter", "found:  >", func(s *site) { s.filter() }, (*site).schedule},
+	{"warning holders-consumed", "", "ext._sch.>", func(s *site) { s.filter("ext.>") }, (*site).allowSchedules},
+	{"error holders-dropped", "", "interest",
+		func(s *site) { s.schedule(); s.limits() }, func(s *site) { s.stream.Retention = natsjs.InterestPolicy }},
+	{"error subjects-uncovered", "", "wanted: ext.user.*",
+		func(s *site) { s.stream.Subjects = []string{"ext.*.*"} }, func(s *site) { s.stream.Subjects = []string{"ext.*.created"} }},
+	{"error subjects-uncovered", "sent to itself", "wanted: ext.audit",
+		func(s *site) { s.stream.Subjects = []string{"ext.*.*"} }, func(s *site) { s.planned.Sent = []string{"ext.audit"} }},
+	{"error subjects-uncovered", "through a mirror", "wanted: ext.user.*",
+		func(s *site) { s.stream.Mirror = s.source("ext.>"); s.stream.Sources = nil },
+		func(s *site) { s.stream.Mirror.FilterSubject = "ext.order.>" }},
+	{"error subjects-uncovered", "through a source's transform", "wanted: ext.user.*",
+		func(s *site) {
+			s.source("in.*.*").SubjectTransforms = []natsjs.SubjectTransformConfig{{Source: "in.*.*", Destination: "ext.$2.$1"}}
+		},
+		func(s *site) { s.others[0].Subjects = []string{"in.*.order"} }},
+	{"error subjects-uncovered", "transformed away", "wanted: ext.user.*",
+		func(s *site) { s.transform("ext.audit.*", "log.$1") }, func(s *site) { s.transform("ext.user.gone", "log") }},
+	{"error subjects-uncovered", "sent to a stream that only sources it", "wanted: ext.audit",
+		func(s *site) { s.source("ext.>"); s.planned.Sent = []string{"ext.audit"} },
+		func(s *site) { s.others[0].Subjects = []string{"ext.*.*"} }},
+	{"warning subjects-uncovered", "of a target", "pay.b",
+		func(s *site) {
+			s.other("PAY", "pay.*")
+			s.connection.Targets = []provisioning.Target{{Service: "payments", Subjects: []string{"pay.a", "pay.b"}}}
+		},
+		func(s *site) { s.others[0].Subjects = []string{"pay.a"} }},
+	{"warning unverified", "origin", "ORIGIN cannot be read", func(s *site) { s.source("ext.>") }, func(s *site) { s.others = nil }},
+	{"warning unverified", "transform", "depends on each message",
+		func(s *site) { s.transform("ext.user.*", "ext.user.$1") }, func(s *site) { s.transform("ext.user.*", "ext.user.{{partition(3,1)}}") }},
+	{"error ack-policy", "", "ack_policy all", (*site).limits, func(s *site) { s.consumer.AckPolicy = natsjs.AckAllPolicy }},
+	{"error push-consumer", "", "recreate the consumer", fits, func(s *site) { s.consumer.DeliverSubject = "push" }},
+	{"error headers-only", "", "no payloads", fits, func(s *site) { s.consumer.HeadersOnly = true }},
+	{"error dlq-loop", "through a source", "as DLQ",
+		func(s *site) { s.stream.Sources = []*natsjs.StreamSource{{Name: "DLQ"}} }, func(s *site) { s.filter() }},
+	{"error dlq-loop", "through republishing", "as ext.user.dead",
+		func(s *site) { s.dlq.RePublish = &natsjs.RePublish{Source: "DLQ", Destination: "ext.dead"} },
+		func(s *site) { s.dlq.RePublish.Destination = "ext.user.dead" }},
+	{"error dlq-unusable", "interest", "drops it", fits, func(s *site) { s.dlq.Retention = natsjs.InterestPolicy }},
+	{"error dlq-unusable", "no_ack", "no_ack true", func(s *site) { s.dlq.DenyPurge = true }, func(s *site) { s.dlq.NoAck = true }},
+	{"error server-too-old", "one-shot", "2.12", func(s *site) { s.schedule(); s.snapshot.ServerMinor = 12 }, func(s *site) { s.snapshot.ServerMinor = 11 }},
+	{"error server-too-old", "recurring", "2.14", func(s *site) { s.recur(); s.snapshot.ServerMinor = 14 }, func(s *site) { s.snapshot.ServerMinor = 12 }},
+	{"error permission-denied", "", `"$JS.ACK.ORDERS.worker.>"`, func(s *site) { s.unreadable = true },
+		func(s *site) {
+			s.snapshot.Denied = []provisioning.Denial{{Subject: "$JS.ACK.ORDERS.worker.1.2.2.0.0", Stream: "ORDERS", Consumer: "worker"}}
+		}},
+	{"error immutable-change", "", "found:  memory",
+		func(s *site) { s.own(); s.stream.Storage = natsjs.MemoryStorage }, func(s *site) { s.planned.Stated = []string{"storage"} }},
+	{"error evicts-unhandled", "by a lower limit", "10 held",
+		func(s *site) {
+			s.own()
+			s.planned.Config.MaxMsgs, s.planned.Stated, s.state.Msgs = 9, []string{"max_msgs"}, 9
+		},
+		func(s *site) { s.state.Msgs = 10 }},
+	{"error subjects-claimed", "", "stream RIVAL",
+		func(s *site) { s.own(); s.stream, s.consumer = nil, nil; s.other("RIVAL", "ext") }, func(s *site) { s.others[0].Subjects = []string{"*.x"} }},
+	{"error filter-claimed", "", "consumer rival",
+		func(s *site) {
+			s.own()
+			s.consumer, s.rivals = nil, []natsjs.ConsumerConfig{{Durable: "rival", FilterSubject: "ext.user.*.*"}}
+		},
+		func(s *site) { s.rivals[0].FilterSubject = "ext.user.>" }},
+	{"error same-cluster", "", "connection default", func(s *site) { s.twin = "there" }, func(s *site) { s.twin = "here" }},
+
+	{"warning retention", "", "found:  limits", fits, (*site).limits},
+	{"warning schedules-disabled", "", "--max-msgs=-1 --max-bytes=-1 --discard=old --allow-rollup --allow-schedules", fits, func(s *site) { s.planned.Scheduling = true }},
+	{"warning unlimited-deliveries", "", "after 5 attempts", func(s *site) { s.consumer.MaxDeliver = 99 }, func(s *site) { s.consumer.MaxDeliver = -1 }},
+	{"warning exhausted-unseen", "on a log", "--max-deliver=-1",
+		func(s *site) { s.limits(); s.other("CAPTURE", "$JS.EVENT.ADVISORY.CONSUMER.MAX_DELIVERIES.>") }, func(s *site) { s.others = nil }},
+	{"warning exhausted-unseen", "unswept", "STREAM.MSG.GET.ORDERS", fits, func(s *site) { s.unreadable = true }},
+	{"warning ack-wait-short", "", "found:  9s",
+		func(s *site) { s.planned.Consumer.AckExtension = 10 * time.Second }, func(s *site) { s.consumer.AckWait = 9 * time.Second }},
+	{"warning ack-wait-short", "with backoff", "found:  1s",
+		func(s *site) { s.planned.Consumer.AckExtension = 5 * time.Second }, func(s *site) { s.consumer.BackOff = []time.Duration{time.Second, time.Minute} }},
+	{"warning ttl-disabled", "", "allow_msg_ttl", (*site).recur, func(s *site) { s.stream.AllowMsgTTL = false }},
+	{"warning holders-expire", "one-shot", "allow_msg_ttl false",
+		func(s *site) { s.schedule(); s.stream.MaxAge, s.stream.AllowMsgTTL = time.Hour, true }, func(s *site) { s.stream.AllowMsgTTL = false }},
+	{"warning holders-expire", "recurring", "--max-age=0s", (*site).recur, func(s *site) { s.stream.MaxAge = time.Hour }},
+	{"warning migration-backup", "", "nats stream rm ORDERS__migration_backup",
+		func(s *site) { s.other("OTHER__migration_backup") }, func(s *site) { s.other("ORDERS__migration_backup") }},
+	{"warning migration-ignored", "", "allow_destructive_migration",
+		func(s *site) {
+			s.connection.AllowDestructiveMigration, s.connection.Management = true, provisioning.Auto
+		},
+		func(s *site) { s.connection.Management = provisioning.Manual }},
+	{"warning evicts-unhandled", "by size", "--discard=new",
+		func(s *site) { s.stream.Discard, s.stream.MaxBytes, s.stream.MaxMsgs = natsjs.DiscardOld, -1, -1 }, func(s *site) { s.stream.MaxMsgs = 9 }},
+	{"warning evicts-unhandled", "by subject", "--discard-per-subject",
+		func(s *site) { s.stream.MaxMsgsPerSubject, s.stream.DiscardNewPerSubject = 9, true }, func(s *site) { s.stream.DiscardNewPerSubject = false }},
+	{"warning evicts-unhandled", "with schedules", "--max-bytes=-1", (*site).schedule, func(s *site) { s.stream.MaxBytes, s.stream.MaxMsgsPerSubject = 1<<20, 9 }},
+	{"warning filter-wider", "", "found:  ext.old",
+		func(s *site) { s.filter("ext.order.created", "ext.user.*", "ext.old.*") }, func(s *site) { s.consumer.FilterSubjects[2] = "ext.old" }},
+	{"warning config-drift", "of a stream", "wanted: 512MiB",
+		func(s *site) { s.stream.MaxBytes = 1 << 20 }, func(s *site) { s.planned.Stated = []string{"max_bytes"} }},
+	{"warning config-drift", "of a consumer", "--wait=10s",
+		func(s *site) { s.consumer.AckWait = time.Minute }, func(s *site) { s.planned.Consumer.Stated = []string{"ack_wait"} }},
+	{"warning consumer-expires", "", "set inactive_threshold 0s on the consumer", fits, func(s *site) { s.consumer.InactiveThreshold = time.Hour }},
+	{"warning consumer-expires", "by the service's own config", "set inactive_threshold 0s in the service's config", (*site).own,
+		func(s *site) {
+			s.planned.Consumer.Config.InactiveThreshold, s.planned.Consumer.Stated = time.Hour, []string{"inactive_threshold"}
+		}},
+	{"warning consumer-paused", "", "nats consumer resume ORDERS worker",
+		func(s *site) { s.consumer.PauseUntil = new(time.Now().Add(time.Hour)) }, func(s *site) { s.paused = true }},
+	{"warning stream-unwritable", "", "no_ack true", fits, func(s *site) { s.stream.NoAck = true }},
+}
