@@ -1,0 +1,4 @@
+// Package doccheck has no code. Its tests keep README.md and docs/ true: Go
+// blocks are compiled, configs are valid, every config key is documented, and
+// links resolve.
+package doccheck
