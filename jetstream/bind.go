@@ -30,10 +30,7 @@ func (r *run) provision(ctx context.Context, connections []*connection) error {
 	changed := false
 	for _, c := range connections {
 		changes, err := provisioning.Apply(ctx, c.api.Load().Conn, c.plan)
-		if denied, ok := errors.AsType[*link.DeniedError](err); ok {
-			return c.deniedProvisioning(denied)
-		}
-		if failed = c.wrap(err); failed != nil {
+		if failed = c.bootError(err); failed != nil {
 			break
 		}
 		c.logSummary(changes)
@@ -73,10 +70,17 @@ func (r *run) check(ctx context.Context, connections []*connection) (binder.Repo
 		return binder.Report{}, err
 	}
 	snapshots := map[string]provisioning.Snapshot{}
-	for _, c := range connections {
-		snapshots[c.name] = c.lastSnapshot()
+	for _, c := range r.connections {
+		if snapshot := c.lastSnapshot(); snapshot.Streams != nil {
+			snapshots[c.name] = snapshot
+		}
 	}
-	return binder.Check(r.plan, snapshots), nil
+	// The others were there only to be told apart from these.
+	report := binder.Check(r.plan, snapshots)
+	report.Findings = slices.DeleteFunc(report.Findings, func(f binder.Finding) bool {
+		return f.Code != "same-cluster" && !slices.ContainsFunc(connections, func(c *connection) bool { return c.name == f.Connection })
+	})
+	return report, nil
 }
 
 func (c *connection) lastSnapshot() provisioning.Snapshot {
@@ -85,8 +89,12 @@ func (c *connection) lastSnapshot() provisioning.Snapshot {
 	return c.snapshot
 }
 
-// deniedProvisioning words a denied write as the binder words a denied read.
-func (c *connection) deniedProvisioning(denied *link.DeniedError) error {
+// bootError words a denial that only trying could find as the binder would.
+func (c *connection) bootError(err error) error {
+	denied, ok := errors.AsType[*link.DeniedError](err)
+	if !ok {
+		return c.wrap(err)
+	}
 	snapshot := c.lastSnapshot()
 	snapshot.Denied = []provisioning.Denial{{Subject: denied.Subject, Subscribe: denied.Subscribe}}
 	return c.judge(c.plan, snapshot).Err()
@@ -110,6 +118,9 @@ func (c *connection) logSummary(changes []provisioning.Change) {
 			}
 		}
 		c.log.Info(change.String(), attrs...)
+	}
+	if len(changes) > 0 && c.DLQ.Disabled {
+		c.log.Info("the DLQ is off, so a message that fails for good stays in its stream; set dlq to turn it on")
 	}
 	if reserved > 0 {
 		c.log.Info("file storage reserved per node", "size", humanize.IBytes(reserved))

@@ -43,9 +43,16 @@ type Config struct {
 	// ShutdownTimeout bounds [Module.Stop]. If it is unset, the deadline of
 	// Stop's context does, and failing that 10 s.
 	ShutdownTimeout time.Duration `json:"shutdown_timeout,omitempty" min:"1"`
+	// PublisherOnly makes the service ignore its handlers and provision nothing.
+	PublisherOnly *bool `json:"publisher_only,omitempty"`
 
 	Provisioning ProvisioningConfig `json:"provisioning,omitzero"`
 	Events       KindConfig         `json:"events,omitzero"`
+	Broadcast    KindConfig         `json:"broadcast,omitzero"`
+	Ordered      OrderedConfig      `json:"ordered,omitzero"`
+	Schedule     KindConfig         `json:"schedule,omitzero"`
+	RPC          RPCConfig          `json:"rpc,omitzero"`
+	Registry     RegistryConfig     `json:"registry,omitzero"`
 	// DLQ configures the dead letter stream. If it is nil, the DLQ is on under
 	// Auto and off under a connection-wide Manual.
 	DLQ *DLQConfig `json:"dlq,omitempty"`
@@ -69,6 +76,9 @@ type Config struct {
 type ConnectionConfig struct {
 	Servers []string   `json:"servers,omitempty"`
 	Conn    *nats.Conn `json:"-"`
+	// Critical is true by default. If it is false the service boots, and stays
+	// ready, without the connection, which keeps trying in the background.
+	Critical *bool `json:"critical,omitempty"`
 
 	Auth            AuthConfig         `json:"auth,omitzero"`
 	TLS             TLSConfig          `json:"tls,omitzero"`
@@ -77,8 +87,14 @@ type ConnectionConfig struct {
 	Options         []nats.Option      `json:"-"`
 	Codec           Codec              `json:"-"`
 	ShutdownTimeout time.Duration      `json:"shutdown_timeout,omitempty" min:"1"`
+	PublisherOnly   *bool              `json:"publisher_only,omitempty"`
 	Provisioning    ProvisioningConfig `json:"provisioning,omitzero"`
 	Events          KindConfig         `json:"events,omitzero"`
+	Broadcast       KindConfig         `json:"broadcast,omitzero"`
+	Ordered         OrderedConfig      `json:"ordered,omitzero"`
+	Schedule        KindConfig         `json:"schedule,omitzero"`
+	RPC             RPCConfig          `json:"rpc,omitzero"`
+	Registry        RegistryConfig     `json:"registry,omitzero"`
 	DLQ             *DLQConfig         `json:"dlq,omitempty"`
 }
 
@@ -130,54 +146,17 @@ type ProvisioningConfig struct {
 	Strict *bool `json:"strict,omitempty"`
 }
 
-// KindConfig configures one kind of message, with its stream and its consumer.
-type KindConfig struct {
-	// SubjectPrefix replaces the default prefix. Its trailing dot is optional.
-	SubjectPrefix string           `json:"subject_prefix,omitempty"`
-	Management    ManagementConfig `json:"management,omitzero"`
-	Stream        StreamConfig     `json:"stream,omitzero"`
-	Consumer      ConsumerConfig   `json:"consumer,omitzero"`
-	// Concurrency is how many handlers may run at once. The default is 64.
-	Concurrency int `json:"concurrency,omitempty" min:"1"`
-	// Retry holds the delays between attempts; the last repeats. The default is
-	// 2 s, 10 s, 30 s, 1 min. An empty list retries at once.
-	Retry []time.Duration `json:"retry,omitempty" min:"0"`
-	// Timeout ends the context of each handler call. The default is none.
-	Timeout      time.Duration      `json:"timeout,omitempty" min:"0"`
-	AckExtension AckExtensionConfig `json:"ack_extension,omitzero"`
-}
-
-// ManagementConfig overrides the connection's mode for one kind's entities.
-// In a file, a single word sets both.
-type ManagementConfig struct {
-	Stream   ManagementMode `json:"stream,omitempty" oneof:"auto manual"`
-	Consumer ManagementMode `json:"consumer,omitempty" oneof:"auto manual"`
-}
-
-// AckExtensionConfig tunes the keep-alive of messages that the service holds.
-type AckExtensionConfig struct {
-	// Interval is at most, and by default, a third of the consumer's ack_wait.
-	Interval time.Duration `json:"interval,omitempty" min:"1"`
-	// MaxDuration is how long a handler may run before its message is let go and
-	// delivered again. The default is 5 min, or the longest handler timeout.
-	MaxDuration time.Duration `json:"max_duration,omitempty" min:"1"`
-}
-
-// DLQConfig configures the dead letter stream, whose name is also its subject.
-// In a file, "dlq: false" turns it off and "dlq: true" on.
-type DLQConfig struct {
-	Disabled   bool           `json:"disabled,omitempty"`
-	Management ManagementMode `json:"management,omitempty" oneof:"auto manual"`
-	Stream     StreamConfig   `json:"stream,omitzero"`
-}
-
 // TargetConfig describes a service that this one sends to.
 type TargetConfig struct {
 	// Connection defaults to the default connection.
 	Connection string `json:"connection,omitempty"`
 	// Codec defaults to the connection's.
-	Codec  Codec            `json:"-"`
-	Events TargetKindConfig `json:"events,omitzero"`
+	Codec     Codec            `json:"-"`
+	Events    TargetKindConfig `json:"events,omitzero"`
+	Broadcast TargetKindConfig `json:"broadcast,omitzero"`
+	Ordered   TargetKindConfig `json:"ordered,omitzero"`
+	Schedule  TargetKindConfig `json:"schedule,omitzero"`
+	RPC       TargetRPCConfig  `json:"rpc,omitzero"`
 }
 
 // TargetKindConfig describes where a target takes one kind of message.
@@ -187,4 +166,13 @@ type TargetKindConfig struct {
 	// Patterns lists what is sent, for the checks and for exported permissions.
 	// It does not limit what can be sent.
 	Patterns []string `json:"patterns,omitempty"`
+}
+
+// TargetRPCConfig is a [TargetKindConfig] for commands.
+type TargetRPCConfig struct {
+	SubjectPrefix string   `json:"subject_prefix,omitempty"`
+	Patterns      []string `json:"patterns,omitempty"`
+	// Mode must be the target's own. It and Timeout default to the caller's.
+	Mode    RPCMode       `json:"mode,omitempty" oneof:"core jetstream"`
+	Timeout time.Duration `json:"timeout,omitempty" min:"1"`
 }

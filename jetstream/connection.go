@@ -16,7 +16,9 @@ import (
 
 	"github.com/jetbind/jetbind/binder"
 	"github.com/jetbind/jetbind/internal/dispatch"
+	"github.com/jetbind/jetbind/internal/holder"
 	"github.com/jetbind/jetbind/internal/link"
+	"github.com/jetbind/jetbind/internal/rpc"
 	"github.com/jetbind/jetbind/internal/wire"
 	"github.com/jetbind/jetbind/provisioning"
 )
@@ -29,20 +31,27 @@ type connection struct {
 	log  *slog.Logger
 	// api is nil until the first connect, and again after the run.
 	api           atomic.Pointer[link.API]
+	caller        atomic.Pointer[rpc.Caller]
+	scheduler     holder.Scheduler
 	stopObserving func()
 
-	mu          sync.Mutex
-	server      string
-	up          bool
-	fault       error // why it is not up, or not yet booted
-	snapshot    provisioning.Snapshot
-	findings    []binder.Finding
-	loops       []*loop
-	deadLetters *dispatch.DeadLetters
+	mu            sync.Mutex
+	server        string
+	up            bool
+	fault         error // why it has not booted
+	scheduleFault error // why its declared schedules are not in place
+	snapshot      provisioning.Snapshot
+	findings      []binder.Finding
+	loops         []*loop
+	chores        *chores
+	deadLetters   *dispatch.DeadLetters
 }
 
 func newConnection(r *run, s *connectionSettings, plan provisioning.Connection) *connection {
 	c := &connection{connectionSettings: s, run: r, plan: plan, log: r.module.log}
+	if !s.critical() {
+		c.fault = errors.New("it has not connected yet")
+	}
 	if s.key != "" {
 		c.log = c.log.With("connection", s.name)
 	}
@@ -57,6 +66,9 @@ func (c *connection) wrap(err error) error {
 }
 
 func (c *connection) dial(ctx context.Context) error {
+	if api := c.api.Load(); api != nil {
+		return api.AwaitConnection(ctx)
+	}
 	nc := c.Conn
 	if nc == nil {
 		var err error
@@ -66,15 +78,31 @@ func (c *connection) dial(ctx context.Context) error {
 	}
 	l, err := link.Acquire(nc)
 	if err != nil {
+		if c.Conn == nil {
+			nc.Close()
+		}
 		return c.wrap(err)
 	}
-	c.api.Store(&link.API{Link: l, Domain: c.Domain})
+	api := link.API{Link: l, Domain: c.Domain}
+	c.caller.Store(rpc.NewCaller(api, wire.Identity(c.run.plan.Service)))
+	c.api.Store(&api)
 	c.stopObserving = l.Observe(c.observe)
 	if err := l.AwaitConnection(ctx); err != nil {
 		return c.wrap(err)
 	}
 	c.observe(nil)
 	return nil
+}
+
+// ready returns the connection's API, or why nothing can be sent on it.
+func (c *connection) ready() (*link.API, error) {
+	if api := c.api.Load(); api != nil {
+		return api, nil
+	}
+	if !c.critical() && c.run.life.Err() == nil {
+		return nil, c.wrap(ErrDisconnected)
+	}
+	return nil, ErrNotRunning
 }
 
 // hosts is what of the servers' URLs may be shown.
@@ -158,8 +186,8 @@ func (c *connection) options() ([]nats.Option, error) {
 
 func (c *connection) onAsyncError(err error) {
 	level := slog.LevelWarn
-	if errors.Is(err, nats.ErrPermissionViolation) {
-		level = slog.LevelDebug // whoever needed the subject says so
+	if errors.Is(err, nats.ErrPermissionViolation) && strings.Contains(err.Error(), `"$JS.`) {
+		level = slog.LevelDebug // some are optional, and whoever needs one says so
 	}
 	c.log.Log(c.run.life, level, "NATS reported an error", "error", err)
 	c.run.module.hooks.failure.call(c.log, failure{c.name, err})
@@ -195,6 +223,7 @@ func (c *connection) close() {
 		return
 	}
 	c.stopObserving()
+	c.caller.Load().Close()
 	api.Release()
 	if c.Conn == nil {
 		api.Conn.Close()

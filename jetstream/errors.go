@@ -5,7 +5,9 @@ import (
 	"time"
 
 	"github.com/jetbind/jetbind/internal/dispatch"
+	"github.com/jetbind/jetbind/internal/holder"
 	"github.com/jetbind/jetbind/internal/link"
+	"github.com/jetbind/jetbind/internal/rpc"
 )
 
 // Targets of [errors.Is]. A boot that the binder refuses returns a
@@ -29,8 +31,14 @@ var (
 	ErrPermissionDenied = link.ErrDenied
 	// ErrDisconnected means that the connection was down for as long as the caller waited.
 	ErrDisconnected = link.ErrDisconnected
-	// ErrNoHandler is the failure of a message that no pattern matches.
+	// ErrNoHandler is the failure of a message or a command that no pattern matches.
 	ErrNoHandler = dispatch.ErrNoHandler
+	// ErrNoResponder means that no service takes a command, or none in the caller's mode.
+	ErrNoResponder = rpc.ErrNoResponder
+	// ErrDuplicateCall means that a command with the same ID was stored already.
+	ErrDuplicateCall = rpc.ErrDuplicate
+	// ErrCannotSchedule means that a stream would refuse a schedule, or lose it.
+	ErrCannotSchedule = holder.ErrRefused
 )
 
 // RetryAfter is a verdict for a handler to return: try again after d, in place of

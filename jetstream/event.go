@@ -27,3 +27,46 @@ func (e Event[T]) Handle(m *Module, fn func(context.Context, *Message[T]) error,
 func (e Event[T]) Publish(ctx context.Context, to Target, data T, opts ...SendOption) (Receipt, error) {
 	return publish(ctx, to, eventKind, string(e), data, opts)
 }
+
+// Cancel withdraws the event that was scheduled [WithKey]. It succeeds, too, if
+// there is none, or if the event is already due.
+func (e Event[T]) Cancel(ctx context.Context, to Target, key string) error {
+	return cancelOnce(ctx, to, eventKind, string(e), key)
+}
+
+// Broadcast is the contract of a message that every service with a handler for it
+// gets, once for all its replicas and with its own retries and dead letters.
+type Broadcast[T any] string
+
+// Handle is as [Event.Handle]. A service's first start also delivers the
+// broadcasts that the stream still holds, unless its deliver_policy is "new".
+func (b Broadcast[T]) Handle(m *Module, fn func(context.Context, *Message[T]) error, opts ...HandleOption) {
+	m.register(broadcastKind, string(b), typed(fn), opts)
+}
+
+// Publish is as [Event.Publish], but reaches every service. The target, usually
+// the sender itself, supplies only the connection, the codec and the prefix.
+func (b Broadcast[T]) Publish(ctx context.Context, via Target, data T, opts ...SendOption) (Receipt, error) {
+	return publish(ctx, via, broadcastKind, string(b), data, opts)
+}
+
+// Cancel is as [Event.Cancel].
+func (b Broadcast[T]) Cancel(ctx context.Context, via Target, key string) error {
+	return cancelOnce(ctx, via, broadcastKind, string(b), key)
+}
+
+// Ordered is the contract of a message that every replica of a service handles,
+// in the order of its stream and one at a time, for all its Ordered contracts.
+type Ordered[T any] string
+
+// Handle is as [Event.Handle], except that a failing message is retried in place
+// and holds up the later ones until it is dead-lettered. Each start reads from
+// where [OrderedConsumerConfig] says, which by default is the beginning.
+func (o Ordered[T]) Handle(m *Module, fn func(context.Context, *Message[T]) error, opts ...HandleOption) {
+	m.register(orderedKind, string(o), typed(fn), opts)
+}
+
+// Publish is as [Event.Publish], but cannot be scheduled.
+func (o Ordered[T]) Publish(ctx context.Context, to Target, data T, opts ...SendOption) (Receipt, error) {
+	return publish(ctx, to, orderedKind, string(o), data, opts)
+}

@@ -2,6 +2,7 @@ package jetstream
 
 import (
 	"context"
+	"encoding/json"
 	"fmt"
 	"slices"
 	"time"
@@ -28,11 +29,19 @@ func WithRetry(delays ...time.Duration) HandleOption {
 	return HandleOption{func(h *handler) { h.retry = append([]time.Duration{}, delays...) }}
 }
 
+// WithMeta announces the handler in the registry, with meta as JSON, for as long
+// as the service runs. See [RegistryConfig].
+func WithMeta(meta any) HandleOption {
+	return HandleOption{func(h *handler) { h.meta, h.metaErr = json.Marshal(meta) }}
+}
+
 // handler is a registration, with its type parameter erased.
 type handler struct {
 	handlerKey
 	timeout *time.Duration
 	retry   []time.Duration
+	meta    []byte
+	metaErr error
 	invoke  invoker
 }
 
@@ -75,6 +84,12 @@ func (m *Module) register(k *kind, pattern string, invoke invoker, opts []Handle
 	if h.timeout != nil && *h.timeout < 0 || slices.ContainsFunc(h.retry, func(d time.Duration) bool { return d < 0 }) {
 		mistake("a timeout or retry delay is negative")
 	}
+	if h.metaErr != nil {
+		mistake("its meta is not JSON: %v", h.metaErr)
+	}
+	if k == commandKind && h.retry != nil {
+		mistake("a command is answered, not retried")
+	}
 	c, invalid := m.connection(h.connection), subject.ValidatePattern(pattern)
 	if invalid != nil {
 		mistake("the pattern is not valid: %v", invalid)
@@ -94,5 +109,8 @@ func (m *Module) register(k *kind, pattern string, invoke invoker, opts []Handle
 }
 
 func (m *Module) handlersOf(c *connectionSettings, k *kind) []*handler {
+	if isTrue(c.PublisherOnly) {
+		return nil
+	}
 	return slices.DeleteFunc(slices.Clone(m.handlers), func(h *handler) bool { return h.connection != c.name || h.kind != k })
 }

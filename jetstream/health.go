@@ -1,6 +1,7 @@
 package jetstream
 
 import (
+	"cmp"
 	"slices"
 	"time"
 
@@ -20,15 +21,18 @@ const (
 
 // Health is a Module's condition at one moment.
 type Health struct {
-	// Ready says that the Module is running and every connection is ready.
-	Ready       bool               `json:"ready"`
+	// Ready says that the Module is running and every critical connection is ready.
+	Ready bool `json:"ready"`
+	// Degraded says that a connection that is not critical is not ready.
+	Degraded    bool               `json:"degraded"`
 	State       State              `json:"state"`
 	Connections []ConnectionHealth `json:"connections,omitempty"`
 }
 
 // ConnectionHealth is the condition of one connection.
 type ConnectionHealth struct {
-	Name string `json:"name"`
+	Name     string `json:"name"`
+	Critical bool   `json:"critical"`
 	// Ready says that it is connected, that every loop consumes, and that no dead
 	// letter is blocked. Otherwise, Reason says why not.
 	Ready     bool   `json:"ready"`
@@ -81,15 +85,16 @@ func (m *Module) Health() Health {
 	for _, c := range r.connections {
 		ch := c.health()
 		h.Connections = append(h.Connections, ch)
-		h.Ready = h.Ready && ch.Ready
+		h.Ready = h.Ready && (ch.Ready || !ch.Critical)
+		h.Degraded = h.Degraded || !ch.Ready && !ch.Critical
 	}
 	return h
 }
 
 func (c *connection) health() ConnectionHealth {
 	c.mu.Lock()
-	h := ConnectionHealth{Name: c.name, Server: c.server, Findings: slices.Clone(c.findings)}
-	loops, deadLetters, fault := c.loops, c.deadLetters, c.fault
+	h := ConnectionHealth{Name: c.name, Critical: c.critical(), Server: c.server, Findings: slices.Clone(c.findings)}
+	loops, deadLetters, fault := c.loops, c.deadLetters, cmp.Or(c.fault, c.scheduleFault)
 	c.mu.Unlock()
 
 	api := c.api.Load()

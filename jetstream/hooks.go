@@ -21,6 +21,8 @@ type Hooks struct {
 	OnResult func(Result)
 	// OnFinding is told of each finding of the binder, when it first appears.
 	OnFinding func(binder.Finding)
+	// OnSchedule is told when a declared schedule is written or cancelled.
+	OnSchedule func(ScheduleChange)
 	// OnError is told of errors that the server reports outside any request.
 	OnError func(connection string, err error)
 }
@@ -35,7 +37,10 @@ const (
 	Retried Outcome = "retried"
 	// DeadLettered means that it failed for good. With the DLQ on, its letter is stored.
 	DeadLettered Outcome = "dead-lettered"
-	// Dropped means that the handler returned [Drop].
+	// Failed means that a command was answered with an error.
+	Failed Outcome = "failed"
+	// Dropped means that the handler returned [Drop], or that the caller of a
+	// core command could not be answered.
 	Dropped Outcome = "dropped"
 	// Skipped means that no handler matches and, on a stream that others read
 	// too, only a wildcard filter let the message in.
@@ -58,6 +63,14 @@ type Result struct {
 	Duration time.Duration
 }
 
+// ScheduleChange tells what reconciling did with a declared schedule.
+type ScheduleChange struct {
+	Connection string
+	Pattern    string
+	// Action is "created", "updated" or "cancelled".
+	Action string
+}
+
 // Observe adds hooks. It panics once the Module has been started.
 func (m *Module) Observe(hooks Hooks) {
 	defer m.lockForSetup("Observe")()
@@ -66,6 +79,7 @@ func (m *Module) Observe(hooks Hooks) {
 	m.hooks.loop.add(hooks.OnLoop)
 	m.hooks.result.add(hooks.OnResult)
 	m.hooks.finding.add(hooks.OnFinding)
+	m.hooks.schedule.add(hooks.OnSchedule)
 	if hooks.OnError != nil {
 		m.hooks.failure.add(func(f failure) { hooks.OnError(f.connection, f.err) })
 	}
@@ -77,6 +91,7 @@ type hookSet struct {
 	loop       hook[LoopHealth]
 	result     hook[Result]
 	finding    hook[binder.Finding]
+	schedule   hook[ScheduleChange]
 	failure    hook[failure]
 }
 

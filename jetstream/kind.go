@@ -5,6 +5,7 @@ import (
 
 	natsjs "github.com/nats-io/nats.go/jetstream"
 
+	"github.com/jetbind/jetbind/internal/table"
 	"github.com/jetbind/jetbind/provisioning"
 )
 
@@ -31,6 +32,8 @@ type kind struct {
 	token string
 	// holders is the token under which it keeps schedules, if it can.
 	holders string
+	// shared says that every service uses the same stream.
+	shared bool
 	// stream holds the defaults that differ between kinds.
 	stream natsjs.StreamConfig
 	// consumer likewise; it is nil for a kind without a durable one.
@@ -51,6 +54,45 @@ var (
 		config:   func(c *connectionSettings) KindConfig { return c.Events },
 		target:   func(t TargetConfig) TargetKindConfig { return t.Events },
 	}
+	commandKind = &kind{
+		name: provisioning.KindCommand, key: "rpc", token: "cmd",
+		stream: natsjs.StreamConfig{
+			Retention: natsjs.WorkQueuePolicy, Discard: natsjs.DiscardNew, MaxAge: 3 * time.Minute, Duplicates: 30 * time.Second,
+			MaxBytes: 64 * mib, MaxMsgs: 100_000, MaxMsgsPerSubject: 10_000, MaxConsumers: 50,
+		},
+		consumer: &natsjs.ConsumerConfig{AckWait: 5 * time.Minute, MaxDeliver: 1},
+		config:   func(c *connectionSettings) KindConfig { return like[KindConfig](c.RPC) },
+		target:   func(t TargetConfig) TargetKindConfig { return like[TargetKindConfig](t.RPC) },
+	}
+	broadcastKind = &kind{
+		name: provisioning.KindBroadcast, key: "broadcast", token: "broadcast", holders: "_sch", shared: true,
+		stream: natsjs.StreamConfig{
+			Name: "broadcast-stream", Description: "JetStream broadcast stream (shared across services)", MaxAge: time.Hour,
+			MaxBytes: 256 * mib, MaxMsgs: 500_000, MaxMsgsPerSubject: 50_000, MaxConsumers: 200,
+		},
+		consumer: &natsjs.ConsumerConfig{AckWait: 10 * time.Second, MaxDeliver: 5},
+		config:   func(c *connectionSettings) KindConfig { return c.Broadcast },
+		target:   func(t TargetConfig) TargetKindConfig { return t.Broadcast },
+	}
+	orderedKind = &kind{
+		name: provisioning.KindOrdered, key: "ordered", token: "ordered",
+		stream: natsjs.StreamConfig{
+			MaxAge: day, MaxBytes: 1024 * mib, MaxMsgs: 5_000_000, MaxMsgsPerSubject: 500_000, MaxConsumers: 100,
+		},
+		config: func(c *connectionSettings) KindConfig {
+			config := like[KindConfig](c.Ordered)
+			config.Management.Stream, config.Consumer = c.Ordered.Management, like[ConsumerConfig](c.Ordered.Consumer)
+			return config
+		},
+		target: func(t TargetConfig) TargetKindConfig { return t.Ordered },
+	}
+	scheduleKind = &kind{
+		name: provisioning.KindSchedule, key: "schedule", token: "sched", holders: "_cron",
+		stream:   natsjs.StreamConfig{Retention: natsjs.WorkQueuePolicy, AllowMsgSchedules: true, MaxConsumers: 100},
+		consumer: &natsjs.ConsumerConfig{AckWait: 10 * time.Second, MaxDeliver: 5},
+		config:   func(c *connectionSettings) KindConfig { return c.Schedule },
+		target:   func(t TargetConfig) TargetKindConfig { return t.Schedule },
+	}
 	dlqKind = &kind{
 		name: provisioning.KindDLQ, key: "dlq", token: "dlq",
 		stream: natsjs.StreamConfig{
@@ -62,5 +104,11 @@ var (
 		},
 	}
 
-	kinds = []*kind{eventKind, dlqKind}
+	kinds = []*kind{commandKind, eventKind, broadcastKind, orderedKind, scheduleKind, dlqKind}
 )
+
+// like returns a T with the fields that it has in common with from.
+func like[T any](from any) (to T) {
+	table.Overlay(&to, from, "", nil)
+	return to
+}

@@ -25,12 +25,15 @@ func (k *kind) prefix(service, custom string) string {
 	if custom != "" {
 		return strings.TrimSuffix(custom, ".") + "."
 	}
+	if k.shared {
+		return k.token + "."
+	}
 	return wire.Identity(service) + "." + k.token + "."
 }
 
 // holderPrefix is the same for the subjects that hold its schedules.
 func (k *kind) holderPrefix(service, custom string) string {
-	if custom != "" {
+	if custom != "" || k.shared {
 		return k.prefix(service, custom) + k.holders + "."
 	}
 	return wire.Identity(service) + "." + k.holders + "."
@@ -45,7 +48,7 @@ func (k *kind) plan(c *connectionSettings, service string, patterns []string) pr
 		Management: cmp.Or(config.Management.Stream, c.Provisioning.Management),
 		Config:     k.streamDefaults(service),
 		Handled:    withPrefix(prefix, patterns),
-		Scheduling: k.holders != "" && isTrue(config.Stream.AllowMsgSchedules),
+		Scheduling: k.stream.AllowMsgSchedules || k.holders != "" && isTrue(config.Stream.AllowMsgSchedules),
 	}
 	s.Config.Subjects = []string{prefix + ">"}
 	if k.holders != "" {
@@ -60,7 +63,7 @@ func (k *kind) plan(c *connectionSettings, service string, patterns []string) pr
 	}
 	s.Stated = state(&s.Config, config.Stream)
 	normalize(&s)
-	if s.Management == Auto {
+	if s.Management == Auto && !k.shared {
 		s.Config.Metadata = maps.Collect(maps.All(s.Config.Metadata))
 		s.Config.Metadata[wire.Owner] = service + ":" + c.name
 	}
@@ -114,7 +117,7 @@ func (k *kind) planConsumer(c *connectionSettings, service string, s provisionin
 		wanted.MaxDeliver = -1 // it cannot be swept, so the service does the counting
 	}
 	filters := []string{k.prefix(service, "") + ">"}
-	if config.SubjectPrefix != "" {
+	if config.SubjectPrefix != "" || k.shared {
 		filters = subject.Minimize(s.Handled)
 	}
 	link.SetFilters(wanted, filters)
@@ -161,6 +164,9 @@ func (k *kind) check(problems *table.Problems, c *connectionSettings, service st
 		{s.MaxAge > 0 && s.MaxAge < 100*time.Millisecond, "stream.max_age", "must be 0 or at least 100ms"},
 		{s.MaxAge > 0 && s.Duplicates > s.MaxAge, "stream.duplicate_window", "must not be longer than max_age"},
 		{s.AllowMsgSchedules && k.holders == "", "stream.allow_msg_schedules", "this kind of message cannot be scheduled"},
+		{k.stream.AllowMsgSchedules && !s.AllowMsgSchedules, "stream.allow_msg_schedules", "is what the schedule stream is for"},
+		{k == orderedKind && s.Retention != natsjs.LimitsPolicy, "stream.retention", "must be limits, since every replica reads the whole stream"},
+		{k.shared && s.Retention == natsjs.WorkQueuePolicy, "stream.retention", "a workqueue gives each message to one service only"},
 		{s.AllowMsgSchedules && s.Discard == natsjs.DiscardNew, "stream.discard", "the server allows no schedules with discard: new"},
 		{s.AllowMsgSchedules && !s.AllowRollup, "stream.allow_rollup_hdrs", "schedules need rollups"},
 		{s.AllowRollup && s.DenyPurge, "stream.deny_purge", "rollups, and so schedules, need purges"},

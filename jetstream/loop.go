@@ -24,31 +24,62 @@ type loop struct {
 	kind       *kind
 	stream     provisioning.Stream
 	stop       func(context.Context) error
+	stopOnce   sync.Once
 
 	mu     sync.Mutex
 	status LoopHealth
 	logged time.Time
 }
 
-func (c *connection) startLoops() error {
-	deadLetters := c.newDeadLetters()
+func (c *connection) startLoops(ctx context.Context) error {
+	deadLetters, chores := c.newDeadLetters(), newChores(c.run.life)
 	c.mu.Lock()
-	c.deadLetters = deadLetters
+	c.deadLetters, c.chores, c.loops = deadLetters, chores, nil
 	c.mu.Unlock()
-	for _, s := range c.plan.Streams {
-		if len(s.Handled) == 0 {
+	if err := errors.Join(c.keepSchedules(ctx, chores), c.announce(ctx, chores)); err != nil {
+		return c.bootError(err)
+	}
+	// The kinds whose start can be refused come first.
+	for _, k := range []*kind{orderedKind, commandKind, eventKind, broadcastKind, scheduleKind} {
+		if len(c.run.module.handlersOf(c.connectionSettings, k)) == 0 {
 			continue
 		}
-		l := &loop{connection: c, kind: kindOf(s.Kind), stream: s}
-		l.status = LoopHealth{Connection: c.name, Kind: s.Kind, Stream: s.Name(), Consumer: s.Consumer.Name()}
-		if err := l.consume(l.newDispatcher(deadLetters)); err != nil {
-			return c.wrap(err)
+		l := &loop{connection: c, kind: k, stream: c.planned(k.name)}
+		l.status = LoopHealth{Connection: c.name, Kind: k.name, Stream: l.stream.Name()}
+		if l.stream.Consumer != nil {
+			l.status.Consumer = l.stream.Consumer.Name()
+		}
+		if err := l.start(ctx, l.newDispatcher(deadLetters)); err != nil {
+			return c.bootError(err)
 		}
 		c.mu.Lock()
 		c.loops = append(c.loops, l)
 		c.mu.Unlock()
 	}
 	return nil
+}
+
+// planned returns the connection's stream of a kind, or the zero Stream.
+func (c *connection) planned(kind Kind) provisioning.Stream {
+	for _, s := range c.plan.Streams {
+		if s.Kind == kind {
+			return s
+		}
+	}
+	return provisioning.Stream{}
+}
+
+func (l *loop) start(ctx context.Context, d *dispatch.Dispatcher) error {
+	c := l.connection
+	switch {
+	case l.kind == orderedKind:
+		return l.consumeInOrder(ctx, d)
+	case l.kind != commandKind:
+		return l.consume(d, d.Handle)
+	case c.RPC.Mode == RPCCore:
+		return l.serve(c.commands(d))
+	}
+	return l.consume(d, c.commands(d).HandleStored)
 }
 
 func (c *connection) stopLoops(ctx context.Context) error {
@@ -58,20 +89,25 @@ func (c *connection) stopLoops(ctx context.Context) error {
 		defer cancel()
 	}
 	c.mu.Lock()
-	loops := c.loops
+	loops, chores := c.loops, c.chores
 	c.mu.Unlock()
-	return c.wrap(each(loops, func(l *loop) error { return l.stop(ctx) }))
+	if chores == nil {
+		return nil
+	}
+	err := each(loops, func(l *loop) (err error) {
+		l.stopOnce.Do(func() { err = l.stop(ctx) })
+		return err
+	})
+	return c.wrap(errors.Join(err, chores.stop(ctx)))
 }
 
 func (c *connection) newDeadLetters() *dispatch.DeadLetters {
 	var writer *letter.Writer
-	for _, s := range c.plan.Streams {
-		if s.Kind == provisioning.KindDLQ {
-			writer = &letter.Writer{API: *c.api.Load(), Stream: s.Name(), Mend: func(ctx context.Context) error {
-				_, err := c.rebind(ctx, s)
-				return err
-			}}
-		}
+	if s := c.planned(provisioning.KindDLQ); s.Name() != "" {
+		writer = &letter.Writer{API: *c.api.Load(), Stream: s.Name(), Mend: func(ctx context.Context) error {
+			_, err := c.rebind(ctx, s)
+			return err
+		}}
 	}
 	var callback func(context.Context, letter.Letter) error
 	if f := c.run.module.onDeadLetter; f != nil {
@@ -83,9 +119,9 @@ func (c *connection) newDeadLetters() *dispatch.DeadLetters {
 func (l *loop) newDispatcher(deadLetters *dispatch.DeadLetters) *dispatch.Dispatcher {
 	c, m := l.connection, l.connection.run.module
 	config := l.kind.config(c.connectionSettings)
-	d := &dispatch.Dispatcher{
-		Service: m.service, Retry: orElse(config.Retry, defaultRetry), Attempts: l.stream.Consumer.Attempts,
-		DeadLetters: deadLetters, Log: c.log,
+	d := &dispatch.Dispatcher{Service: m.service, Retry: orElse(config.Retry, defaultRetry), DeadLetters: deadLetters, Log: c.log}
+	if l.stream.Consumer != nil {
+		d.Attempts = l.stream.Consumer.Attempts
 	}
 	template := Message[[]byte]{
 		Kind: l.kind.name, Connection: c.name, Stream: l.status.Stream, Consumer: l.status.Consumer,
@@ -123,7 +159,7 @@ func orElse[T any](list, fallback []T) []T {
 }
 
 // consume starts the pull loop of a durable consumer, and the rescue beside it.
-func (l *loop) consume(d *dispatch.Dispatcher) error {
+func (l *loop) consume(d *dispatch.Dispatcher, handle func(context.Context, *consume.Delivery) consume.Settlement) error {
 	c := l.connection
 	binding, err := bindingOf(l.stream, c.lastSnapshot())
 	if err != nil {
@@ -139,7 +175,7 @@ func (l *loop) consume(d *dispatch.Dispatcher) error {
 		Concurrency:  cmp.Or(config.Concurrency, defaultConcurrency),
 		KeepAlive:    config.AckExtension.Interval,
 		MaxKeepAlive: cmp.Or(config.AckExtension.MaxDuration, longest),
-		Handle:       d.Handle,
+		Handle:       handle,
 		Report:       l.report,
 		Log:          c.log,
 		Bind: func(ctx context.Context) (*consume.Binding, error) {
@@ -147,20 +183,16 @@ func (l *loop) consume(d *dispatch.Dispatcher) error {
 			if err != nil {
 				return nil, err
 			}
+			c.chores.hurry() // a recreated stream has lost its schedules
 			return bindingOf(l.stream, snapshot)
 		},
 	}, binding)
 	if err != nil {
 		return err
 	}
-	var rescuing sync.WaitGroup
 	rescuer := &dispatch.Rescuer{Dispatcher: d, API: pulling.API, Binding: pulling.Binding}
-	rescuing.Go(func() { rescuer.Run(c.run.life) })
-	l.stop = func(ctx context.Context) error {
-		err := pulling.Stop(ctx)
-		rescuing.Wait()
-		return err
-	}
+	c.chores.run(rescuer.Run)
+	l.stop = pulling.Stop
 	return nil
 }
 

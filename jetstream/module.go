@@ -34,14 +34,15 @@ type Module struct {
 	run atomic.Pointer[run]
 
 	// What mu guards does not change during a run, which reads it freely.
-	mu         sync.Mutex
-	everRan    bool
-	handlers   []*handler
-	registered map[handlerKey]bool
-	mistakes   table.Problems
-	wrapHandle []func(HandlerFunc) HandlerFunc
-	wrapSend   []func(SendFunc) SendFunc
-	hooks      hookSet
+	mu           sync.Mutex
+	everRan      bool
+	handlers     []*handler
+	registered   map[handlerKey]bool
+	declarations []declaration
+	mistakes     table.Problems
+	wrapHandle   []func(HandlerFunc) HandlerFunc
+	wrapSend     []func(SendFunc) SendFunc
+	hooks        hookSet
 }
 
 // NewModule validates cfg and keeps a copy of it. It uses no network. The error

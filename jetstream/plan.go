@@ -1,6 +1,7 @@
 package jetstream
 
 import (
+	"cmp"
 	"maps"
 	"slices"
 	"strings"
@@ -28,8 +29,10 @@ func (m *Module) plan() (provisioning.Plan, error) {
 	for _, c := range m.connections {
 		planned := m.planConnection(c)
 		checkStreams(&problems, c, planned.Streams)
+		m.checkCommands(&problems, c, planned.Streams)
 		plan.Connections = append(plan.Connections, planned)
 	}
+	m.checkDeclarations(&problems)
 	if err := problems.Err(ErrInvalidConfig); err != nil {
 		return provisioning.Plan{}, err
 	}
@@ -53,9 +56,15 @@ func (m *Module) planConnection(c *connectionSettings) provisioning.Connection {
 		for _, h := range m.handlersOf(c, k) {
 			patterns = append(patterns, h.pattern)
 		}
+		if k == commandKind && c.RPC.Mode == RPCCore {
+			continue
+		}
 		if len(patterns) > 0 || k == dlqKind && !c.DLQ.Disabled && len(planned.Streams) > 0 {
 			planned.Streams = append(planned.Streams, k.plan(c, m.service, patterns))
 		}
+	}
+	if entries := m.registryEntries(c); len(entries) > 0 {
+		planned.Streams = append(planned.Streams, planRegistry(c, entries))
 	}
 	for _, service := range slices.Sorted(maps.Keys(m.targets)) {
 		if m.connection(m.targets[service].Connection) == c {
@@ -73,7 +82,7 @@ func (m *Module) planTarget(planned *provisioning.Connection, c *connectionSetti
 		subjects := withPrefix(k.prefix(service, m.customPrefix(c, k, service)), k.target(m.targets[service]).Patterns)
 		own := slices.IndexFunc(planned.Streams, func(s provisioning.Stream) bool { return s.Kind == k.name })
 		switch {
-		case len(subjects) == 0:
+		case len(subjects) == 0, k == commandKind && m.rpcMode(c, service) == RPCCore:
 		case service == m.service && own >= 0:
 			planned.Streams[own].Sent = subjects
 		default:
@@ -90,9 +99,16 @@ func (s *settings) customPrefix(c *connectionSettings, k *kind, service string) 
 	return k.target(s.targets[service]).SubjectPrefix
 }
 
+func (s *settings) rpcMode(c *connectionSettings, service string) RPCMode {
+	return cmp.Or(s.targets[service].RPC.Mode, c.RPC.Mode)
+}
+
 // checkStreams finds the mistakes that show only once the handlers are known.
 func checkStreams(problems *table.Problems, c *connectionSettings, streams []provisioning.Stream) {
 	for i, s := range streams {
+		if s.Kind == provisioning.KindRegistry {
+			continue
+		}
 		key := c.key + kindOf(s.Kind).key
 		if s.Scheduling && s.Consumer != nil {
 			if filter, _, ok := subject.FirstOverlap(link.Filters(s.Consumer.Config), []string{s.Holders}); ok {
@@ -117,4 +133,17 @@ func checkStreams(problems *table.Problems, c *connectionSettings, streams []pro
 
 func kindOf(name Kind) *kind {
 	return kinds[slices.IndexFunc(kinds, func(k *kind) bool { return k.name == name })]
+}
+
+// checkCommands refuses a core subscription that would also hear stored messages.
+func (m *Module) checkCommands(problems *table.Problems, c *connectionSettings, streams []provisioning.Stream) {
+	if c.RPC.Mode != RPCCore || len(m.handlersOf(c, commandKind)) == 0 {
+		return
+	}
+	commands := commandKind.prefix(m.service, c.RPC.SubjectPrefix) + ">"
+	for _, s := range streams {
+		if _, theirs, ok := subject.FirstOverlap([]string{commands}, s.Config.Subjects); ok {
+			problems.Add(c.key+"rpc.subject_prefix", "the commands %s overlap the %s subjects %s", commands, s.Kind, theirs)
+		}
+	}
 }

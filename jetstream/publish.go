@@ -39,7 +39,12 @@ type Outgoing struct {
 	Header Header
 	Data   []byte
 
+	to         Target
+	kind       *kind
 	connection *connection
+	at         time.Time // zero for now
+	key        string
+	reply      **nats.Msg // where a command's goes, also if middleware copies this
 	id         string
 	ownID      bool // the caller chose it
 	ttl        time.Duration
@@ -108,7 +113,7 @@ func prepare[T any](to Target, k *kind, pattern string, data T, opts []SendOptio
 	}
 	out := &Outgoing{
 		Kind: k.name, Connection: c.name, Target: to.service, Pattern: pattern, Subject: to.prefixes[k] + pattern,
-		Header: make(Header, 4), connection: c,
+		Header: make(Header, 4), to: to, kind: k, connection: c,
 	}
 	if err := subject.ValidateLiteral(pattern); err != nil {
 		return nil, fmt.Errorf("%w: %w", ErrInvalidSubject, err)
@@ -117,6 +122,9 @@ func prepare[T any](to Target, k *kind, pattern string, data T, opts []SendOptio
 		if opt.apply != nil && err == nil {
 			err = opt.apply(out)
 		}
+	}
+	if err == nil {
+		err = out.checkTiming()
 	}
 	if err == nil {
 		out.Data, err = encode(to.codec, data)
@@ -139,6 +147,9 @@ func (out *Outgoing) stamp(caller string) {
 			out.Header[name] = slices.Clip(values[i : i+1])
 		}
 	}
+	if out.kind == commandKind && !out.ownID && out.to.mode() == RPCCore {
+		delete(out.Header, wire.MsgID) // nothing would deduplicate by it
+	}
 	if out.ttl > 0 {
 		out.Header.Set(wire.TTL, wire.Duration(out.ttl))
 	}
@@ -146,14 +157,22 @@ func (out *Outgoing) stamp(caller string) {
 
 // deliver is the innermost SendFunc.
 func deliver(ctx context.Context, out *Outgoing) (Receipt, error) {
-	api := out.connection.api.Load()
-	if api == nil {
-		return Receipt{}, ErrNotRunning
+	api, err := out.connection.ready()
+	if err != nil {
+		return Receipt{}, err
 	}
 	if out.ttl > 0 && api.ConnectedVersion().Below(11) {
 		return Receipt{}, fmt.Errorf("%w: a TTL needs nats-server 2.11", ErrInvalidMessage)
 	}
-	ack, err := api.Publish(ctx, &nats.Msg{Subject: out.Subject, Header: out.Header, Data: out.Data})
+	var ack link.Ack
+	switch msg := (&nats.Msg{Subject: out.Subject, Header: out.Header, Data: out.Data}); {
+	case out.kind == commandKind:
+		ack, err = out.call(ctx, msg)
+	case !out.at.IsZero():
+		ack, err = out.schedule(ctx, *api, msg)
+	default:
+		ack, err = api.Publish(ctx, msg)
+	}
 	return out.receipt(ack), err
 }
 

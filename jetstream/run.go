@@ -4,10 +4,12 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
 
+	"github.com/jetbind/jetbind/internal/backoff"
 	"github.com/jetbind/jetbind/provisioning"
 )
 
@@ -21,12 +23,13 @@ type run struct {
 	state       atomic.Value
 
 	// life has the values of Start's context, and ends when Stop begins.
-	life     context.Context
-	endLife  context.CancelFunc
-	booted   chan struct{}
-	stopOnce sync.Once
-	stopped  chan struct{}
-	stopErr  error
+	life       context.Context
+	endLife    context.CancelFunc
+	booted     chan struct{}
+	background sync.WaitGroup // the boots of connections that are not critical
+	stopOnce   sync.Once
+	stopped    chan struct{}
+	stopErr    error
 }
 
 func newRun(ctx context.Context, m *Module, plan provisioning.Plan) *run {
@@ -53,8 +56,14 @@ func (r *run) start(ctx context.Context) error {
 	defer cancel()
 	defer context.AfterFunc(r.life, cancel)()
 
-	err := r.boot(boot, r.connections)
+	critical := slices.DeleteFunc(slices.Clone(r.connections), func(c *connection) bool { return !c.critical() })
+	err := r.boot(boot, critical)
 	if err == nil {
+		for _, c := range r.connections {
+			if !c.critical() {
+				r.background.Go(func() { r.bootEventually(c) })
+			}
+		}
 		r.module.mu.Lock()
 		r.module.everRan = true
 		r.module.mu.Unlock()
@@ -75,7 +84,28 @@ func (r *run) boot(ctx context.Context, connections []*connection) error {
 	if err := r.provision(ctx, connections); err != nil {
 		return err
 	}
-	return each(connections, func(c *connection) error { return c.startLoops() })
+	return each(connections, func(c *connection) error { return c.startLoops(ctx) })
+}
+
+// bootEventually keeps trying a connection that the service can do without.
+func (r *run) bootEventually(c *connection) {
+	delay := backoff.Backoff{Min: 100 * time.Millisecond, Max: 2 * time.Second}
+	for logged := (time.Time{}); ; {
+		err := r.boot(r.life, []*connection{c})
+		if err != nil && r.life.Err() == nil {
+			_ = c.stopLoops(r.life) // those that did start; the boot's error says more
+			if time.Since(logged) > reminderInterval {
+				logged = time.Now()
+				c.log.Warn("running degraded, without this connection", "error", brief(err))
+			}
+		}
+		c.mu.Lock()
+		c.fault = err
+		c.mu.Unlock()
+		if err == nil || !delay.Wait(r.life) {
+			return
+		}
+	}
 }
 
 func (r *run) dial(ctx context.Context, connections []*connection) error {
@@ -95,6 +125,7 @@ func (r *run) stop(ctx context.Context) error {
 	}
 	r.endLife()
 	<-r.booted
+	r.background.Wait()
 	r.enter(Stopping)
 	// A handler on one connection may send on another, so none closes early.
 	r.stopErr = each(r.connections, func(c *connection) error { return c.stopLoops(ctx) })

@@ -101,6 +101,7 @@ func inherit(root Config, name, key string, own ConnectionConfig) *connectionSet
 		c.Codec = jsonCodec{}
 	}
 	c.Provisioning.Management = cmp.Or(c.Provisioning.Management, Auto)
+	c.RPC.Mode = cmp.Or(c.RPC.Mode, RPCCore)
 	if c.DLQ == nil {
 		c.DLQ = &DLQConfig{Disabled: c.Provisioning.Management == Manual}
 	}
@@ -146,6 +147,7 @@ func (c *connectionSettings) check(problems *table.Problems, seen map[any]string
 	if err := wire.ValidateName(c.Domain); c.Domain != "" && err != nil {
 		problems.Add(c.key+"domain", "%q is not valid: %v", c.Domain, err)
 	}
+	checkRegistry(problems, c)
 	checkPrefix(problems, c.key+"inbox_prefix", c.InboxPrefix)
 	for _, code := range c.Provisioning.IgnoreWarnings {
 		if !binder.Code(code).CanWarn() {
@@ -161,6 +163,10 @@ func (c *connectionSettings) checkServers(problems *table.Problems) string {
 	}
 	var hosts []string
 	for i, server := range c.urls() {
+		if server == "nats://" {
+			problems.Add(c.key+"servers", "entry %d is empty", i+1)
+			continue
+		}
 		u, err := url.Parse(server)
 		if err != nil || u.Hostname() == "" || strings.Contains(u.Path+u.RawQuery+u.Fragment, "@") ||
 			!slices.Contains([]string{"nats", "tls", "ws", "wss"}, u.Scheme) {
@@ -215,5 +221,7 @@ func (s *settings) checkTarget(problems *table.Problems, name string) {
 		}
 	}
 }
+
+func (c *connectionSettings) critical() bool { return c.Critical == nil || *c.Critical }
 
 func isTrue(b *bool) bool { return b != nil && *b }

@@ -19,6 +19,7 @@ type target struct {
 	connection int
 	codec      Codec
 	prefixes   map[*kind]string
+	settings   *connectionSettings
 	err        error
 }
 
@@ -52,6 +53,7 @@ func (m *Module) newTarget(service, connection string) Target {
 			t.connection = i
 		}
 	}
+	t.settings = c
 	if t.codec = m.targets[service].Codec; t.codec == nil {
 		t.codec = c.Codec
 	}
@@ -73,4 +75,18 @@ func (t Target) running() (*connection, error) {
 		return nil, cmp.Or(t.err, ErrNotRunning)
 	}
 	return r.connections[t.connection], nil
+}
+
+// holderPrefix starts the subjects under which the target keeps schedules.
+func (t Target) holderPrefix(k *kind) string {
+	return k.holderPrefix(t.service, t.module.customPrefix(t.settings, k, t.service))
+}
+
+// streamName is certain for the service itself, and the default for another.
+func (t Target) streamName(k *kind) string {
+	name := k.streamDefaults(t.service).Name
+	if t.service == t.module.service {
+		return cmp.Or(k.config(t.settings).Stream.Name, name)
+	}
+	return name
 }

@@ -67,10 +67,13 @@ func (s *Server) Conn() *nats.Conn { return s.link.Conn }
 func (s *Server) Config(service string) jetstream.Config {
 	quick := []time.Duration{10 * time.Millisecond}
 	return jetstream.Config{
-		Name:    service,
-		Servers: []string{s.url},
-		Logger:  slog.New(slog.NewTextHandler(s.t.Output(), nil)),
-		Events:  jetstream.KindConfig{Retry: quick},
+		Name:      service,
+		Servers:   []string{s.url},
+		Logger:    slog.New(slog.NewTextHandler(s.t.Output(), nil)),
+		Events:    jetstream.KindConfig{Retry: quick},
+		Broadcast: jetstream.KindConfig{Retry: quick},
+		Schedule:  jetstream.KindConfig{Retry: quick},
+		Ordered:   jetstream.OrderedConfig{Retry: quick},
 	}
 }
 

@@ -1,0 +1,154 @@
+package consume
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"strconv"
+	"time"
+
+	"github.com/nats-io/nats.go"
+	natsjs "github.com/nats-io/nats.go/jetstream"
+	"github.com/nats-io/nuid"
+
+	"github.com/jetbind/jetbind/internal/backoff"
+	"github.com/jetbind/jetbind/internal/link"
+)
+
+const orderedBatch = 512
+
+var errGap = errors.New("a message was lost on its way from the server")
+
+// Ordered reads a stream in sequence, through an ephemeral consumer that it
+// replaces, at the next message, whenever it cannot be sure to have missed none.
+type Ordered struct {
+	API link.API
+	// Config is the first consumer's. Its name is a prefix.
+	Config natsjs.ConsumerConfig
+	// Tidy lets the loop delete its consumers; otherwise they expire.
+	Tidy bool
+	// Bind makes or checks the stream, after each fault.
+	Bind func(context.Context) (*natsjs.StreamInfo, error)
+	// Handle returns when the message is done with, or the loop is stopping.
+	Handle func(*Delivery)
+	// Report is as in [Options].
+	Report func(error)
+
+	binding *Binding
+	// passed and passedAt are of the last message that is not to be delivered.
+	pinned   bool
+	passed   uint64
+	passedAt time.Time
+}
+
+// Open creates a consumer at the loop's position in stream.
+func (o *Ordered) Open(ctx context.Context, stream *natsjs.StreamInfo) error {
+	config := o.Config
+	config.Name += nuid.Next()
+	if o.pinned {
+		config.DeliverPolicy, config.OptStartSeq, config.OptStartTime = natsjs.DeliverByStartSequencePolicy, o.passed+1, nil
+		if !stream.Created.Equal(o.binding.Stream.Created) { // a new stream has its own sequences
+			config.DeliverPolicy, config.OptStartSeq = natsjs.DeliverByStartTimePolicy, 0
+			config.OptStartTime = new(o.passedAt.Add(time.Nanosecond))
+		}
+	}
+	endpoint := "CONSUMER.CREATE." + stream.Config.Name + "." + config.Name
+	if config.FilterSubject != "" {
+		endpoint += "." + config.FilterSubject
+	}
+	var info natsjs.ConsumerInfo
+	request := map[string]any{"stream_name": stream.Config.Name, "config": config}
+	if err := o.API.Call(ctx, endpoint, request, &info); err != nil {
+		return fmt.Errorf("create an ordered consumer on %s: %w", stream.Config.Name, err)
+	}
+	o.binding = &Binding{Stream: stream, Consumer: &info}
+	// "New" and "last" would mean a later message if they were asked for again.
+	if o.pinned {
+		o.passed = info.Delivered.Stream
+	} else if config.DeliverPolicy == natsjs.DeliverNewPolicy || config.DeliverPolicy == natsjs.DeliverLastPolicy {
+		o.pinned, o.passed, o.passedAt = true, info.Delivered.Stream, info.Created
+	}
+	return nil
+}
+
+// Run consumes until ctx ends. [Ordered.Open] must have succeeded.
+func (o *Ordered) Run(ctx context.Context) {
+	delay := backoff.Backoff{Min: 50 * time.Millisecond, Max: time.Second}
+	for {
+		began := time.Now()
+		fault := o.read(ctx)
+		o.discard(ctx)
+		if time.Since(began) > 2*delay.Max {
+			delay.Reset()
+		}
+		for fault != nil && ctx.Err() == nil {
+			o.Report(fault)
+			delay.Wait(ctx)
+			_ = o.API.AwaitConnection(ctx) // Bind meets the same error
+			var stream *natsjs.StreamInfo
+			if stream, fault = o.Bind(ctx); fault == nil {
+				fault = o.Open(ctx, stream)
+			}
+		}
+		if ctx.Err() != nil {
+			return
+		}
+	}
+}
+
+// read follows the current consumer until there is a fault or ctx ends.
+func (o *Ordered) read(ctx context.Context) error {
+	p, err := newPuller(o.API, orderedBatch)
+	if err != nil {
+		return err
+	}
+	defer p.unsubscribe()
+	p.aim(o.binding.Consumer)
+	ticker := time.NewTicker(maxTick)
+	defer ticker.Stop()
+	for delivered, reported := uint64(0), false; err == nil && ctx.Err() == nil; {
+		if p.requested() == 0 {
+			p.pull(orderedBatch)
+		}
+		var d *Delivery
+		select {
+		case <-ctx.Done():
+		case <-ticker.C:
+			err = p.tick()
+		case msg := <-p.inbox:
+			if lostTail(msg, p) {
+				return errGap
+			}
+			d, err = p.receive(msg)
+		}
+		if !reported && p.answered && err == nil {
+			reported = true
+			o.Report(nil)
+		}
+		if d == nil {
+			continue
+		}
+		if delivered++; d.consumerSequence != delivered {
+			return errGap
+		}
+		d.Binding = o.binding
+		o.Handle(d)
+		o.pinned, o.passed, o.passedAt = true, d.Sequence, d.StoredAt
+	}
+	return err
+}
+
+// lostTail reports whether msg ends a pull that the server sent more for than
+// arrived. No later message might come to show that gap.
+func lostTail(msg *nats.Msg, p *puller) bool {
+	unsent, err := strconv.Atoi(msg.Header.Get("Nats-Pending-Messages"))
+	return msg.Reply == "" && err == nil && msg.Subject == p.pulls[0].reply && unsent < p.requested()
+}
+
+func (o *Ordered) discard(ctx context.Context) {
+	if info := o.binding.Consumer; o.Tidy {
+		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), cancelGrace)
+		defer cancel()
+		_ = o.API.Call(ctx, "CONSUMER.DELETE."+info.Stream+"."+info.Name, nil, nil) // it expires anyway
+	}
+}

@@ -1,0 +1,27 @@
+// Package graceful waits for work that is being stopped.
+package graceful
+
+import (
+	"context"
+	"time"
+)
+
+// Grace is how long cancelled work gets to return.
+const Grace = 250 * time.Millisecond
+
+// Wait reports whether done is closed before ctx ends.
+func Wait(ctx context.Context, done <-chan struct{}) bool {
+	select {
+	case <-done:
+		return true
+	case <-ctx.Done():
+		return false
+	}
+}
+
+// Linger reports whether done is closed within [Grace].
+func Linger(done <-chan struct{}) bool {
+	ctx, cancel := context.WithTimeout(context.Background(), Grace)
+	defer cancel()
+	return Wait(ctx, done)
+}

@@ -1,0 +1,148 @@
+package holder
+
+import (
+	"context"
+	"crypto/sha256"
+	"encoding/hex"
+	"fmt"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/nats-io/nats.go"
+
+	"github.com/jetbind/jetbind/internal/link"
+	"github.com/jetbind/jetbind/internal/wire"
+)
+
+// What follows a store's prefix in the subjects of its holders.
+const (
+	Declared = "decl." // and the pattern
+	Dynamic  = "dyn."  // and the ID
+)
+
+// Recurring is a recurring schedule, in the form that the server takes.
+type Recurring struct {
+	// Name is the holder's subject without the store's prefix.
+	Name    string
+	Pattern string
+	When    string
+	Zone    string
+	TickTTL time.Duration // none unless positive
+	Data    []byte
+
+	// SetAt and the rest are known only of one that was read back.
+	SetAt    time.Time
+	sequence uint64
+	hash     string
+}
+
+// digest is computed as nestjs-jetstream does, so neither rewrites the other's.
+func (r Recurring) digest() string {
+	ttl := ""
+	if r.TickTTL > 0 {
+		ttl = strconv.FormatInt(int64(r.TickTTL/time.Second), 10)
+	}
+	sum := sha256.New()
+	for _, part := range []string{r.Pattern, r.When, r.Zone, ttl, string(r.Data)} {
+		_, _ = fmt.Fprintf(sum, "%d:%s", len(part), part)
+	}
+	return hex.EncodeToString(sum.Sum(nil))
+}
+
+// Store is the recurring schedules of one service.
+type Store struct {
+	API    link.API
+	Stream string
+	// Prefix starts the holders' subjects, and TickPrefix those of the ticks.
+	Prefix, TickPrefix string
+}
+
+// Set writes a schedule unless the server has it already: any write restarts the
+// timer of an interval.
+func (s Store) Set(ctx context.Context, r Recurring) error {
+	for {
+		stored, err := s.API.Get(ctx, s.Stream, link.Query{Last: s.Prefix + r.Name})
+		if err != nil {
+			return err
+		}
+		var old Recurring
+		if stored != nil {
+			old = s.parse(stored)
+		}
+		if old.hash == r.digest() {
+			return nil
+		}
+		if err := s.replace(ctx, old, r); link.Code(err) != link.CodeWrongLastSequence {
+			return err
+		}
+	}
+}
+
+// replace fails with [link.CodeWrongLastSequence] if old is no longer there.
+func (s Store) replace(ctx context.Context, old, r Recurring) error {
+	header := nats.Header{
+		headerWhen: {r.When}, headerTarget: {s.TickPrefix + r.Pattern}, headerPattern: {r.Pattern},
+		headerHash: {r.digest()}, headerExpected: {strconv.FormatUint(old.sequence, 10)}, wire.TTL: {forever},
+	}
+	if r.Zone != "" {
+		header.Set(headerZone, r.Zone)
+	}
+	if r.TickTTL > 0 {
+		header.Set(headerTickTTL, fmt.Sprintf("%ds", r.TickTTL/time.Second))
+	}
+	_, err := s.publish(ctx, &nats.Msg{Subject: s.Prefix + r.Name, Header: header, Data: r.Data})
+	return err
+}
+
+// publish does without TTLs on a stream that has none, as the binder has warned.
+func (s Store) publish(ctx context.Context, msg *nats.Msg) (link.Ack, error) {
+	ack, err := s.API.Publish(ctx, msg)
+	if link.Code(err) == link.CodeTTLDisabled {
+		msg.Header.Del(wire.TTL)
+		msg.Header.Del(headerTickTTL)
+		return s.API.Publish(ctx, msg)
+	}
+	return ack, err
+}
+
+// Cancel ends a schedule, if it exists.
+func (s Store) Cancel(ctx context.Context, name string) error {
+	return Cancel(ctx, s.API, s.Prefix, s.Prefix+name)
+}
+
+// List returns the schedules whose names start with group, in the order of their
+// last writes. With tombstones it includes those just cancelled, which have no When.
+func (s Store) List(ctx context.Context, group string, tombstones bool) ([]Recurring, error) {
+	var all []Recurring
+	err := s.scan(ctx, group, func(stored *link.Stored) {
+		if r := s.parse(stored); r.When != "" || tombstones {
+			all = append(all, r)
+		}
+	})
+	return all, err
+}
+
+func (s Store) scan(ctx context.Context, group string, visit func(*link.Stored)) error {
+	for sequence := uint64(0); ; {
+		stored, err := s.API.Get(ctx, s.Stream, link.Query{Sequence: sequence + 1, Next: s.Prefix + group + ">"})
+		if stored == nil {
+			return err
+		}
+		visit(stored)
+		sequence = stored.Sequence
+	}
+}
+
+func (s Store) parse(stored *link.Stored) Recurring {
+	h := stored.Header
+	r := Recurring{
+		Name: strings.TrimPrefix(stored.Subject, s.Prefix), Pattern: strings.TrimPrefix(h.Get(headerTarget), s.TickPrefix),
+		When: h.Get(headerWhen), Zone: h.Get(headerZone), TickTTL: -1, Data: stored.Data,
+		SetAt: stored.Time, sequence: stored.Sequence, hash: h.Get(headerHash),
+	}
+	if ttl, err := time.ParseDuration(h.Get(headerTickTTL)); err == nil {
+		r.TickTTL = ttl
+	}
+	return r
+}

@@ -1,0 +1,22 @@
+// Package rpc carries commands to their handlers and the replies back.
+package rpc
+
+// How the messages of the transport's own error replies start. They stand in for
+// codes, which nestjs-jetstream does not send.
+const (
+	NoHandler   = "No handler for subject: "
+	Undecodable = "Decode error: "
+	TooLarge    = "Reply too large: "
+	TimedOut    = "Handler timeout"
+	Overloaded  = "Service overloaded"
+	Internal    = "Internal server error"
+)
+
+// Fault is a failure of the transport whose message the caller may read.
+type Fault struct {
+	Message string
+	Cause   error
+}
+
+func (f *Fault) Error() string { return f.Message }
+func (f *Fault) Unwrap() error { return f.Cause }

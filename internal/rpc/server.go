@@ -1,0 +1,123 @@
+package rpc
+
+import (
+	"context"
+	"fmt"
+	"sync"
+	"time"
+
+	"github.com/nats-io/nats.go"
+
+	"github.com/jetbind/jetbind/internal/graceful"
+	"github.com/jetbind/jetbind/internal/link"
+)
+
+// Past these, a request is refused at once rather than left to time out.
+const (
+	maxWaiting      = 4096
+	maxWaitingBytes = 32 << 20
+)
+
+// Server runs core requests, a bounded number at a time.
+type Server struct {
+	Concurrency int
+	Handle      func(ctx context.Context, msg *nats.Msg, arrived time.Time)
+	Refuse      func(*nats.Msg, error)
+
+	link     *link.Link
+	sub      *nats.Subscription
+	handlers context.Context
+	cancel   context.CancelFunc
+	workers  sync.WaitGroup
+
+	mu           sync.Mutex
+	running      int
+	waiting      []request
+	waitingBytes int
+	closed       bool
+}
+
+type request struct {
+	msg     *nats.Msg
+	arrived time.Time
+}
+
+// Start subscribes. Handlers get the values of ctx.
+func (s *Server) Start(ctx context.Context, l *link.Link, subject, queue string) (err error) {
+	s.link = l
+	s.handlers, s.cancel = context.WithCancel(context.WithoutCancel(ctx))
+	if s.sub, err = l.Subscribe(ctx, subject, queue, s.admit); err != nil {
+		s.cancel()
+	}
+	return err
+}
+
+func (s *Server) admit(msg *nats.Msg) {
+	r := request{msg, time.Now()}
+	s.mu.Lock()
+	admitted := !s.closed && len(s.waiting) < maxWaiting && s.waitingBytes < maxWaitingBytes
+	switch {
+	case admitted && s.running < s.Concurrency:
+		s.running++
+		s.workers.Go(func() { s.work(r) })
+	case admitted:
+		s.waiting, s.waitingBytes = append(s.waiting, r), s.waitingBytes+len(msg.Data)
+	}
+	s.mu.Unlock()
+	if !admitted {
+		s.Refuse(msg, &Fault{Message: Overloaded})
+	}
+}
+
+func (s *Server) work(r request) {
+	for more := true; more; r, more = s.next() {
+		if s.handlers.Err() != nil {
+			s.Refuse(r.msg, &Fault{Message: Overloaded})
+		} else {
+			s.Handle(s.handlers, r.msg, r.arrived)
+		}
+	}
+}
+
+func (s *Server) next() (r request, ok bool) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if len(s.waiting) == 0 {
+		s.running--
+		return r, false
+	}
+	r, s.waiting[0], s.waiting = s.waiting[0], request{}, s.waiting[1:]
+	s.waitingBytes -= len(r.msg.Data)
+	return r, true
+}
+
+// Stop leaves the queue group and answers what has arrived. When ctx ends first,
+// it cancels the handlers and says so.
+func (s *Server) Stop(ctx context.Context) (err error) {
+	defer s.cancel()
+	if drained := s.sub.StatusChanged(nats.SubscriptionClosed); s.link.Conn.IsConnected() && s.sub.Drain() == nil {
+		select {
+		case <-drained:
+		case <-ctx.Done():
+		}
+	}
+	_ = s.sub.Unsubscribe() // fails only if it is gone already
+	s.mu.Lock()
+	s.closed = true
+	s.mu.Unlock()
+
+	idle := make(chan struct{})
+	go func() {
+		s.workers.Wait()
+		close(idle)
+	}()
+	if !graceful.Wait(ctx, idle) {
+		s.cancel()
+		graceful.Linger(idle)
+		err = fmt.Errorf("command handlers were cancelled: %w", context.DeadlineExceeded)
+	}
+	flush, cancel := context.WithTimeout(context.WithoutCancel(ctx), graceful.Grace)
+	defer cancel()
+	_ = s.link.Flush(flush) // the callers of lost replies time out
+	return err
+}

@@ -1,0 +1,90 @@
+package jetstream
+
+import (
+	"context"
+	"fmt"
+	"sync"
+	"time"
+
+	"github.com/jetbind/jetbind/internal/graceful"
+)
+
+// chores owns the goroutines that a connection runs beside its loops.
+type chores struct {
+	ctx     context.Context
+	cancel  context.CancelFunc
+	running sync.WaitGroup
+
+	mu     sync.Mutex
+	nudges []chan struct{}
+	last   []func(context.Context)
+}
+
+func newChores(ctx context.Context) *chores {
+	c := &chores{}
+	c.ctx, c.cancel = context.WithCancel(ctx)
+	return c
+}
+
+func (c *chores) run(f func(context.Context)) { c.running.Go(func() { f(c.ctx) }) }
+
+// every calls f at each interval, or sooner when hurried.
+func (c *chores) every(interval time.Duration, f func(context.Context)) {
+	nudge := make(chan struct{}, 1)
+	c.mu.Lock()
+	c.nudges = append(c.nudges, nudge)
+	c.mu.Unlock()
+	c.run(func(ctx context.Context) {
+		ticker := time.NewTicker(interval)
+		defer ticker.Stop()
+		for {
+			select {
+			case <-ctx.Done():
+				return
+			case <-ticker.C:
+			case <-nudge:
+			}
+			f(ctx)
+		}
+	})
+}
+
+// hurry runs the periodic chores now, as the infrastructure may have changed.
+func (c *chores) hurry() {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	for _, nudge := range c.nudges {
+		select {
+		case nudge <- struct{}{}:
+		default:
+		}
+	}
+}
+
+// atStop calls f once the other chores have ended.
+func (c *chores) atStop(f func(context.Context)) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.last = append(c.last, f)
+}
+
+// stop does not wait past ctx for a chore that is stuck in the user's callback.
+func (c *chores) stop(ctx context.Context) error {
+	c.cancel()
+	ended := make(chan struct{})
+	go func() {
+		c.running.Wait()
+		close(ended)
+	}()
+	if !graceful.Wait(ctx, ended) && !graceful.Linger(ended) {
+		return fmt.Errorf("a dead letter callback did not return: %w", context.DeadlineExceeded)
+	}
+	c.mu.Lock()
+	last := c.last
+	c.last = nil
+	c.mu.Unlock()
+	for _, f := range last {
+		f(context.WithoutCancel(c.ctx))
+	}
+	return nil
+}

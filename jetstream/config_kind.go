@@ -1,0 +1,107 @@
+package jetstream
+
+import "time"
+
+// KindConfig configures one kind of message, with its stream and its consumer.
+type KindConfig struct {
+	// SubjectPrefix replaces the default prefix. Its trailing dot is optional.
+	SubjectPrefix string           `json:"subject_prefix,omitempty"`
+	Management    ManagementConfig `json:"management,omitzero"`
+	Stream        StreamConfig     `json:"stream,omitzero"`
+	Consumer      ConsumerConfig   `json:"consumer,omitzero"`
+	// Concurrency is how many handlers may run at once. The default is 64.
+	Concurrency int `json:"concurrency,omitempty" min:"1"`
+	// Retry holds the delays between attempts; the last repeats. The default is
+	// 2 s, 10 s, 30 s, 1 min. An empty list retries at once.
+	Retry []time.Duration `json:"retry,omitempty" min:"0"`
+	// Timeout ends the context of each handler call. The default is none.
+	Timeout      time.Duration      `json:"timeout,omitempty" min:"0"`
+	AckExtension AckExtensionConfig `json:"ack_extension,omitzero"`
+}
+
+// ManagementConfig overrides the connection's mode for one kind's entities.
+// In a file, a single word sets both.
+type ManagementConfig struct {
+	Stream   ManagementMode `json:"stream,omitempty" oneof:"auto manual"`
+	Consumer ManagementMode `json:"consumer,omitempty" oneof:"auto manual"`
+}
+
+// AckExtensionConfig tunes the keep-alive of messages that the service holds.
+type AckExtensionConfig struct {
+	// Interval is at most, and by default, a third of the consumer's ack_wait.
+	Interval time.Duration `json:"interval,omitempty" min:"1"`
+	// MaxDuration is how long a handler may run before its message is let go and
+	// delivered again. The default is 5 min, or the longest handler timeout.
+	MaxDuration time.Duration `json:"max_duration,omitempty" min:"1"`
+}
+
+// DLQConfig configures the dead letter stream, whose name is also its subject.
+// In a file, "dlq: false" turns it off and "dlq: true" on.
+type DLQConfig struct {
+	Disabled   bool           `json:"disabled,omitempty"`
+	Management ManagementMode `json:"management,omitempty" oneof:"auto manual"`
+	Stream     StreamConfig   `json:"stream,omitzero"`
+}
+
+// RPCMode says how commands travel. A caller and its target must agree.
+type RPCMode string
+
+const (
+	// RPCCore is NATS request and reply: the fastest, and the default.
+	RPCCore RPCMode = "core"
+	// RPCJetStream stores each command, so that it can wait for a restart.
+	RPCJetStream RPCMode = "jetstream"
+)
+
+// RPCConfig configures commands. The fields that it shares with [KindConfig]
+// mean the same; those after Concurrency apply only in JetStream mode.
+type RPCConfig struct {
+	Mode RPCMode `json:"mode,omitempty" oneof:"core jetstream"`
+	// Timeout bounds the service's handlers, and those of its calls whose context
+	// has no deadline. If it is unset, handlers have their caller's deadline, and
+	// calls 30 s in core mode and 3 min in JetStream mode.
+	Timeout       time.Duration      `json:"timeout,omitempty" min:"0"`
+	SubjectPrefix string             `json:"subject_prefix,omitempty"`
+	Concurrency   int                `json:"concurrency,omitempty" min:"1"`
+	Management    ManagementConfig   `json:"management,omitzero"`
+	Stream        StreamConfig       `json:"stream,omitzero"`
+	Consumer      ConsumerConfig     `json:"consumer,omitzero"`
+	AckExtension  AckExtensionConfig `json:"ack_extension,omitzero"`
+}
+
+// OrderedConfig configures ordered messages. The fields that it shares with
+// [KindConfig] mean the same.
+type OrderedConfig struct {
+	SubjectPrefix string `json:"subject_prefix,omitempty"`
+	// Management is the stream's. The consumer is always the service's own.
+	Management ManagementMode        `json:"management,omitempty" oneof:"auto manual"`
+	Stream     StreamConfig          `json:"stream,omitzero"`
+	Consumer   OrderedConsumerConfig `json:"consumer,omitzero"`
+	Retry      []time.Duration       `json:"retry,omitempty" min:"0"`
+	Timeout    time.Duration         `json:"timeout,omitempty" min:"0"`
+}
+
+// OrderedConsumerConfig says where each start of the service begins to read.
+// The fields are those of [ConsumerConfig]; the default is the whole stream.
+type OrderedConsumerConfig struct {
+	DeliverPolicy string     `json:"deliver_policy,omitempty" oneof:"all new last last_per_subject by_start_sequence by_start_time"`
+	OptStartSeq   uint64     `json:"opt_start_seq,omitempty"`
+	OptStartTime  *time.Time `json:"opt_start_time,omitempty"`
+	ReplayPolicy  string     `json:"replay_policy,omitempty" oneof:"instant original"`
+	MaxDeliver    *int       `json:"max_deliver,omitempty" min:"-1"`
+	// InactiveThreshold is how long an abandoned consumer lingers. The default is 30 s.
+	InactiveThreshold *time.Duration `json:"inactive_threshold,omitempty" min:"1"`
+	// HeadersOnly leaves out the payloads, so handlers get zero values.
+	HeadersOnly *bool `json:"headers_only,omitempty"`
+}
+
+// RegistryConfig configures the key-value bucket in which handlers registered
+// [WithMeta] announce themselves. Every service shares it.
+type RegistryConfig struct {
+	// Bucket defaults to "handler_registry".
+	Bucket     string         `json:"bucket,omitempty"`
+	Management ManagementMode `json:"management,omitempty" oneof:"auto manual"`
+	Replicas   int            `json:"num_replicas,omitempty" min:"1"`
+	// TTL is how long an entry outlives its service. The default is 30 s.
+	TTL time.Duration `json:"ttl,omitempty" min:"1"`
+}
