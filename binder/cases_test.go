@@ -174,6 +174,7 @@ var cases = []findingCase{
 	{"warning evicts-unhandled", "by subject", "--discard-per-subject",
 		func(s *site) { s.stream.MaxMsgsPerSubject, s.stream.DiscardNewPerSubject = 9, true }, func(s *site) { s.stream.DiscardNewPerSubject = false }},
 	{"warning evicts-unhandled", "with schedules", "--max-bytes=-1", (*site).schedule, func(s *site) { s.stream.MaxBytes, s.stream.MaxMsgsPerSubject = 1<<20, 9 }},
+	{"warning evicts-unhandled", "from the DLQ", "nats stream edit DLQ --discard=new", fits, func(s *site) { s.dlq.Discard = natsjs.DiscardOld }},
 	{"warning filter-wider", "", "found:  ext.old",
 		func(s *site) { s.filter("ext.order.created", "ext.user.*", "ext.old.*") }, func(s *site) { s.consumer.FilterSubjects[2] = "ext.old" }},
 	{"warning config-drift", "of a stream", "wanted: 512MiB",

@@ -171,7 +171,7 @@ func (e entity) checkChange() {
 				Code:    immutableChange,
 				Problem: "the server cannot change " + f.Name + " in place",
 				Wanted:  fields.Format(f.Name, f.Wanted), Found: fields.Format(f.Name, f.Found),
-				Fix: "state the value that the server has, or set provisioning.allow_destructive_migration",
+				Fix: "state the value that the server has, or drain and delete the " + e.Entity() + " for the service to recreate",
 			})
 		}
 	}

@@ -99,7 +99,9 @@ func (e entity) checkRetention() {
 				Fix: e.editStream(func(s *natsjs.StreamConfig) { s.Retention = natsjs.WorkQueuePolicy }),
 			})
 		}
-		return
+		if e.Kind != provisioning.KindDLQ {
+			return
+		}
 	}
 	bySize := s.Discard == natsjs.DiscardOld && (s.MaxBytes > 0 || s.MaxMsgs > 0)
 	if bySubject := s.MaxMsgsPerSubject > 0 && !s.DiscardNewPerSubject; bySize || bySubject {
