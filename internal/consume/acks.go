@@ -25,8 +25,10 @@ type acks struct {
 	last    string // the subject of the last Ack sent
 	offline bool   // one went into the reconnect buffer
 
-	mu     sync.Mutex
-	queued []ack
+	mu      sync.Mutex
+	queued  []ack
+	parking bool
+	parked  []ack
 }
 
 type ack struct {
@@ -45,11 +47,34 @@ func newAcks(conn *nats.Conn) *acks {
 func (a *acks) add(subject string, body Settlement) (full bool) {
 	a.mu.Lock()
 	defer a.mu.Unlock()
+	if a.parking && body != inProgress {
+		a.parked = append(a.parked, ack{subject, body})
+		return false
+	}
 	a.queued = append(a.queued, ack{subject, body})
 	if len(a.queued) == 1 {
 		a.timer.Reset(ackDelay)
 	}
 	return len(a.queued) == ackBurst
+}
+
+// park holds settlements back while the stream may have been replaced. An ack
+// names only a sequence, so it would remove another message from the new one.
+func (a *acks) park() {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	a.parking = true
+}
+
+// unpark sends what was held back or, unless it is still valid, forgets it.
+func (a *acks) unpark(valid bool) {
+	a.mu.Lock()
+	if valid {
+		a.queued = append(a.queued, a.parked...)
+	}
+	a.parking, a.parked = false, nil
+	a.mu.Unlock()
+	a.flush()
 }
 
 func (a *acks) flush() {
@@ -77,7 +102,7 @@ func (a *acks) flush() {
 
 // final flushes, and returns what the caller needs to confirm the acks.
 func (a *acks) final() (last string, offline bool) {
-	a.flush()
+	a.unpark(true)
 	a.sending.Lock()
 	defer a.sending.Unlock()
 	return a.last, a.offline

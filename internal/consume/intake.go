@@ -31,7 +31,6 @@ type intake struct {
 
 func newIntake(l *Loop, b *Binding) *intake {
 	in := &intake{Loop: l, current: b, bindings: l.bound, ticker: time.NewTicker(maxTick), pulling: true}
-	in.pool.lastTry = b.Consumer.Config.MaxDeliver == 1
 	in.adopt(b)
 	return in
 }
@@ -40,6 +39,7 @@ func (in *intake) run() error {
 	defer in.ticker.Stop()
 	in.serve(in.stopping, func() bool { return false })
 	in.pulling, in.bindings = false, nil
+	in.pool.acks.unpark(true) // no rebind will come to judge them
 
 	// A cluster may have sent a message by the time it learns that we left, which
 	// would cost the message an attempt. A lone server takes such a message back.
@@ -95,6 +95,11 @@ func (in *intake) refill() {
 		in.puller.pull(demand)
 		in.pool.admit(nil, in.puller.requested())
 	}
+	// Busy workers leave no pull to be answered; then the bind is proof enough.
+	if in.unproven && in.pulling && (in.puller.answered || demand == 0 && in.puller.requested() == 0) {
+		in.unproven = false
+		in.Report(pauseOf(in.current))
+	}
 }
 
 // collect reads first, unless it is nil, and all that waits behind it.
@@ -107,9 +112,6 @@ func (in *intake) collect(first *nats.Msg) {
 	}
 	if !in.pulling {
 		in.refill()
-	} else if in.unproven && in.puller.answered {
-		in.unproven = false
-		in.Report(pauseOf(in.current))
 	}
 }
 
@@ -135,10 +137,12 @@ func (in *intake) rebind(b *Binding) {
 		in.pulling = false
 		return
 	}
-	if !b.Stream.Created.Equal(in.current.Stream.Created) {
+	sameStream := b.Stream.Created.Equal(in.current.Stream.Created)
+	if !sameStream {
 		// Their sequences now belong to other messages, which they must not ack.
 		in.pool.disown("")
 	}
+	in.pool.acks.unpark(sameStream)
 	in.unproven = in.unproven || !in.pulling || b.Consumer.Paused != in.current.Consumer.Paused
 	in.pulling = true
 	in.adopt(b)
@@ -148,6 +152,8 @@ func (in *intake) adopt(b *Binding) {
 	in.current = b
 	in.binding.Store(b)
 	in.puller.aim(b.Consumer)
+	limit := b.Consumer.Config.MaxDeliver
+	in.pool.setSingleAttempt(limit == 1 || limit <= 0 && in.Attempts == 1)
 	in.keepAlive = within(AckWait(b.Consumer.Config)/3, in.KeepAlive)
 	in.ticker.Reset(min(max(in.keepAlive/2, time.Millisecond), maxTick))
 }

@@ -25,6 +25,8 @@ var ErrPaused = errors.New("the consumer is paused")
 type Options struct {
 	API         link.API
 	Concurrency int
+	// Attempts is the limit that Handle enforces where the server has none.
+	Attempts int
 	// KeepAlive is the time between progress acks. It is capped at, and by
 	// default is, a third of the consumer's ack_wait.
 	KeepAlive time.Duration
@@ -142,11 +144,15 @@ func (l *Loop) watch(ctx context.Context) error {
 		info, err := l.API.Consumer(quick, old.Consumer.Stream, old.Consumer.Name)
 		cancel()
 		switch {
-		case link.IsNotFound(err), errors.Is(err, link.ErrDenied):
+		case link.IsNotFound(err):
+			l.pool.acks.park()
+			return err
+		case errors.Is(err, link.ErrDenied):
 			return err
 		case err != nil:
 			continue
 		case !info.Created.Equal(old.Consumer.Created):
+			l.pool.acks.park()
 			return errors.New("the consumer was recreated")
 		}
 		fresh := &Binding{Stream: old.Stream, Consumer: info}
@@ -180,6 +186,9 @@ func (l *Loop) observe(err error) {
 }
 
 func (l *Loop) fail(err error) {
+	if errors.Is(err, link.ErrDisconnected) || errors.Is(err, errGone) {
+		l.pool.acks.park()
+	}
 	select {
 	case l.faults <- err:
 	default:

@@ -29,8 +29,8 @@ type pool struct {
 	queue     []*Delivery // held, and waiting for a worker from head on
 	head      int
 	running   int
-	requested int // asked of the server, and not yet here
-	lastTry   bool
+	requested int  // asked of the server, and not yet here
+	lastTry   bool // a crash would cost a waiting message its only attempt
 	pace      pace
 	idle      []*worker
 	rousing   bool // a worker is on its way to the queue
@@ -49,6 +49,12 @@ func newPool(concurrency int, handle func(*Delivery) Settlement, a *acks) *pool 
 	return p
 }
 
+func (p *pool) setSingleAttempt(single bool) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.lastTry = single
+}
+
 // admit takes over new deliveries, and returns how many more to ask for.
 func (p *pool) admit(deliveries []*Delivery, requested int) (demand int) {
 	at := now()
@@ -64,7 +70,6 @@ func (p *pool) admit(deliveries []*Delivery, requested int) (demand int) {
 		p.heldCount++
 		p.heldBytes += d.weight()
 		p.queue = append(p.queue, d)
-		p.lastTry = d.Binding.Consumer.Config.MaxDeliver == 1
 	}
 	p.requested = requested
 	p.rouse()

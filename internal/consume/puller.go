@@ -177,8 +177,8 @@ func (p *puller) receive(msg *nats.Msg) (*Delivery, error) {
 	if slot.messages <= 0 || slot.bytes == 0 {
 		slot.reply = ""
 	}
-	if p.config.PriorityPolicy == natsjs.PriorityPolicyPinned {
-		p.pinID = msg.Header.Get("Nats-Pin-Id")
+	if ids := msg.Header.Values("Nats-Pin-Id"); len(ids) > 0 && p.config.PriorityPolicy == natsjs.PriorityPolicyPinned {
+		p.pinID = ids[len(ids)-1] // the server adds its own after any that were stored
 	}
 	return d, nil
 }
@@ -192,7 +192,7 @@ func (p *puller) status(slot *pull, code, description string) error {
 		p.oversize = !slot.fruitful
 	case description == "Exceeded MaxWaiting" && p.requested() > 0:
 		p.crowded = true
-	case code == "503":
+	case code == "503", description == "Consumer Deleted":
 		return errGone
 	default:
 		return fmt.Errorf("the server ended a pull: %s %s", code, description)

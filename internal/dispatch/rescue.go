@@ -20,6 +20,8 @@ import (
 
 const (
 	sweepInterval = 10 * time.Second
+	// deniedSweepInterval is longer, since the server logs each denial.
+	deniedSweepInterval = 5 * time.Minute
 	// sweepGrace lets the server remove what was acked a moment ago, and lets a
 	// replica that has just widened a filter rewind the consumer.
 	sweepGrace = time.Second
@@ -56,13 +58,13 @@ func (r *Rescuer) Run(ctx context.Context) {
 		}()
 	}
 	for {
-		err := r.sweep(ctx)
+		interval, err := sweepInterval, r.sweep(ctx)
 		if errors.Is(err, link.ErrDenied) { // the binder has warned of it
-			<-ctx.Done()
+			interval = deniedSweepInterval
 		} else if err != nil && ctx.Err() == nil {
 			r.Log.Debug("the sweep for abandoned messages failed; it will be repeated", "error", err)
 		}
-		if !backoff.Sleep(ctx, sweepInterval) {
+		if !backoff.Sleep(ctx, interval) {
 			return
 		}
 	}

@@ -8,6 +8,7 @@ import (
 	"net/url"
 	"slices"
 	"strconv"
+	"strings"
 
 	"github.com/nats-io/nats.go"
 
@@ -112,11 +113,25 @@ func (a *assembly) join() Entry {
 	if digest := sha256.Sum256(content); fmt.Sprintf("%x", digest[:8]) != a.digest {
 		entry.Fault = errors.New("the letter's parts do not add up to its digest")
 	} else if a.packed > 0 {
-		var values url.Values
-		values, entry.Fault = url.ParseQuery(string(content[:a.packed]))
-		entry.Header = nats.Header(values)
+		entry.Header, entry.Fault = unpack(string(content[:a.packed]))
 	}
 	return entry
+}
+
+// unpack goes pair by pair: url.ParseQuery refuses more than 10,000 at once, and
+// a message can have more headers than that.
+func unpack(packed string) (nats.Header, error) {
+	h := nats.Header{}
+	for pair := range strings.SplitSeq(packed, "&") {
+		parsed, err := url.ParseQuery(pair)
+		if err != nil {
+			return h, fmt.Errorf("unreadable packed headers: %w", err)
+		}
+		for name, values := range parsed {
+			h[name] = append(h[name], values...)
+		}
+	}
+	return h, nil
 }
 
 // Incomplete returns the letters that still lack parts, oldest first.

@@ -22,6 +22,7 @@ const (
 	headerPacked = "x-dead-letter-packed-headers"
 
 	maxHeaderBytes = 60 << 10 // the server stores at most 64 KiB of headers
+	idSuffix       = 24       // room for a Writer to change an ID that is spent
 	partOverhead   = 192      // room for headerPart and the longer ID
 )
 
@@ -30,7 +31,7 @@ func Encode(l Letter, subject string, limit int) ([]*nats.Msg, error) {
 	l.Reason = wire.Line(l.Reason, min(maxReason, limit/8))
 	whole := l.ownHeader()
 	whole.Set(headerSubject, l.Subject)
-	if l.inline(whole) && size(whole) <= maxHeaderBytes && size(whole)+len(l.Data) <= limit {
+	if l.inline(whole) && size(whole) <= maxHeaderBytes && size(whole)+idSuffix+len(l.Data) <= limit {
 		return []*nats.Msg{{Subject: subject, Header: whole, Data: l.Data}}, nil
 	}
 

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"strconv"
 	"sync/atomic"
 	"time"
 
@@ -14,7 +15,7 @@ import (
 	"github.com/jetbind/jetbind/internal/wire"
 )
 
-// storeTimeout keeps one try short, so that health soon tells of a failure.
+// storeTimeout keeps one try at one part short, so that health soon tells of a failure.
 const storeTimeout = 3 * time.Second
 
 // Writer stores letters in one dead letter stream.
@@ -30,8 +31,6 @@ type Writer struct {
 // Store returns nil only once the server has confirmed every part of l.
 // It reports false if the stream had the letter already.
 func (w *Writer) Store(ctx context.Context, l Letter) (fresh bool, err error) {
-	ctx, cancel := context.WithTimeout(ctx, storeTimeout)
-	defer cancel()
 	fresh, err = w.store(ctx, l)
 	if errors.Is(err, link.ErrTooLarge) {
 		if info, infoErr := w.API.Stream(ctx, w.Stream); infoErr == nil {
@@ -56,17 +55,38 @@ func (w *Writer) store(ctx context.Context, l Letter) (fresh bool, err error) {
 		return false, err
 	}
 	for _, part := range parts {
-		ack, err := w.publish(ctx, part)
-		if err == nil && ack.Duplicate && !w.holds(ctx, ack, part) {
-			part.Header.Set(wire.MsgID, part.Header.Get(wire.MsgID)+"~"+nuid.Next())
-			ack, err = w.publish(ctx, part)
-		}
-		if err != nil {
+		if fresh, err = w.storePart(ctx, part, len(parts) > 1); err != nil {
 			return false, err
 		}
-		fresh = !ack.Duplicate || ack.Resent
 	}
 	return fresh, nil
+}
+
+// storePart believes a duplicate only where that cannot lose the letter. Before
+// 2.12 a cluster remembers the ID of a message that it refused. And an ID outlives
+// a purge, which is how a stream that filled up in mid-letter is often mended.
+func (w *Writer) storePart(ctx context.Context, part *nats.Msg, oneOfMany bool) (fresh bool, err error) {
+	ctx, cancel := context.WithTimeout(ctx, storeTimeout)
+	defer cancel()
+	id := part.Header.Get(wire.MsgID)
+	for generation := 1; ; generation++ {
+		ack, err := w.publish(ctx, part)
+		if err != nil || !ack.Duplicate {
+			return err == nil, err
+		}
+		if !oneOfMany && !w.API.Version(ctx).Below(12) {
+			return ack.Resent, nil
+		}
+		// A counted suffix lets the next try find this one's copy.
+		suffix := strconv.Itoa(generation)
+		switch stored, err := w.API.Get(ctx, ack.Stream, link.Query{Sequence: ack.Sequence}); {
+		case err != nil:
+			suffix = nuid.Next()
+		case stored != nil && stored.Header.Get(wire.MsgID) == part.Header.Get(wire.MsgID):
+			return ack.Resent, nil
+		}
+		part.Header.Set(wire.MsgID, id+"~"+suffix)
+	}
 }
 
 func (w *Writer) publish(ctx context.Context, part *nats.Msg) (link.Ack, error) {
@@ -80,14 +100,4 @@ func (w *Writer) publish(ctx context.Context, part *nats.Msg) (link.Ack, error) 
 		}
 	}
 	return w.API.Republish(ctx, part, err)
-}
-
-// holds confirms a duplicate. Before 2.12 a cluster remembers the ID of a
-// message that it refused, and believing it would lose the letter.
-func (w *Writer) holds(ctx context.Context, ack link.Ack, part *nats.Msg) bool {
-	if !w.API.Version(ctx).Below(12) {
-		return true
-	}
-	stored, err := w.API.Get(ctx, ack.Stream, link.Query{Sequence: ack.Sequence})
-	return err == nil && stored != nil && stored.Header.Get(wire.MsgID) == part.Header.Get(wire.MsgID)
 }

@@ -145,6 +145,9 @@ func (l *Link) AwaitConnection(ctx context.Context) error {
 	if l.Conn.IsClosed() {
 		return nats.ErrConnectionClosed
 	}
+	if isClosed(connected) { // even if ctx has ended
+		return nil
+	}
 	select {
 	case <-connected:
 		return nil

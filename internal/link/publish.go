@@ -128,7 +128,8 @@ func (r *retry) judge(ctx context.Context, err error) error {
 		r.outliveStagedID()
 		return nil
 	case IsTransient(err), code == CodeSequenceInFlight, isOverloaded(err):
-		r.resent = true
+		// Silence before an outage says nothing of the server that comes after it.
+		r.resent, r.blindSince = true, time.Time{}
 		return nil
 	}
 	return r.api.Explain(err)
