@@ -25,6 +25,8 @@ const (
 	// sweepGrace lets the server remove what was acked a moment ago, and lets a
 	// replica that has just widened a filter rewind the consumer.
 	sweepGrace = time.Second
+	// migrationMark is in the metadata of a stream that is being migrated.
+	migrationMark = "jetbind-migration"
 )
 
 var (
@@ -104,8 +106,7 @@ func (r *Rescuer) sweep(ctx context.Context) error {
 	if err != nil || floor <= r.swept {
 		return err
 	}
-	stream, err := r.API.Stream(ctx, b.Consumer.Stream)
-	if err != nil || stream.State.Msgs == 0 || stream.State.FirstSeq > floor {
+	if suspect, err := r.holdsUpTo(ctx, b, floor); !suspect {
 		return err
 	}
 	before := r.sweptOf
@@ -115,6 +116,9 @@ func (r *Rescuer) sweep(ctx context.Context) error {
 		return err
 	}
 	floor = min(floor, later)
+	if suspect, err := r.holdsUpTo(ctx, b, floor); !suspect {
+		return err
+	}
 	result := Result{Attempt: max(before.Config.MaxDeliver, 0), Err: errLeftBehind}
 	for _, filter := range link.Filters(before.Config) {
 		for seen := r.swept; ; {
@@ -127,6 +131,18 @@ func (r *Rescuer) sweep(ctx context.Context) error {
 	}
 	r.swept = floor
 	return nil
+}
+
+// holdsUpTo reports whether the stream has a message at or before floor that it
+// should have removed. It asks the server, as a migration changes the retention
+// under a running loop, and then handled messages are stored too.
+func (r *Rescuer) holdsUpTo(ctx context.Context, b *consume.Binding, floor uint64) (bool, error) {
+	stream, err := r.API.Stream(ctx, b.Consumer.Stream)
+	if err != nil {
+		return false, err
+	}
+	return stream.Config.Retention == natsjs.WorkQueuePolicy && stream.Config.Metadata[migrationMark] == "" &&
+		stream.State.Msgs > 0 && stream.State.FirstSeq <= floor, nil
 }
 
 // floor returns the sequence up to which the consumer is done with everything.
