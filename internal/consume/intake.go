@@ -41,12 +41,9 @@ func (in *intake) run() error {
 	in.pulling, in.bindings = false, nil
 	in.pool.acks.unpark(true) // no rebind will come to judge them
 
-	// A cluster may have sent a message by the time it learns that we left, which
-	// would cost the message an attempt. A lone server takes such a message back.
-	if in.current.Consumer.Cluster != nil && len(in.current.Consumer.Cluster.Replicas) > 0 ||
-		in.API.Domain != "" || in.API.Conn.ConnectedClusterName() != "" {
-		in.serve(in.patience.Done(), func() bool { return in.puller.requested() == 0 || !in.API.Conn.IsConnected() })
-	}
+	// A pull cannot be withdrawn. The server may have sent a message by the time
+	// it learns that we left, which would cost the message an attempt.
+	in.serve(in.patience.Done(), func() bool { return in.puller.requested() == 0 || !in.API.Conn.IsConnected() })
 	if in.API.Conn.IsConnected() {
 		in.puller.drain()
 		_ = in.API.Flush(in.patience) // what a broken link took is redelivered

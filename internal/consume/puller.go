@@ -18,6 +18,10 @@ const (
 	// pullExpiry is short so that the expiry serves as the heartbeat, and so
 	// that a stopping service can outwait its pulls.
 	pullExpiry = time.Second
+	// briskExpiry applies for briskSpell after a start or a delivery, so that a
+	// service with work to do stops sooner still.
+	briskExpiry = 100 * time.Millisecond
+	briskSpell  = 2 * time.Second
 	// probeExpiry gets a quick first answer from a newly bound consumer.
 	probeExpiry = 20 * time.Millisecond
 	// pullGrace is how late an expiry may be before the silence is a fault.
@@ -42,6 +46,7 @@ type puller struct {
 	subject string
 	config  natsjs.ConsumerConfig
 	pinID   string
+	active  instant // when it was made, or last got a message
 
 	answered bool // the consumer has answered since it was bound
 	oversize bool // the next message is larger than a pull's byte limit
@@ -68,7 +73,7 @@ type pullRequest struct {
 // newPuller subscribes, with room for window messages that nobody has read.
 func newPuller(api link.API, window int) (*puller, error) {
 	// Twice, since pulls that were given up on may still be answered.
-	p := &puller{api: api, inbox: make(chan *nats.Msg, 2*window+64)}
+	p := &puller{api: api, active: now(), inbox: make(chan *nats.Msg, 2*window+64)}
 	for i := range p.pulls {
 		var err error
 		if p.pulls[i].sub, err = api.Conn.ChanSubscribe(api.Conn.NewInbox()+".*", p.inbox); err != nil {
@@ -123,6 +128,8 @@ func (p *puller) request(n int) pullRequest {
 	r.Expires = within(r.Expires, p.config.PinnedTTL/2)
 	if !p.answered {
 		r.Expires = min(r.Expires, probeExpiry)
+	} else if now()-p.active < briskSpell {
+		r.Expires = min(r.Expires, briskExpiry)
 	}
 	if p.oversize {
 		r.Batch, r.MaxBytes, p.oversize = 1, 0, false
@@ -147,7 +154,7 @@ func (p *puller) send(slot *pull, r pullRequest) {
 		reply:    strings.TrimSuffix(slot.sub.Subject, "*") + strconv.FormatUint(p.serial, 36),
 		messages: r.Batch,
 		bytes:    r.MaxBytes,
-		deadline: now() + r.Expires + pullGrace,
+		deadline: now() + pullExpiry + pullGrace,
 	}
 	body, _ := json.Marshal(r)
 	_ = p.api.Conn.PublishRequest(p.subject, slot.reply, body) // a lost pull shows as silence
@@ -170,6 +177,9 @@ func (p *puller) receive(msg *nats.Msg) (*Delivery, error) {
 		}
 		slot.reply = ""
 		return nil, p.status(slot, msg.Header.Get("Status"), msg.Header.Get("Description"))
+	}
+	if !slot.fruitful {
+		p.active = now()
 	}
 	p.answered, slot.fruitful = true, true
 	slot.messages--

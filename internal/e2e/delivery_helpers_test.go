@@ -69,14 +69,6 @@ func (w *world) platformQueue(retention natsjs.RetentionPolicy, consumer natsjs.
 	require.NoError(w.t, err)
 }
 
-func (w *world) retuneStream(name string, edit func(*natsjs.StreamConfig)) {
-	w.t.Helper()
-	config := w.stream(name).Config
-	edit(&config)
-	_, err := w.js.UpdateStream(w.t.Context(), config)
-	require.NoError(w.t, err)
-}
-
 // enqueueOrders stores orders without a module, and without waiting for each.
 func (w *world) enqueueOrders(ids ...int) {
 	w.t.Helper()
