@@ -175,7 +175,7 @@ func (p *puller) receive(msg *nats.Msg) (*Delivery, error) {
 		if msg.Reply != "" || msg.Subject != slot.reply {
 			return nil, nil
 		}
-		slot.reply = ""
+		slot.end(msg.Header)
 		return nil, p.status(slot, msg.Header.Get("Status"), msg.Header.Get("Description"))
 	}
 	if !slot.fruitful {
@@ -191,6 +191,18 @@ func (p *puller) receive(msg *nats.Msg) (*Delivery, error) {
 		p.pinID = ids[len(ids)-1] // the server adds its own after any that were stored
 	}
 	return d, nil
+}
+
+// end closes the pull, unless messages are still on their way. A cluster sends a
+// message only once it has replicated the delivery, so the status can overtake it.
+func (slot *pull) end(status nats.Header) {
+	unserved, err := strconv.Atoi(status.Get("Nats-Pending-Messages"))
+	if err != nil || unserved >= slot.messages {
+		slot.reply = ""
+		return
+	}
+	slot.messages -= unserved
+	slot.fruitful = true
 }
 
 func (p *puller) status(slot *pull, code, description string) error {
