@@ -74,7 +74,7 @@ func (m *Module) checkDeclarations(problems *table.Problems) {
 func (c *connection) keepSchedules(boot context.Context, chores *chores) error {
 	m := c.run.module
 	handlers := m.handlersOf(c.connectionSettings, scheduleKind)
-	r := holder.Reconciler{
+	r := &holder.Reconciler{
 		Store:   m.newTarget(m.service, c.name).schedules(boot, *c.api.Load()),
 		Replica: nuid.Next(),
 		Report: func(pattern, action string) {

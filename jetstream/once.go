@@ -68,7 +68,7 @@ func (out *Outgoing) schedule(ctx context.Context, api link.API, msg *nats.Msg) 
 	ctx, cancel := bounded(ctx)
 	defer cancel()
 	return out.connection.scheduler.Schedule(ctx, api, holder.Once{
-		Msg: msg, At: out.at, Stream: out.to.streamName(out.kind),
+		Msg: msg, At: out.at, Stream: out.to.streamName(out.kind), Log: out.connection.log,
 		Subject: out.to.holderPrefix(out.kind) + out.Pattern + "." + cmp.Or(out.key, nuid.Next()),
 	})
 }

@@ -71,12 +71,15 @@ func (r Recurring[T]) List(ctx context.Context, of Target) ([]schedule.Entry, er
 	if err != nil {
 		return nil, fmt.Errorf("list schedules: %w", err)
 	}
+	if err := subject.ValidatePattern(string(r)); err != nil {
+		return nil, fmt.Errorf("list schedules: %w: %w", ErrInvalidSubject, err)
+	}
 	store := of.schedules(ctx, api)
 	var entries []schedule.Entry
 	for _, group := range []string{holder.Declared, holder.Dynamic} {
 		holders, err := store.List(ctx, group, false)
 		if err != nil {
-			return nil, fmt.Errorf("list the schedules in %s: %w", store.Stream, err)
+			return nil, fmt.Errorf("list the schedules in %s: %w", store.Stream, of.explainAbsence(err))
 		}
 		for _, h := range holders {
 			entry := schedule.Entry{Pattern: h.Pattern, Spec: schedule.Spec{When: h.When, Zone: h.Zone, TickTTL: h.TickTTL}, Data: h.Data, SetAt: h.SetAt}
@@ -104,12 +107,18 @@ func (r Recurring[T]) onSchedule(ctx context.Context, to Target, id string, act 
 	if err := api.AwaitConnection(ctx); err != nil {
 		return err
 	}
-	if version := api.ConnectedVersion(); version.Below(14) {
+	if version := api.Version(ctx); version.Below(14) {
 		return fmt.Errorf("%w: recurring schedules need nats-server 2.14, and this is %v", ErrCannotSchedule, version)
 	}
-	err = act(ctx, to.schedules(ctx, api), holder.Dynamic+token)
+	if subject.ValidateLiteral(id) == nil && !strings.ContainsAny(id, "=*>") {
+		token = id // as nestjs-jetstream writes it, so that each can end the other's
+	}
+	return to.explainAbsence(act(ctx, to.schedules(ctx, api), holder.Dynamic+token))
+}
+
+func (t Target) explainAbsence(err error) error {
 	if link.IsNotFound(err) {
-		return fmt.Errorf("%w: has %s started, with a Recurring handler? %w", ErrNoStream, to.service, err)
+		return fmt.Errorf("%w: has %s started, with a Recurring handler? %w", ErrNoStream, t.service, err)
 	}
 	return err
 }

@@ -4,6 +4,7 @@ package schedule
 import (
 	"errors"
 	"fmt"
+	"regexp"
 	"strings"
 	"time"
 
@@ -39,7 +40,15 @@ type Entry struct {
 	SetAt time.Time
 }
 
-const year = 365 * 24 * time.Hour
+const (
+	year = 365 * 24 * time.Hour
+	// longest keeps a due time within the server's clock, which wraps in 2262.
+	longest = 100 * year
+)
+
+// cronField is stricter than the parsers, which read "*-5" as "*", and search
+// five years, second by second, for a tick of ",".
+var cronField = regexp.MustCompile(`^([*?]|\w+(-\w+)?)(/\d+)?(,([*?]|\w+(-\w+)?)(/\d+)?)*$`)
 
 var parser = cron.NewParser(cron.Second | cron.Minute | cron.Hour | cron.Dom | cron.Month | cron.Dow | cron.Descriptor)
 
@@ -50,8 +59,8 @@ func (s Spec) Normalize() (Spec, error) {
 	switch {
 	case err != nil:
 		return Spec{}, fmt.Errorf("schedule %q: %w", s.When, err)
-	case s.TickTTL > 0 && s.TickTTL%time.Second != 0:
-		return Spec{}, fmt.Errorf("schedule %q: TickTTL is %v, and must be whole seconds", s.When, s.TickTTL)
+	case s.TickTTL > 0 && s.TickTTL%time.Second != 0, s.TickTTL > longest:
+		return Spec{}, fmt.Errorf("schedule %q: TickTTL is %v, and must be whole seconds, up to 100 years", s.When, s.TickTTL)
 	case s.TickTTL == 0:
 		normal.TickTTL = gap
 	}
@@ -61,7 +70,7 @@ func (s Spec) Normalize() (Spec, error) {
 
 // parse also returns the shortest time between ticks, or -1 for a single one.
 func (s Spec) parse() (Spec, time.Duration, error) {
-	words := strings.Fields(strings.ToLower(s.When))
+	words := strings.Fields(strings.ToLower(strings.TrimPrefix(s.When, "\ufeff")))
 	if len(words) == 0 {
 		return s, 0, errors.New("it is empty")
 	}
@@ -71,28 +80,44 @@ func (s Spec) parse() (Spec, time.Duration, error) {
 		return s, 0, fmt.Errorf("%s takes no time zone", words[0])
 	case words[0] == "@every":
 		interval, err := time.ParseDuration(argument)
-		if err != nil || interval < time.Second || interval%time.Second != 0 {
-			return s, 0, errors.New("the interval must be whole seconds, such as 90s or 1h30m")
+		if err != nil || interval < time.Second || interval > longest || interval%time.Second != 0 {
+			return s, 0, errors.New("the interval must be whole seconds, such as 90s or 1h30m, up to 100 years")
 		}
 		s.When = fmt.Sprintf("@every %ds", interval/time.Second)
 		return s, interval, nil
 	case words[0] == "@at":
 		at, err := time.Parse(time.RFC3339, strings.ToUpper(argument))
-		if err != nil {
-			return s, 0, errors.New("the time must be written as 2030-01-02T15:04:05Z")
+		if err != nil || at.UTC().Year() < 2000 || at.UTC().Year() > 2200 {
+			return s, 0, errors.New("the time must be written as 2030-01-02T15:04:05Z, in the years 2000 to 2200")
 		}
 		s.When = "@at " + wire.Time(at)
 		return s, -1, nil
 	case strings.Contains(words[0], "tz="):
 		return s, 0, errors.New("give the time zone as Zone")
-	case len(words) == 5:
-		words = append([]string{"0"}, words...)
-	case len(words) != 6 && !strings.HasPrefix(words[0], "@"):
-		return s, 0, fmt.Errorf("a cron expression has 5 or 6 fields, not %d", len(words))
+	case !strings.HasPrefix(words[0], "@"):
+		var err error
+		if words, err = sixFields(words); err != nil {
+			return s, 0, err
+		}
 	}
 	s.When = strings.Join(words, " ")
 	gap, err := s.shortestGap()
 	return s, gap, err
+}
+
+func sixFields(fields []string) ([]string, error) {
+	if len(fields) == 5 {
+		fields = append([]string{"0"}, fields...)
+	}
+	if len(fields) != 6 {
+		return nil, fmt.Errorf("a cron expression has 5 or 6 fields, not %d", len(fields))
+	}
+	for _, field := range fields {
+		if !cronField.MatchString(field) {
+			return nil, fmt.Errorf("%q is not a cron field such as *, 5, 1-5, */15 or mon,fri", field)
+		}
+	}
+	return fields, nil
 }
 
 func (s Spec) shortestGap() (time.Duration, error) {

@@ -32,11 +32,23 @@ type Reconciler struct {
 	Declared []Recurring
 	// Report is told of each holder that is "created", "updated" or "cancelled".
 	Report func(pattern, action string)
+
+	// lastRound is when the replica last knew what the others declare. Until
+	// doubtUntil it replaces and cancels nothing.
+	lastRound, doubtUntil time.Time
 }
 
 // Reconcile renews the replica's claim, and writes and cancels what it should.
-func (r Reconciler) Reconcile(ctx context.Context) error {
-	if err := r.claim(ctx); err != nil {
+func (r *Reconciler) Reconcile(ctx context.Context) error {
+	if len(r.Declared) == 0 {
+		if holders, err := r.List(ctx, Declared, false); len(holders) == 0 {
+			if err == nil {
+				r.lastRound = time.Now()
+			}
+			return err // with nothing to keep or to end, it writes nothing
+		}
+	}
+	if err := r.claim(ctx, r.Declared); err != nil {
 		return fmt.Errorf("claim the declared schedules: %w", err)
 	}
 	// Holders before claims: whoever wrote a holder had published its claim.
@@ -48,6 +60,13 @@ func (r Reconciler) Reconcile(ctx context.Context) error {
 	if err != nil {
 		return fmt.Errorf("read the claims on schedules: %w", err)
 	}
+	// An outage lapses the claims of live replicas too, and they need time to renew them.
+	if !r.lastRound.IsZero() && time.Since(r.lastRound) > claimLifetime-ReconcileInterval {
+		r.doubtUntil = time.Now().Add(claimLifetime)
+	}
+	r.lastRound = time.Now()
+	abandoned := func(h Recurring) bool { return !claimed[h.hash] && time.Now().After(r.doubtUntil) }
+
 	found := map[string]Recurring{}
 	for _, h := range holders {
 		found[h.Name] = h
@@ -64,36 +83,48 @@ func (r Reconciler) Reconcile(ctx context.Context) error {
 		switch old := found[wanted.Name]; {
 		case old.When == "":
 			done(wanted.Pattern, "created", r.replace(ctx, old, wanted))
-		case old.hash != wanted.digest() && !claimed[old.hash]:
+		case old.hash != wanted.digest() && abandoned(old):
 			done(wanted.Pattern, "updated", r.replace(ctx, old, wanted))
 		}
 		delete(found, wanted.Name)
 	}
 	for _, old := range found {
-		if old.When != "" && !claimed[old.hash] {
-			unchanged := nats.Header{headerExpected: {strconv.FormatUint(old.sequence, 10)}}
-			done(old.Pattern, "cancelled", cancel(ctx, r.API, r.Prefix, r.Prefix+old.Name, unchanged))
+		if old.When != "" && abandoned(old) {
+			done(old.Pattern, "cancelled", r.remove(ctx, r.Prefix+old.Name, old.sequence))
 		}
 	}
 	return errors.Join(errs...)
 }
 
-func (r Reconciler) claim(ctx context.Context) error {
+// remove cancels what a subject holds, unless that was rewritten since it was read.
+func (r *Reconciler) remove(ctx context.Context, subject string, sequence uint64) error {
+	return cancel(ctx, r.API, r.Prefix, subject, nats.Header{headerExpected: {strconv.FormatUint(sequence, 10)}})
+}
+
+func (r *Reconciler) claim(ctx context.Context, schedules []Recurring) error {
 	var digests []string
-	for _, declared := range r.Declared {
+	for _, declared := range schedules {
 		digests = append(digests, declared.digest())
 	}
-	_, err := r.publish(ctx, &nats.Msg{
+	msg := &nats.Msg{
 		Subject: r.Prefix + claims + r.Replica,
 		Header:  nats.Header{headerRollup: {"sub"}, wire.TTL: {wire.Duration(claimLifetime)}},
 		Data:    []byte(strings.Join(digests, " ")),
-	})
-	return err
+	}
+	_, err := r.API.Publish(ctx, msg)
+	if link.Code(err) == link.CodeTTLDisabled {
+		// Here a publish can remove only a holder, so the claim is one that is never due.
+		msg.Header.Del(wire.TTL)
+		msg.Header.Set(headerWhen, "@at 2200-01-01T00:00:00Z")
+		msg.Header.Set(headerTarget, r.Prefix+cancelToken)
+		_, err = r.API.Publish(ctx, msg)
+	}
+	return explain(err, msg.Subject)
 }
 
 // claimed returns the digests in the live claims. It judges their age too, by
 // the server's clock, since a stream without TTLs keeps them.
-func (r Reconciler) claimed(ctx context.Context) (map[string]bool, error) {
+func (r *Reconciler) claimed(ctx context.Context) (map[string]bool, error) {
 	var all []*link.Stored
 	if err := r.scan(ctx, claims, func(claim *link.Stored) { all = append(all, claim) }); err != nil {
 		return nil, err
@@ -101,7 +132,7 @@ func (r Reconciler) claimed(ctx context.Context) (map[string]bool, error) {
 	digests := map[string]bool{}
 	for _, claim := range all {
 		if all[len(all)-1].Time.Sub(claim.Time) > claimLifetime {
-			_ = Cancel(ctx, r.API, r.Prefix, claim.Subject) // tried again next time
+			_ = r.remove(ctx, claim.Subject, claim.Sequence) // tried again next time
 			continue
 		}
 		for digest := range strings.FieldsSeq(string(claim.Data)) {
@@ -112,7 +143,9 @@ func (r Reconciler) claimed(ctx context.Context) (map[string]bool, error) {
 }
 
 // Withdraw ends the replica's claim now, rather than when it lapses.
-func (r Reconciler) Withdraw(ctx context.Context) error {
-	r.Declared = nil
-	return r.claim(ctx)
+func (r *Reconciler) Withdraw(ctx context.Context) error {
+	if len(r.Declared) == 0 {
+		return nil
+	}
+	return r.claim(ctx, nil)
 }

@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/nats-io/nats.go"
+	"github.com/nats-io/nuid"
 
 	"github.com/jetbind/jetbind/internal/link"
 	"github.com/jetbind/jetbind/internal/wire"
@@ -62,7 +63,7 @@ type Store struct {
 // timer of an interval.
 func (s Store) Set(ctx context.Context, r Recurring) error {
 	for {
-		stored, err := s.API.Get(ctx, s.Stream, link.Query{Last: s.Prefix + r.Name})
+		stored, err := s.get(ctx, link.Query{Last: s.Prefix + r.Name})
 		if err != nil {
 			return err
 		}
@@ -74,7 +75,7 @@ func (s Store) Set(ctx context.Context, r Recurring) error {
 			return nil
 		}
 		if err := s.replace(ctx, old, r); link.Code(err) != link.CodeWrongLastSequence {
-			return err
+			return explain(err, s.Prefix+r.Name)
 		}
 	}
 }
@@ -85,25 +86,28 @@ func (s Store) replace(ctx context.Context, old, r Recurring) error {
 		headerWhen: {r.When}, headerTarget: {s.TickPrefix + r.Pattern}, headerPattern: {r.Pattern},
 		headerHash: {r.digest()}, headerExpected: {strconv.FormatUint(old.sequence, 10)}, wire.TTL: {forever},
 	}
+	if strings.HasPrefix(r.When, "@at") {
+		// Its tick removes it, after which the condition would let a repeated try in.
+		header.Set(wire.MsgID, nuid.Next())
+	}
 	if r.Zone != "" {
 		header.Set(headerZone, r.Zone)
 	}
 	if r.TickTTL > 0 {
 		header.Set(headerTickTTL, fmt.Sprintf("%ds", r.TickTTL/time.Second))
 	}
-	_, err := s.publish(ctx, &nats.Msg{Subject: s.Prefix + r.Name, Header: header, Data: r.Data})
+	msg := &nats.Msg{Subject: s.Prefix + r.Name, Header: header, Data: r.Data}
+	_, err := s.API.Publish(ctx, msg)
+	if link.Code(err) == link.CodeTTLDisabled { // the binder has warned of it
+		header.Del(wire.TTL)
+		header.Del(headerTickTTL)
+		_, err = s.API.Publish(ctx, msg)
+	}
 	return err
 }
 
-// publish does without TTLs on a stream that has none, as the binder has warned.
-func (s Store) publish(ctx context.Context, msg *nats.Msg) (link.Ack, error) {
-	ack, err := s.API.Publish(ctx, msg)
-	if link.Code(err) == link.CodeTTLDisabled {
-		msg.Header.Del(wire.TTL)
-		msg.Header.Del(headerTickTTL)
-		return s.API.Publish(ctx, msg)
-	}
-	return ack, err
+func (s Store) get(ctx context.Context, q link.Query) (*link.Stored, error) {
+	return read(ctx, func(ctx context.Context) (*link.Stored, error) { return s.API.Get(ctx, s.Stream, q) })
 }
 
 // Cancel ends a schedule, if it exists.
@@ -125,7 +129,7 @@ func (s Store) List(ctx context.Context, group string, tombstones bool) ([]Recur
 
 func (s Store) scan(ctx context.Context, group string, visit func(*link.Stored)) error {
 	for sequence := uint64(0); ; {
-		stored, err := s.API.Get(ctx, s.Stream, link.Query{Sequence: sequence + 1, Next: s.Prefix + group + ">"})
+		stored, err := s.get(ctx, link.Query{Sequence: sequence + 1, Next: s.Prefix + group + ">"})
 		if stored == nil {
 			return err
 		}

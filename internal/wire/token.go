@@ -20,9 +20,9 @@ func Escape(text, keep string) string {
 	return escaped.String()
 }
 
-// Unescape undoes [Escape]. Text that it did not make is returned as it is.
+// Unescape undoes [Escape]. Text with a malformed escape is returned as it is.
 func Unescape(escaped string) string {
-	if text, err := url.PathUnescape(strings.ReplaceAll(escaped, "=", "%")); err == nil {
+	if text, err := url.PathUnescape(strings.NewReplacer("%", "%25", "=", "%").Replace(escaped)); err == nil {
 		return text
 	}
 	return escaped
