@@ -2,9 +2,9 @@ package jetstream
 
 import (
 	"bytes"
-	"encoding/json"
 
 	"github.com/jetbind/jetbind/internal/dispatch"
+	"github.com/jetbind/jetbind/internal/jsoncodec"
 )
 
 // Codec turns payloads into bytes and back. It is used concurrently.
@@ -15,17 +15,7 @@ type Codec interface {
 	Unmarshal(data []byte, v any) error
 }
 
-type jsonCodec struct{}
-
-func (jsonCodec) Marshal(v any) ([]byte, error) {
-	var buffer bytes.Buffer
-	encoder := json.NewEncoder(&buffer)
-	encoder.SetEscapeHTML(false)
-	err := encoder.Encode(v)
-	return bytes.TrimSuffix(buffer.Bytes(), []byte("\n")), err
-}
-
-func (jsonCodec) Unmarshal(data []byte, v any) error { return json.Unmarshal(data, v) }
+type jsonCodec = jsoncodec.Codec
 
 func encode[T any](codec Codec, value T) ([]byte, error) {
 	if raw, ok := any(&value).(*[]byte); ok {

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"time"
 
+	"github.com/jetbind/jetbind/internal/bulk"
 	"github.com/jetbind/jetbind/internal/dispatch"
 	"github.com/jetbind/jetbind/internal/holder"
 	"github.com/jetbind/jetbind/internal/link"
@@ -37,6 +38,10 @@ var (
 	ErrNoResponder = rpc.ErrNoResponder
 	// ErrDuplicateCall means that a command with the same ID was stored already.
 	ErrDuplicateCall = rpc.ErrDuplicate
+	// ErrDuplicateID means that an atomic batch has an ID that was stored already.
+	ErrDuplicateID = bulk.ErrDuplicateID
+	// ErrNotAtomic means that a stream cannot store several messages as one.
+	ErrNotAtomic = bulk.ErrNotAtomic
 	// ErrCannotSchedule means that a stream would refuse a schedule, or lose it.
 	ErrCannotSchedule = holder.ErrRefused
 )

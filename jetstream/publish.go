@@ -48,6 +48,8 @@ type Outgoing struct {
 	id         string
 	ownID      bool // the caller chose it
 	ttl        time.Duration
+	// divert offers the message to the Bulk that it is part of.
+	divert func(*Outgoing) (outcome Published, taken bool)
 }
 
 // SendOption changes one message that is sent.
@@ -161,11 +163,16 @@ func deliver(ctx context.Context, out *Outgoing) (Receipt, error) {
 	if err != nil {
 		return Receipt{}, err
 	}
-	if out.ttl > 0 && api.ConnectedVersion().Below(11) {
-		return Receipt{}, fmt.Errorf("%w: a TTL needs nats-server 2.11", ErrInvalidMessage)
+	if err := out.checkServer(); err != nil {
+		return Receipt{}, err
+	}
+	if out.divert != nil {
+		if outcome, taken := out.divert(out); taken {
+			return outcome.Receipt, outcome.Err
+		}
 	}
 	var ack link.Ack
-	switch msg := (&nats.Msg{Subject: out.Subject, Header: out.Header, Data: out.Data}); {
+	switch msg := out.msg(); {
 	case out.kind == commandKind:
 		ack, err = out.call(ctx, msg)
 	case !out.at.IsZero():
@@ -174,6 +181,18 @@ func deliver(ctx context.Context, out *Outgoing) (Receipt, error) {
 		ack, err = api.Publish(ctx, msg)
 	}
 	return out.receipt(ack), err
+}
+
+// checkServer refuses a TTL that the server would ignore.
+func (out *Outgoing) checkServer() error {
+	if api := out.connection.api.Load(); out.ttl > 0 && api != nil && api.ConnectedVersion().Below(11) {
+		return fmt.Errorf("%w: a TTL needs nats-server 2.11", ErrInvalidMessage)
+	}
+	return nil
+}
+
+func (out *Outgoing) msg() *nats.Msg {
+	return &nats.Msg{Subject: out.Subject, Header: out.Header, Data: out.Data}
 }
 
 func (out *Outgoing) receipt(ack link.Ack) Receipt {

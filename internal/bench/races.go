@@ -1,0 +1,119 @@
+//go:build unix
+
+package main
+
+import (
+	"context"
+	"encoding/json"
+	"fmt"
+	"time"
+
+	"github.com/jetbind/jetbind/internal/jsoncodec"
+	"github.com/jetbind/jetbind/jetstream"
+)
+
+// race is one kind of work. Its ratios are of its first contestant to each other.
+type race struct {
+	name, title string
+	nodes       int
+	events      jetstream.KindConfig
+	columns     []column
+	contestants []contestant
+}
+
+type contestant struct {
+	name     string
+	messages int
+	run      func(ctx context.Context, a *arena, messages int) (sample, error)
+}
+
+var (
+	throughput = []column{rate, cpu, allocations}
+	latency    = []column{median, tail}
+	footprint  = []column{memory}
+
+	instant = load{workers: 64}
+	slow    = load{workers: 1000, work: 5 * time.Millisecond}
+	large   = load{workers: 1000, work: 50 * time.Millisecond, padding: 1<<20 - 1024}
+)
+
+var races = []race{
+	{name: "drain", title: "Drain a backlog, no-op handler", columns: throughput, contestants: []contestant{
+		{"jetbind", 150_000, drain(instant, withJetbind(1))},
+		{"`Consume`, 64 workers, `encoding/json`", 150_000, drain(instant, withConsume(json.Unmarshal))},
+		{"`Consume`, 64 workers, our decoder", 150_000, drain(instant, withConsume(jsoncodec.Codec{}.Unmarshal))},
+		{"`Fetch(1)` loop", 10_000, drain(instant, withFetch)},
+		{"Pull and ack, no decoding (the ceiling)", 150_000, drain(instant, withoutDecoding)},
+	}},
+	{name: "slow", title: "Drain a backlog, 5 ms handler, concurrency 1000", columns: throughput,
+		events: jetstream.KindConfig{Concurrency: slow.workers}, contestants: []contestant{
+			{"jetbind", 150_000, drain(slow, withJetbind(1))},
+			{"`Consume`, 1000 workers", 150_000, drain(slow, withConsume(json.Unmarshal))},
+		}},
+	{name: "patterns", title: "Drain a backlog, many handlers", columns: throughput, contestants: []contestant{
+		{"1,000 patterns", 150_000, drain(instant, withJetbind(1000))},
+		{"1 pattern", 150_000, drain(instant, withJetbind(1))},
+	}},
+	{name: "replicated", title: "Drain a backlog, no-op handler, three replicas", nodes: 3, columns: throughput,
+		events: jetstream.KindConfig{Stream: jetstream.StreamConfig{Replicas: 3}}, contestants: []contestant{
+			{"jetbind", 40_000, drain(instant, withJetbind(1))},
+			{"`Consume`, 64 workers, `encoding/json`", 40_000, drain(instant, withConsume(json.Unmarshal))},
+		}},
+	{name: "latency", title: "Publish to handler, one message at a time", columns: latency, contestants: []contestant{
+		{"jetbind", 1500, trickle(withJetbind(1))},
+		{"`Consume`, 64 workers", 1500, trickle(withConsume(json.Unmarshal))},
+	}},
+	{name: "publish", title: "Publish, one goroutine", columns: throughput, contestants: []contestant{
+		{"jetbind", 8000, concurrently(1, jetbindPublisher)},
+		{"nats.go `PublishMsg`", 8000, concurrently(1, natsPublisher)},
+	}},
+	{name: "publish64", title: "Publish, 64 goroutines", columns: throughput, contestants: []contestant{
+		{"jetbind", 64_000, concurrently(64, jetbindPublisher)},
+		{"nats.go `PublishMsg`", 64_000, concurrently(64, natsPublisher)},
+	}},
+	{name: "bulk", title: "Bulk publish", columns: throughput, contestants: []contestant{
+		{"jetbind", 150_000, jetbindBulk},
+		{"nats.go `PublishMsgAsync`", 150_000, natsAsync},
+	}},
+	{name: "command", title: "Core command round trip", columns: latency, contestants: []contestant{
+		{"jetbind", 5000, concurrently(1, jetbindCaller)},
+		{"nats.go `Request`", 5000, concurrently(1, natsCaller)},
+	}},
+	{name: "memory", title: "Peak memory while draining", columns: footprint,
+		events: jetstream.KindConfig{Stream: jetstream.StreamConfig{MaxBytes: new(int64(-1))}}, contestants: []contestant{
+			{"Backlog of 1,000,000", 1_000_000, drain(instant, withJetbind(1))},
+			{"Backlog of 100,000", 100_000, drain(instant, withJetbind(1))},
+		}},
+	{name: "large", title: "Peak memory, 1 MiB messages, 50 ms handler, concurrency 1000", columns: footprint,
+		events: jetstream.KindConfig{Concurrency: large.workers, Stream: jetstream.StreamConfig{MaxBytes: new(int64(-1))}},
+		contestants: []contestant{
+			{"Backlog of 1,000", 1000, drain(large, withJetbind(1))},
+			{"Backlog of 250", 250, drain(large, withJetbind(1))},
+		}},
+	{name: "idle", title: "Idle for 3 s", columns: []column{idleCPU, goroutines}, contestants: []contestant{
+		{"jetbind", 3000, idle(withJetbind(1))},
+		{"`Consume`, 64 workers", 3000, idle(withConsume(json.Unmarshal))},
+	}},
+}
+
+// run returns each contestant's samples. The order rotates, so that none always
+// follows the same one.
+func (r race) run(ctx context.Context, o options) ([][]sample, error) {
+	a, err := newArena(r)
+	if err != nil {
+		return nil, err
+	}
+	defer a.close()
+	samples := make([][]sample, len(r.contestants))
+	for round := range o.runs {
+		for turn := range r.contestants {
+			i := (round + turn) % len(r.contestants)
+			s, err := a.stage(ctx, r.contestants[i], o.scale)
+			if err != nil {
+				return nil, fmt.Errorf("%s: %w", r.contestants[i].name, err)
+			}
+			samples[i] = append(samples[i], s)
+		}
+	}
+	return samples, nil
+}

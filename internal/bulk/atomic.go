@@ -1,0 +1,132 @@
+package bulk
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"strconv"
+	"time"
+
+	"github.com/nats-io/nats.go"
+	"github.com/nats-io/nuid"
+
+	"github.com/jetbind/jetbind/internal/backoff"
+	"github.com/jetbind/jetbind/internal/link"
+)
+
+// MaxAtomic is the server's default limit on the messages of one atomic batch.
+const MaxAtomic = 1000
+
+const (
+	codeAtomicDisabled = 10174
+	codeIncomplete     = 10176
+	codeDuplicateID    = 10201
+)
+
+var (
+	// ErrNotAtomic means that the stream or the server cannot take a batch as one.
+	ErrNotAtomic = errors.New("the stream takes no atomic batches")
+	// ErrDuplicateID means that the stream already has one of a batch's IDs.
+	ErrDuplicateID = errors.New("the stream already has a message with one of the IDs")
+)
+
+// Atomic stores all the messages, next to each other in one stream, or none. It
+// returns the ack of the first. With freshIDs, nobody else can have used an ID.
+// ctx must have a deadline.
+func Atomic(ctx context.Context, api link.API, msgs []*nats.Msg, freshIDs bool) (link.Ack, error) {
+	delay := backoff.Backoff{Min: 20 * time.Millisecond, Max: 500 * time.Millisecond}
+	for uncertain := false; ; {
+		if err := api.AwaitConnection(ctx); err != nil {
+			return link.Ack{}, err
+		}
+		// An older server would store each message as it comes.
+		if version := api.Version(ctx); version.Below(12) {
+			return link.Ack{}, fmt.Errorf("%w: they need nats-server 2.12, and this is %v", ErrNotAtomic, version)
+		}
+		ack, err := commit(ctx, api, msgs)
+		switch code := link.Code(err); {
+		case err == nil:
+			ack.Sequence -= uint64(len(msgs) - 1)
+			return ack, nil
+		case code == codeDuplicateID && uncertain && freshIDs:
+			return locate(ctx, api, msgs[0])
+		case code == codeDuplicateID && uncertain:
+			return link.Ack{}, fmt.Errorf("%w, perhaps from a try of this batch whose answer was lost", ErrDuplicateID)
+		case code == codeDuplicateID:
+			return link.Ack{}, ErrDuplicateID
+		case code == codeAtomicDisabled:
+			return link.Ack{}, fmt.Errorf("%w: it needs allow_atomic: %w", ErrNotAtomic, err)
+		case errors.Is(err, nats.ErrNoResponders):
+			if names, err := api.StreamsFor(ctx, msgs[0].Subject); err == nil && len(names) == 0 {
+				return link.Ack{}, link.ErrNoStream
+			}
+		case link.IsTransient(err), code == link.CodeIDInFlight:
+			uncertain = true
+		case code != codeIncomplete:
+			return link.Ack{}, api.Explain(err)
+		}
+		if !delay.Wait(ctx) {
+			return link.Ack{}, fmt.Errorf("%w; the last try met: %w", ctx.Err(), err)
+		}
+	}
+}
+
+// staged is a message of a batch that is not its last.
+type staged struct {
+	subject string
+	outcome chan<- error
+}
+
+func (s staged) Subject() string { return s.subject }
+
+func (s staged) Finish(reply *nats.Msg, err error) {
+	if err == nil && len(reply.Data) > 0 {
+		if _, err = link.ParseAck(reply); err == nil {
+			err = fmt.Errorf("%w: it stored a message on its own", ErrNotAtomic)
+		}
+	}
+	s.outcome <- err
+}
+
+// commit sends the last message only once the others are staged, so that a
+// refusal is told by its own cause.
+func commit(ctx context.Context, api link.API, msgs []*nats.Msg) (link.Ack, error) {
+	id, last := nuid.Next(), len(msgs)-1
+	for i, msg := range msgs {
+		msg.Header.Set("Nats-Batch-Id", id)
+		msg.Header.Set("Nats-Batch-Sequence", strconv.Itoa(i+1))
+	}
+	msgs[last].Header.Set("Nats-Batch-Commit", "1")
+	outcomes := make(chan error, last)
+	for _, msg := range msgs[:last] {
+		request, err := api.Send(msg, staged{msg.Subject, outcomes})
+		if err != nil {
+			return link.Ack{}, err
+		}
+		defer api.Forget(request)
+	}
+	timer := time.NewTimer(link.AckTimeout)
+	defer timer.Stop()
+	for range last {
+		select {
+		case err := <-outcomes:
+			if err != nil {
+				return link.Ack{}, err
+			}
+			timer.Reset(link.AckTimeout)
+		case <-timer.C:
+			return link.Ack{}, nats.ErrTimeout
+		case <-ctx.Done():
+			return link.Ack{}, ctx.Err()
+		}
+	}
+	return api.PublishOnce(ctx, msgs[last])
+}
+
+// locate learns where an earlier try put a batch from the ack of a duplicate.
+func locate(ctx context.Context, api link.API, first *nats.Msg) (link.Ack, error) {
+	for _, name := range []string{"Nats-Batch-Id", "Nats-Batch-Sequence", "Nats-Batch-Commit"} {
+		first.Header.Del(name)
+	}
+	return api.Publish(ctx, first)
+}
