@@ -26,6 +26,11 @@ func (s *site) other(name string, subjects ...string) {
 	s.others = append(s.others, natsjs.StreamConfig{Name: name, Subjects: subjects})
 }
 
+func (s *site) scheduleWithMaxAge() {
+	s.schedule()
+	s.stream.MaxAge, s.stream.AllowMsgTTL, s.stream.SubjectDeleteMarkerTTL = time.Hour, true, time.Second
+}
+
 func (s *site) limits() { s.stream.Retention = natsjs.LimitsPolicy }
 
 func (s *site) allowSchedules() {
@@ -160,7 +165,19 @@ var cases = []findingCase{
 		func(s *site) { s.planned.Consumer.AckExtension = 5 * time.Second }, func(s *site) { s.consumer.BackOff = []time.Duration{time.Second, time.Minute} }},
 	{"warning ttl-disabled", "", "allow_msg_ttl", (*site).recur, func(s *site) { s.stream.AllowMsgTTL = false }},
 	{"warning holders-expire", "one-shot", "allow_msg_ttl false",
-		func(s *site) { s.schedule(); s.stream.MaxAge, s.stream.AllowMsgTTL = time.Hour, true }, func(s *site) { s.stream.AllowMsgTTL = false }},
+		(*site).scheduleWithMaxAge, func(s *site) { s.stream.AllowMsgTTL, s.stream.SubjectDeleteMarkerTTL = false, 0 }},
+	{"warning holders-lost-on-restart", "", "subject_delete_marker_ttl 0s",
+		(*site).scheduleWithMaxAge, func(s *site) { s.stream.SubjectDeleteMarkerTTL = 0 }},
+	{"error destroyed", "", "at:     jetstream_stream.orders",
+		func(s *site) { s.declared.Location = "jetstream_stream.orders" }, func(s *site) { s.declared.Destruction = "replaced" }},
+	{"warning unverified", "unknown subjects", "so not checked: subjects",
+		func(s *site) { s.declared.Unknown = []string{"description"} },
+		func(s *site) { s.declared.Unknown, s.stream.Subjects = []string{"subjects"}, nil }},
+	{"warning unverified", "unplaced consumer", "its stream is a local",
+		func(s *site) {
+			s.snapshot.Gaps = []provisioning.Gap{{IsConsumer: true, Consumer: "worker", Reason: "its stream is a local"}}
+		},
+		func(s *site) { s.consumer = nil }},
 	{"warning holders-expire", "recurring", "--max-age=0s", (*site).recur, func(s *site) { s.stream.MaxAge = time.Hour }},
 	{"warning migration-backup", "", "nats stream rm ORDERS__migration_backup",
 		func(s *site) { s.other("OTHER__migration_backup") }, func(s *site) { s.other("ORDERS__migration_backup") }},

@@ -76,9 +76,9 @@ func (c *checker) checkAll() {
 	c.checkConnection()
 	changes := c.changes
 	for _, planned := range c.connection.Streams {
-		entity{c, changes[0], planned}.checkStream()
+		entity{c, changes[0], planned}.checkDeclared(entity.checkStream)
 		if changes = changes[1:]; planned.Consumer != nil {
-			entity{c, changes[0], planned}.checkConsumer()
+			entity{c, changes[0], planned}.checkDeclared(entity.checkConsumer)
 			changes = changes[1:]
 		}
 	}
@@ -101,7 +101,12 @@ func (e entity) report(severity Severity, f Finding) {
 	if e.Consumer != nil {
 		f.Consumer = e.Consumer.Durable
 	}
-	e.add(severity, f)
+	if f.Location == "" {
+		f.Location = e.declaration().Location
+	}
+	if !e.dependsOnUnknown(f) {
+		e.add(severity, f)
+	}
 }
 
 func (e entity) fail(f Finding) { e.report(SeverityError, f) }

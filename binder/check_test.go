@@ -32,6 +32,7 @@ type site struct {
 	state       natsjs.StreamState
 	paused      bool
 	unreadable  bool
+	declared    provisioning.Declaration // of the event stream
 	// twin is the identity of a second connection's servers, if there is one.
 	twin string
 }
@@ -75,6 +76,10 @@ func (s *site) check() binder.Report {
 	snapshot.Streams, snapshot.Consumers = map[string]provisioning.FoundStream{}, map[string][]provisioning.FoundConsumer{}
 	for _, config := range s.streams() {
 		snapshot.Streams[config.Name] = provisioning.FoundStream{StreamInfo: natsjs.StreamInfo{Config: config, State: s.state}, Unreadable: s.unreadable}
+	}
+	if found, ok := snapshot.Streams["ORDERS"]; ok {
+		found.Declaration = s.declared
+		snapshot.Streams["ORDERS"] = found
 	}
 	consumers := slices.Clone(s.rivals)
 	if s.consumer != nil {

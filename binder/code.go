@@ -25,23 +25,25 @@ const (
 	subjectsClaimed     Code = "subjects-claimed"
 	filterClaimed       Code = "filter-claimed"
 	sameCluster         Code = "same-cluster"
+	destroyed           Code = "destroyed"
 
-	retention           Code = "retention"
-	schedulesDisabled   Code = "schedules-disabled"
-	unlimitedDeliveries Code = "unlimited-deliveries"
-	exhaustedUnseen     Code = "exhausted-unseen"
-	ackWaitShort        Code = "ack-wait-short"
-	ttlDisabled         Code = "ttl-disabled"
-	holdersExpire       Code = "holders-expire"
-	migrationBackup     Code = "migration-backup"
-	migrationIgnored    Code = "migration-ignored"
-	evictsUnhandled     Code = "evicts-unhandled"
-	filterWider         Code = "filter-wider"
-	configDrift         Code = "config-drift"
-	consumerExpires     Code = "consumer-expires"
-	consumerPaused      Code = "consumer-paused"
-	streamUnwritable    Code = "stream-unwritable"
-	unverified          Code = "unverified"
+	retention            Code = "retention"
+	schedulesDisabled    Code = "schedules-disabled"
+	unlimitedDeliveries  Code = "unlimited-deliveries"
+	exhaustedUnseen      Code = "exhausted-unseen"
+	ackWaitShort         Code = "ack-wait-short"
+	ttlDisabled          Code = "ttl-disabled"
+	holdersExpire        Code = "holders-expire"
+	holdersLostOnRestart Code = "holders-lost-on-restart"
+	migrationBackup      Code = "migration-backup"
+	migrationIgnored     Code = "migration-ignored"
+	evictsUnhandled      Code = "evicts-unhandled"
+	filterWider          Code = "filter-wider"
+	configDrift          Code = "config-drift"
+	consumerExpires      Code = "consumer-expires"
+	consumerPaused       Code = "consumer-paused"
+	streamUnwritable     Code = "stream-unwritable"
+	unverified           Code = "unverified"
 )
 
 // CanWarn reports whether findings with the code can be warnings, which are the
@@ -49,7 +51,7 @@ const (
 func (c Code) CanWarn() bool {
 	return slices.Contains([]Code{
 		holdersConsumed, subjectsUncovered, retention, schedulesDisabled, unlimitedDeliveries, exhaustedUnseen,
-		ackWaitShort, ttlDisabled, holdersExpire, migrationBackup, migrationIgnored, evictsUnhandled, filterWider,
+		ackWaitShort, ttlDisabled, holdersExpire, holdersLostOnRestart, migrationBackup, migrationIgnored, evictsUnhandled, filterWider,
 		configDrift, consumerExpires, consumerPaused, streamUnwritable, unverified,
 	}, c)
 }

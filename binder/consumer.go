@@ -223,7 +223,7 @@ func (e entity) checkRivals() {
 	}
 	for _, rival := range e.snapshot.Consumers[e.Stream.Name] {
 		ours, theirs, clash := subject.FirstOverlap(link.Filters(*e.Consumer), link.Filters(rival.Config))
-		if clash && rival.Name != e.Consumer.Durable {
+		if clash && rival.Name != e.Consumer.Durable && !hasUnknownFilter(rival) {
 			e.fail(Finding{
 				Code:    filterClaimed,
 				Problem: fmt.Sprintf("consumer %s already receives %s, and a workqueue gives each subject to one consumer", rival.Name, ours),

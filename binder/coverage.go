@@ -14,6 +14,7 @@ import (
 // flow follows subjects through mirrors, sources and transforms.
 type flow struct {
 	streams map[string]natsjs.StreamConfig
+	found   map[string]provisioning.FoundStream
 	// published is the part of all subjects to follow.
 	published string
 	// gaps says where the subjects could not be followed.
@@ -22,7 +23,7 @@ type flow struct {
 }
 
 func (c *checker) follow(published string) *flow {
-	return &flow{streams: c.streams, published: published, seen: map[string]subject.Set{}}
+	return &flow{streams: c.streams, found: c.snapshot.Streams, published: published, seen: map[string]subject.Set{}}
 }
 
 // into returns the subjects under which a stream stores the messages.
@@ -50,6 +51,9 @@ func (f *flow) from(source *natsjs.StreamSource) subject.Set {
 	if _, ok := f.streams[source.Name]; !ok || source.External != nil {
 		f.gaps = append(f.gaps, "its origin "+source.Name+" cannot be read")
 		return nil
+	}
+	if slices.ContainsFunc(f.found[source.Name].Unknown, func(name string) bool { return slices.Contains(evidence[subjectsUncovered], name) }) {
+		f.gaps = append(f.gaps, "the subjects of its origin "+source.Name+" are not known until apply")
 	}
 	origin := f.into(source.Name)
 	if len(source.SubjectTransforms) == 0 {

@@ -61,6 +61,11 @@ func settings(changed []provisioning.Field) string {
 
 // advise words a change as a command of the nats CLI, where that can make it.
 func (c *checker) advise(change provisioning.Change) string {
+	if c.snapshot.Advise != nil {
+		if advice := c.snapshot.Advise(change); advice != "" {
+			return advice
+		}
+	}
 	noun, names := "stream", []string{change.Stream.Name}
 	if change.Consumer != nil {
 		noun, names = "consumer", append(names, change.Consumer.Durable)

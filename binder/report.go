@@ -41,6 +41,8 @@ type Finding struct {
 	// empty unless it is about a consumer.
 	Stream   string `json:"stream,omitempty"`
 	Consumer string `json:"consumer,omitempty"`
+	// Location is where infrastructure code declares the entity, if it was read from code.
+	Location string `json:"location,omitempty"`
 	// Problem says what is wrong and what would come of it.
 	Problem string `json:"problem"`
 	Wanted  string `json:"wanted,omitempty"`
@@ -62,7 +64,7 @@ func (f Finding) String() string {
 		place = append(place, "connection "+f.Connection)
 	}
 	lines := []string{fmt.Sprintf("%s %s: %s", f.Severity, f.Code, strings.Join(place, ", ")), "  " + f.Problem}
-	for _, detail := range [][2]string{{"wanted:", f.Wanted}, {"found:", f.Found}, {"fix:", f.Fix}} {
+	for _, detail := range [][2]string{{"at:", f.Location}, {"wanted:", f.Wanted}, {"found:", f.Found}, {"fix:", f.Fix}} {
 		if detail[1] != "" {
 			lines = append(lines, fmt.Sprintf("  %-7s %s", detail[0], detail[1]))
 		}

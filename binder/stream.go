@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"time"
 
 	natsjs "github.com/nats-io/nats.go/jetstream"
 
@@ -198,6 +199,13 @@ func (e entity) checkScheduling() {
 			f.Fix = e.editStream(func(s *natsjs.StreamConfig) { s.MaxAge = 0 })
 		}
 		e.warn(f)
+	} else if s.MaxAge > 0 && s.Storage == natsjs.FileStorage && s.SubjectDeleteMarkerTTL == 0 {
+		e.warn(Finding{
+			Code:    holdersLostOnRestart,
+			Problem: "without delete markers, a server restart deletes the schedules that are older than max_age, whatever their TTL",
+			Found:   e.show("max_age", "subject_delete_marker_ttl"),
+			Fix:     e.editStream(func(s *natsjs.StreamConfig) { s.SubjectDeleteMarkerTTL = time.Second }),
+		})
 	}
 }
 

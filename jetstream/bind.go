@@ -53,7 +53,7 @@ func (r *run) provision(ctx context.Context, connections []*connection) error {
 }
 
 func isWrite(c provisioning.Change) bool {
-	return c.Action == provisioning.Created || c.Action == provisioning.Updated
+	return c.Action != provisioning.Unchanged && c.Action != provisioning.Bound
 }
 
 func (r *run) check(ctx context.Context, connections []*connection) (binder.Report, error) {

@@ -41,7 +41,11 @@ type StreamConfig struct {
 	// AllowMsgSchedules turns one-shot schedules on. Auto then sets no size
 	// limit of its own, since such a stream cannot refuse a publisher.
 	AllowMsgSchedules *bool `json:"allow_msg_schedules,omitempty"`
-	AllowAtomic       *bool `json:"allow_atomic,omitempty"`
+	// SubjectDeleteMarkerTTL keeps a server restart from applying MaxAge to
+	// schedules, so it defaults to 1 s on a stream that has both.
+	SubjectDeleteMarkerTTL *time.Duration `json:"subject_delete_marker_ttl,omitempty" min:"0"`
+	// AllowAtomic is needed for [Bulk.PublishAtomic].
+	AllowAtomic *bool `json:"allow_atomic,omitempty"`
 }
 
 // PlacementConfig chooses the servers that hold a stream.

@@ -94,6 +94,10 @@ func normalize(s *provisioning.Stream) {
 	if c.MaxAge > 0 && !slices.Contains(s.Stated, "duplicate_window") {
 		c.Duplicates = min(c.Duplicates, c.MaxAge)
 	}
+	// Without markers, a restart applies max_age to holders, whatever their TTL.
+	if s.Scheduling && c.MaxAge > 0 && c.AllowMsgTTL && !slices.Contains(s.Stated, "subject_delete_marker_ttl") {
+		c.SubjectDeleteMarkerTTL = time.Second
+	}
 	if !slices.Contains(s.Stated, "discard_new_per_subject") {
 		c.DiscardNewPerSubject = c.Discard == natsjs.DiscardNew && c.MaxMsgsPerSubject > 0
 	}

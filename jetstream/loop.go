@@ -18,6 +18,8 @@ import (
 // reminderInterval is how often a loop that stays down says so again.
 const reminderInterval = time.Minute
 
+var errDeleteMarker = Drop("it is the server's marker of a subject whose messages have expired")
+
 // loop is the consumption of one kind on one connection.
 type loop struct {
 	connection *connection
@@ -132,6 +134,9 @@ func (l *loop) newDispatcher(deadLetters *dispatch.DeadLetters) *dispatch.Dispat
 		d.Routes.Put(template.prefix+h.pattern, &dispatch.Route{
 			Pattern: h.pattern, Timeout: *cmp.Or(h.timeout, &config.Timeout), Retry: orElse(h.retry, d.Retry),
 			Run: func(ctx context.Context, delivery *consume.Delivery) error {
+				if len(delivery.Data) == 0 && delivery.Header["Nats-Marker-Reason"] != nil {
+					return errDeleteMarker
+				}
 				msg := template
 				msg.Data, msg.Subject, msg.Header, msg.Pattern = delivery.Data, delivery.Subject, delivery.Header, h.pattern
 				msg.Attempt, msg.Sequence, msg.StoredAt = delivery.Attempt, delivery.Sequence, delivery.StoredAt
@@ -175,6 +180,7 @@ func (l *loop) consume(d *dispatch.Dispatcher, handle func(context.Context, *con
 		Concurrency:  cmp.Or(config.Concurrency, defaultConcurrency),
 		KeepAlive:    config.AckExtension.Interval,
 		MaxKeepAlive: cmp.Or(config.AckExtension.MaxDuration, longest),
+		Attempts:     d.Attempts,
 		Handle:       handle,
 		Report:       l.report,
 		Log:          c.log,

@@ -4,6 +4,7 @@ import (
 	"maps"
 	"slices"
 	"strings"
+	"time"
 
 	natsjs "github.com/nats-io/nats.go/jetstream"
 
@@ -65,6 +66,9 @@ func diffStream(s Stream, live *natsjs.StreamConfig, version link.Version) Chang
 	if (next.Discard != live.Discard || max(next.MaxMsgsPerSubject, 0) != max(live.MaxMsgsPerSubject, 0)) &&
 		!slices.Contains(s.Stated, "discard_new_per_subject") {
 		next.DiscardNewPerSubject = next.Discard == natsjs.DiscardNew && next.MaxMsgsPerSubject > 0
+	}
+	if s.Scheduling && next.MaxAge > 0 && next.AllowMsgTTL && !slices.Contains(s.Stated, "subject_delete_marker_ttl") {
+		next.SubjectDeleteMarkerTTL = max(next.SubjectDeleteMarkerTTL, time.Second) // or a restart expires holders
 	}
 	if next.MaxAge > 0 && !slices.Contains(s.Stated, "duplicate_window") {
 		next.Duplicates = min(next.Duplicates, next.MaxAge)

@@ -136,6 +136,9 @@ func (in *inspector) stream(name string, needed bool) {
 		info, err := in.api.Stream(in.ctx, name)
 		if err == nil {
 			in.Streams[name] = FoundStream{StreamInfo: *info}
+			if info.Cluster != nil && info.Cluster.Name != "" { // nodes that advertise no URLs have only this in common
+				in.Identity = append(in.Identity, fmt.Sprint(in.api.Domain, " ", info.Cluster.Name, " ", name, " ", info.Created.UnixNano()))
+			}
 		}
 		return err
 	})

@@ -25,11 +25,45 @@ type Snapshot struct {
 	Takers map[string][]string
 	// Denied lists what the service needs and its credentials do not allow.
 	Denied []Denial
+
+	// Gaps says, in words, what code declares that cannot be placed until it is
+	// applied, such as a consumer whose stream is not known.
+	Gaps []Gap
+	// Advise words a change as an edit of the code that the snapshot was read
+	// from. If it is nil, or returns "", fixes are commands of the nats CLI.
+	Advise func(Change) string
+}
+
+// Gap is a declared entity that is in neither Streams nor Consumers, since its
+// name, or its stream's, is not known.
+type Gap struct {
+	Location string
+	// Stream and Consumer are the names that are known, if any. A gap with
+	// IsConsumer unset may be a stream, or anything at all.
+	Stream, Consumer string
+	IsConsumer       bool
+	Reason           string
+}
+
+// Declaration is what infrastructure code says of an entity besides its config.
+// It is zero for an entity that was read from a server.
+type Declaration struct {
+	// Location is a Terraform address, or a file and line.
+	Location string
+	// Unknown names the fields, as the API does, whose values are not known yet.
+	Unknown []string
+	// Written names the fields that the code states. It is nil if the source
+	// does not tell them from defaults.
+	Written []string
+	// Destruction says how applying the code would delete the entity as it is
+	// today, such as "replaced, because storage changes". It is usually empty.
+	Destruction string
 }
 
 // FoundStream is a stream in a [Snapshot]. One that code declares has no state.
 type FoundStream struct {
 	natsjs.StreamInfo
+	Declaration
 	// Unreadable says that the credentials may not get its messages by sequence.
 	Unreadable bool
 }
@@ -37,6 +71,7 @@ type FoundStream struct {
 // FoundConsumer is a consumer in a [Snapshot]. One that code declares has no state.
 type FoundConsumer struct {
 	natsjs.ConsumerInfo
+	Declaration
 }
 
 // Denial is a subject that the credentials lack.
