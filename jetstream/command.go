@@ -105,19 +105,15 @@ func (c *connection) commands(d *dispatch.Dispatcher) dispatch.Commands {
 	}
 }
 
-// serve answers commands in core mode. nats.go renews the subscription after a
-// reconnect, so there is nothing to heal.
+// serve answers commands in core mode.
 func (l *loop) serve(commands dispatch.Commands) error {
 	c, service := l.connection, l.connection.run.plan.Service
 	server := &rpc.Server{
 		Concurrency: cmp.Or(c.RPC.Concurrency, defaultConcurrency),
-		Handle:      commands.HandleRequest, Refuse: commands.Refuse,
+		Handle:      commands.HandleRequest, Refuse: commands.Refuse, Report: l.report,
 	}
 	err := server.Start(c.run.life, c.api.Load().Link, commandKind.prefix(service, c.RPC.SubjectPrefix)+">", commandQueue(service))
-	if err == nil {
-		l.stop = server.Stop
-		l.report(nil)
-	}
+	l.stop = server.Stop
 	return err
 }
 

@@ -3,6 +3,7 @@ package rpc
 import (
 	"bytes"
 	"context"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"strconv"
@@ -44,8 +45,10 @@ func streamAck(msg *nats.Msg) (stream string, ok bool) {
 	if len(msg.Header) > 0 || !bytes.HasPrefix(msg.Data, []byte(`{"stream":"`)) && !bytes.HasPrefix(msg.Data, []byte(`{"error":{"code":`)) {
 		return "", false
 	}
+	var named link.Ack // a refusal names its stream too
+	_ = json.Unmarshal(msg.Data, &named)
 	ack, err := link.ParseAck(msg)
-	return ack.Stream, err == nil && ack.Sequence > 0 || link.Code(err) != 0
+	return named.Stream, err == nil && ack.Sequence > 0 || link.Code(err) != 0
 }
 
 // Caller sends commands over one connection. It has its own inboxes, because a
@@ -67,6 +70,7 @@ type inbox struct {
 
 type call struct {
 	subject string
+	inbox   *inbox
 	events  chan any // *nats.Msg or error
 }
 
@@ -109,13 +113,10 @@ func (c *Caller) onEvent(err error) {
 	for _, in := range []*inbox{&c.core, &c.stored} {
 		if denied.Subscribe && denied.Subject == in.subject {
 			_, in.sub = in.sub.Unsubscribe(), nil // the next call asks again
-			for _, waiting := range c.pending {
-				waiting.notify(denied)
-			}
 		}
 	}
 	for _, waiting := range c.pending {
-		if !denied.Subscribe && waiting.subject == denied.Subject {
+		if denied.Subscribe && waiting.inbox.subject == denied.Subject || !denied.Subscribe && waiting.subject == denied.Subject {
 			waiting.notify(denied)
 		}
 	}
@@ -152,7 +153,7 @@ func (c *Caller) begin(ctx context.Context, in *inbox, msg *nats.Msg) (token str
 		}
 	}
 	c.serial++
-	token, waiting = strconv.FormatUint(c.serial, 36), &call{subject: msg.Subject, events: make(chan any, 2)}
+	token, waiting = strconv.FormatUint(c.serial, 36), &call{subject: msg.Subject, inbox: in, events: make(chan any, 2)}
 	c.pending[token] = waiting
 	return token, waiting, nil
 }
@@ -208,13 +209,12 @@ func (c *Caller) awaitRealReply(ctx context.Context, waiting *call, stream strin
 		queue = err == nil && info.Config.Retention == natsjs.WorkQueuePolicy
 	}
 	if queue {
-		var cancel context.CancelFunc
-		ctx, cancel = context.WithTimeout(ctx, mismatchGrace)
-		defer cancel()
+		mismatch := fmt.Errorf("%w in core mode: stream %s took it, so the target's rpc.mode is probably jetstream", ErrNoResponder, stream)
+		defer time.AfterFunc(mismatchGrace, func() { waiting.notify(mismatch) }).Stop()
 	}
 	reply, err := waiting.next(ctx)
-	if err != nil && queue {
-		err = fmt.Errorf("%w in core mode: stream %s took it, so the target's rpc.mode is probably jetstream", ErrNoResponder, stream)
+	if err != nil && !errors.Is(err, ErrNoResponder) {
+		err = fmt.Errorf("%w; only stream %s answered, so is the target's rpc.mode jetstream?", err, stream)
 	}
 	return reply, err
 }

@@ -2,12 +2,14 @@ package rpc
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"sync"
 	"time"
 
 	"github.com/nats-io/nats.go"
 
+	"github.com/jetbind/jetbind/internal/backoff"
 	"github.com/jetbind/jetbind/internal/graceful"
 	"github.com/jetbind/jetbind/internal/link"
 )
@@ -23,12 +25,16 @@ type Server struct {
 	Concurrency int
 	Handle      func(ctx context.Context, msg *nats.Msg, arrived time.Time)
 	Refuse      func(*nats.Msg, error)
+	// Report is told nil when the server listens, and otherwise why it does not.
+	Report func(error)
 
 	link     *link.Link
 	sub      *nats.Subscription
 	handlers context.Context
 	cancel   context.CancelFunc
 	workers  sync.WaitGroup
+	// stopKeeping returns once sub changes no more.
+	stopKeeping func()
 
 	mu           sync.Mutex
 	running      int
@@ -46,10 +52,57 @@ type request struct {
 func (s *Server) Start(ctx context.Context, l *link.Link, subject, queue string) (err error) {
 	s.link = l
 	s.handlers, s.cancel = context.WithCancel(context.WithoutCancel(ctx))
+	denials := make(chan error, 1)
+	stopObserving := l.Observe(func(err error) {
+		if denied, ok := errors.AsType[*link.DeniedError](err); ok && denied.Subscribe && denied.Subject == subject {
+			select {
+			case denials <- denied:
+			default:
+			}
+		}
+	})
 	if s.sub, err = l.Subscribe(ctx, subject, queue, s.admit); err != nil {
+		stopObserving()
 		s.cancel()
+		return err
 	}
-	return err
+	s.Report(nil)
+	keeping, cancel := context.WithCancel(ctx)
+	var keeper sync.WaitGroup
+	keeper.Go(func() { s.keepSubscribed(keeping, denials) })
+	s.stopKeeping = func() {
+		stopObserving()
+		cancel()
+		keeper.Wait()
+	}
+	return nil
+}
+
+// keepSubscribed asks again for a subscription that the server has revoked.
+// nats.go renews it only after a reconnect.
+func (s *Server) keepSubscribed(ctx context.Context, denials <-chan error) {
+	for {
+		var fault error
+		select {
+		case <-ctx.Done():
+			return
+		case fault = <-denials:
+		}
+		_ = s.sub.Unsubscribe() // fails only on a closed connection
+		for delay := (backoff.Backoff{Min: 100 * time.Millisecond, Max: 2 * time.Second}); fault != nil; {
+			if s.Report(fault); !delay.Wait(ctx) {
+				return
+			}
+			if len(denials) > 0 {
+				<-denials // the previous try's
+			}
+			var sub *nats.Subscription
+			if sub, fault = s.link.Subscribe(ctx, s.sub.Subject, s.sub.Queue, s.admit); fault == nil {
+				s.sub = sub
+			}
+		}
+		s.Report(nil)
+	}
 }
 
 func (s *Server) admit(msg *nats.Msg) {
@@ -95,7 +148,8 @@ func (s *Server) next() (r request, ok bool) {
 // it cancels the handlers and says so.
 func (s *Server) Stop(ctx context.Context) (err error) {
 	defer s.cancel()
-	if drained := s.sub.StatusChanged(nats.SubscriptionClosed); s.link.Conn.IsConnected() && s.sub.Drain() == nil {
+	s.stopKeeping()
+	if drained := s.sub.StatusChanged(nats.SubscriptionClosed); s.sub.IsValid() && s.link.Conn.IsConnected() && s.sub.Drain() == nil {
 		select {
 		case <-drained:
 		case <-ctx.Done():
