@@ -52,6 +52,10 @@ func (l *loop) consumeInOrder(boot context.Context, d *dispatch.Dispatcher) erro
 	l.report(nil)
 	go func() {
 		defer close(done)
+		// Another loop may yet be refused, and a Start that fails runs no handler.
+		if <-c.run.booted; c.run.currentState() != Running {
+			stopReading()
+		}
 		ordered.Run(running)
 	}()
 	return nil

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"strconv"
 	"time"
 
@@ -16,6 +17,9 @@ import (
 )
 
 const orderedBatch = 512
+
+// movingStarts would mean a later message if they were asked for again.
+var movingStarts = []natsjs.DeliverPolicy{natsjs.DeliverNewPolicy, natsjs.DeliverLastPolicy, natsjs.DeliverLastPerSubjectPolicy}
 
 var errGap = errors.New("a message was lost on its way from the server")
 
@@ -39,18 +43,21 @@ type Ordered struct {
 	pinned   bool
 	passed   uint64
 	passedAt time.Time
+	// opened is the server's time at the first Open, and began ours at the last Handle.
+	opened, began time.Time
 }
 
 // Open creates a consumer at the loop's position in stream.
 func (o *Ordered) Open(ctx context.Context, stream *natsjs.StreamInfo) error {
 	config := o.Config
 	config.Name += nuid.Next()
-	if o.pinned {
+	config.ReplayPolicy = natsjs.ReplayInstantPolicy // see pace
+	renumbered := o.pinned && o.isRenumbered(stream)
+	if renumbered {
+		config.DeliverPolicy, config.OptStartSeq = natsjs.DeliverByStartTimePolicy, 0
+		config.OptStartTime = new(o.passedAt.Add(time.Nanosecond))
+	} else if o.pinned {
 		config.DeliverPolicy, config.OptStartSeq, config.OptStartTime = natsjs.DeliverByStartSequencePolicy, o.passed+1, nil
-		if !stream.Created.Equal(o.binding.Stream.Created) { // a new stream has its own sequences
-			config.DeliverPolicy, config.OptStartSeq = natsjs.DeliverByStartTimePolicy, 0
-			config.OptStartTime = new(o.passedAt.Add(time.Nanosecond))
-		}
 	}
 	endpoint := "CONSUMER.CREATE." + stream.Config.Name + "." + config.Name
 	if config.FilterSubject != "" {
@@ -62,13 +69,23 @@ func (o *Ordered) Open(ctx context.Context, stream *natsjs.StreamInfo) error {
 		return fmt.Errorf("create an ordered consumer on %s: %w", stream.Config.Name, err)
 	}
 	o.binding = &Binding{Stream: stream, Consumer: &info}
-	// "New" and "last" would mean a later message if they were asked for again.
-	if o.pinned {
+	if o.opened.IsZero() {
+		o.opened = info.Created
+	}
+	if renumbered {
 		o.passed = info.Delivered.Stream
-	} else if config.DeliverPolicy == natsjs.DeliverNewPolicy || config.DeliverPolicy == natsjs.DeliverLastPolicy {
+	} else if slices.Contains(movingStarts, config.DeliverPolicy) {
 		o.pinned, o.passed, o.passedAt = true, info.Delivered.Stream, info.Created
 	}
 	return nil
+}
+
+// isRenumbered reports whether the stream's sequences may have started over. A
+// cluster keeps the creation time of a memory stream that a restart has emptied.
+func (o *Ordered) isRenumbered(stream *natsjs.StreamInfo) bool {
+	state := stream.State
+	return !stream.Created.Equal(o.binding.Stream.Created) || state.LastSeq < o.passed ||
+		state.Msgs > 0 && state.FirstSeq <= o.passed && state.FirstTime.After(o.passedAt)
 }
 
 // Run consumes until ctx ends. [Ordered.Open] must have succeeded.
@@ -131,11 +148,27 @@ func (o *Ordered) read(ctx context.Context) error {
 		if delivered++; d.consumerSequence != delivered {
 			return errGap
 		}
+		if d.Sequence <= o.passed { // the consumer is on a replica that was behind
+			continue
+		}
+		o.pace(ctx, d)
 		d.Binding = o.binding
 		o.Handle(d)
 		o.pinned, o.passed, o.passedAt = true, d.Sequence, d.StoredAt
 	}
 	return err
+}
+
+// pace keeps the original gaps between the messages that were stored before the
+// start. A server that does so answers no pull meanwhile, as if it were dead.
+func (o *Ordered) pace(ctx context.Context, d *Delivery) {
+	if o.Config.ReplayPolicy != natsjs.ReplayOriginalPolicy || d.StoredAt.After(o.opened) {
+		return
+	}
+	if !o.began.IsZero() {
+		backoff.Sleep(ctx, d.StoredAt.Sub(o.passedAt)-time.Since(o.began))
+	}
+	o.began = time.Now()
 }
 
 // lostTail reports whether msg ends a pull that the server sent more for than

@@ -29,7 +29,7 @@ func (p *Dispatcher) HandleInPlace(ctx, running context.Context, d *consume.Deli
 		case result.Err != nil && ctx.Err() != nil:
 			return
 		case result.Outcome == DeadLettered, result.Outcome == Retried && p.Attempts > 0 && d.Attempt >= p.Attempts:
-			p.deadLetterInPlace(running, d, result)
+			p.deadLetterInPlace(ctx, running, d, result)
 			return
 		}
 		if p.report(result); result.Outcome != Retried {
@@ -46,13 +46,13 @@ func (r *Route) Timed(ctx context.Context, d *consume.Delivery) Result {
 	return Result{Pattern: r.Pattern, Subject: d.Subject, Attempt: d.Attempt, Err: err, Duration: time.Since(began)}
 }
 
-func (p *Dispatcher) deadLetterInPlace(ctx context.Context, d *consume.Delivery, result Result) {
+func (p *Dispatcher) deadLetterInPlace(ctx, running context.Context, d *consume.Delivery, result Result) {
 	l := p.letter(d.Binding, link.Stored{
 		Subject: d.Subject, Header: d.Header, Data: d.Data, Sequence: d.Sequence, Time: d.StoredAt,
 	}, result)
 	l.Consumer = "" // each replica has its own, and this is one failure
 	err := p.DeadLetters.Try(ctx, l)
-	if err != nil && !errors.Is(err, errNotTaken) && p.DeadLetters.Insist(ctx, l) != nil {
+	if err != nil && !errors.Is(err, errNotTaken) && p.DeadLetters.Insist(running, l) != nil {
 		return
 	}
 	result.Outcome = DeadLettered
