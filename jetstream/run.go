@@ -100,7 +100,9 @@ func (r *run) bootEventually(c *connection) {
 			}
 		}
 		c.mu.Lock()
-		c.fault = err
+		if c.fault = err; err != nil {
+			c.snapshot = provisioning.Snapshot{} // or its faults would be held against the others
+		}
 		c.mu.Unlock()
 		if err == nil || !delay.Wait(r.life) {
 			return
