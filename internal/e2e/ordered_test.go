@@ -1,0 +1,304 @@
+package e2e
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"strings"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"github.com/nats-io/nats.go"
+	natsjs "github.com/nats-io/nats.go/jetstream"
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/jetbind/jetbind/jetstream"
+)
+
+const (
+	ledgerPrefix = "orders__microservice.ordered."
+	ledgerStream = "orders__microservice_ordered-stream"
+)
+
+func ledgerEntries(first, last int) (entries []int) {
+	for n := first; n <= last; n++ {
+		entries = append(entries, n)
+	}
+	return entries
+}
+
+func (w *world) followLedger(yaml string, handle func(context.Context, *jetstream.Message[int]) error, edits ...func(*jetstream.Config)) *jetstream.Module {
+	w.t.Helper()
+	m := w.module(yaml, edits...)
+	jetstream.Ordered[int]("even").Handle(m, handle)
+	jetstream.Ordered[int]("odd").Handle(m, handle)
+	w.Start(m)
+	return m
+}
+
+func (w *world) createLedger() {
+	w.t.Helper()
+	w.platformStream(natsjs.StreamConfig{Name: ledgerStream, Subjects: []string{ledgerPrefix + ">"}})
+}
+
+func (w *world) appendToLedger(first, last int) {
+	w.t.Helper()
+	for _, n := range ledgerEntries(first, last) {
+		w.publishRaw(ledgerPrefix+[]string{"even", "odd"}[n%2], fmt.Sprint(n), nil)
+	}
+}
+
+func assertLedger(t *testing.T, got *recorder[int], want ...int) {
+	t.Helper()
+	got.await(t, len(want))
+	assert.Equal(t, want, got.data())
+}
+
+func TestEveryReplicaHandlesOrderedMessagesOneAtATime(t *testing.T) {
+	t.Parallel()
+	w := newWorld(t)
+	w.createLedger()
+	w.appendToLedger(1, 600) // more than one pull brings
+	var replicas [2]recorder[int]
+	for i := range replicas {
+		var running atomic.Int32
+		w.followLedger("", func(ctx context.Context, msg *jetstream.Message[int]) error {
+			defer running.Add(-1)
+			assert.EqualValues(t, 1, running.Add(1))
+			return replicas[i].handle(ctx, msg)
+		})
+	}
+	w.appendToLedger(601, 700)
+	for i := range replicas {
+		assertLedger(t, &replicas[i], ledgerEntries(1, 700)...)
+	}
+}
+
+func TestOrderedGoesOnWhereItWas(t *testing.T) {
+	t.Parallel()
+	for name, disturb := range map[string]func(*world, *nats.Conn){
+		"server restart": func(w *world, _ *nats.Conn) {
+			w.nodes[0].Stop()
+			require.NoError(w.t, w.nodes[0].Start())
+			eventually(w.t, "the stream is back", func() bool {
+				_, err := w.js.Stream(w.t.Context(), ledgerStream)
+				return err == nil
+			})
+		},
+		"reconnect": func(w *world, nc *nats.Conn) { require.NoError(w.t, nc.ForceReconnect()) },
+		"expired consumer": func(w *world, _ *nats.Conn) {
+			eventually(w.t, "the consumer expires", func() bool { return w.stream(ledgerStream).State.Consumers == 0 })
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			w := newWorld(t)
+			nc, err := nats.Connect(w.URL(), nats.MaxReconnects(-1), nats.ReconnectWait(50*time.Millisecond))
+			require.NoError(t, err)
+			t.Cleanup(nc.Close)
+			var got recorder[int]
+			resume := make(chan struct{})
+			m := w.followLedger("ordered: {consumer: {inactive_threshold: 1s}}", func(ctx context.Context, msg *jetstream.Message[int]) error {
+				if _ = got.handle(ctx, msg); msg.Data == 50 {
+					<-resume
+				}
+				return nil
+			}, func(cfg *jetstream.Config) { cfg.Servers, cfg.Conn = nil, nc })
+			w.appendToLedger(1, 75)
+			got.await(t, 50)
+			disturb(w, nc)
+			w.appendToLedger(76, 100)
+			close(resume)
+			assertLedger(t, &got, ledgerEntries(1, 100)...)
+			eventually(t, "it is ready", func() bool { return m.Health().Ready })
+		})
+	}
+}
+
+func TestOrderedFollowsAClusteredMemoryStreamThatStartsOver(t *testing.T) {
+	t.Parallel()
+	w := newCluster(t)
+	var got recorder[int]
+	resume := make(chan struct{})
+	w.followLedger("ordered: {stream: {storage: memory}}", func(ctx context.Context, msg *jetstream.Message[int]) error {
+		if _ = got.handle(ctx, msg); msg.Data == 3 {
+			<-resume
+		}
+		return nil
+	})
+	w.appendToLedger(1, 3)
+	got.await(t, 3)
+	leader := w.stream(ledgerStream).Cluster.Leader
+	for _, node := range w.nodes {
+		if node.Name == leader {
+			node.Stop()
+			require.NoError(t, node.Start())
+			require.NoError(t, node.AwaitCurrent())
+		}
+	}
+	eventually(t, "the stream is back", func() bool {
+		ctx, cancel := context.WithTimeout(t.Context(), time.Second)
+		defer cancel()
+		_, err := w.js.Publish(ctx, ledgerPrefix+"even", []byte("4"), natsjs.WithMsgID("4"))
+		return err == nil
+	})
+	w.appendToLedger(5, 8)
+	close(resume)
+	assertLedger(t, &got, ledgerEntries(1, 8)...)
+}
+
+func TestOrderedStartsWhereItIsTold(t *testing.T) {
+	t.Parallel()
+	for consumer, first := range map[string]int{
+		"deliver_policy: all": 1,
+		"deliver_policy: by_start_sequence, opt_start_seq: 2":  2,
+		"deliver_policy: by_start_time, opt_start_time: THIRD": 3,
+		"deliver_policy: last_per_subject":                     4,
+		"deliver_policy: last":                                 5,
+		"deliver_policy: new":                                  6,
+	} {
+		t.Run(consumer, func(t *testing.T) {
+			t.Parallel()
+			w := newWorld(t)
+			w.createLedger()
+			w.appendToLedger(1, 3)
+			third := w.stream(ledgerStream).State.LastTime.Format(time.RFC3339Nano)
+			w.appendToLedger(4, 5)
+			var got recorder[int]
+			w.followLedger("ordered: {consumer: {"+strings.Replace(consumer, "THIRD", `"`+third+`"`, 1)+"}}", got.handle)
+			w.appendToLedger(6, 6)
+			assertLedger(t, &got, ledgerEntries(first, 6)...)
+		})
+	}
+}
+
+func TestOrderedStartDoesNotMoveWhileTheConsumerIsLost(t *testing.T) {
+	t.Parallel()
+	for _, policy := range []string{"new", "last", "last_per_subject"} {
+		t.Run(policy, func(t *testing.T) {
+			t.Parallel()
+			w := newWorld(t)
+			var got recorder[int]
+			m := w.module("ordered: {consumer: {deliver_policy: " + policy + "}}")
+			jetstream.Ordered[int]("*").Handle(m, got.handle)
+			resume := make(chan struct{})
+			m.Observe(jetstream.Hooks{OnLoop: func(h jetstream.LoopHealth) {
+				if h.State != jetstream.LoopConsuming {
+					<-resume
+				}
+			}})
+			w.Start(m)
+			stream, err := w.js.Stream(t.Context(), ledgerStream)
+			require.NoError(t, err)
+			require.NoError(t, stream.DeleteConsumer(t.Context(), receive(t, stream.ConsumerNames(t.Context()).Name())))
+			w.appendToLedger(1, 6)
+			close(resume)
+			assertLedger(t, &got, ledgerEntries(1, 6)...)
+		})
+	}
+}
+
+func TestOriginalReplayKeepsAGapLongerThanAPull(t *testing.T) {
+	t.Parallel()
+	const gap = 3 * time.Second
+	w := newWorld(t)
+	w.createLedger()
+	w.appendToLedger(1, 1)
+	<-time.After(gap) // it is the test's input
+	w.appendToLedger(2, 2)
+
+	began, times := time.Now(), make(chan time.Time, 2)
+	w.followLedger("ordered: {consumer: {replay_policy: original}}", func(context.Context, *jetstream.Message[int]) error {
+		times <- time.Now()
+		return nil
+	})
+	receive(t, times)
+	assert.GreaterOrEqual(t, receive(t, times).Sub(began), gap)
+}
+
+func TestFailingOrderedMessageIsRetriedInPlaceAndIsOneDeadLetter(t *testing.T) {
+	t.Parallel()
+	w := newWorld(t)
+	w.createLedger()
+	w.appendToLedger(1, 4)
+	w.publishRaw(ledgerPrefix+"odd", "undecodable", nil)
+	w.appendToLedger(6, 6)
+	var m *jetstream.Module
+	for range 2 {
+		var got recorder[int]
+		m = w.followLedger("ordered: {retry: [1ms], consumer: {max_deliver: 3}}", func(ctx context.Context, msg *jetstream.Message[int]) error {
+			switch _ = got.handle(ctx, msg); {
+			case msg.Data == 1 && msg.Attempt == 1:
+				panic("once")
+			case msg.Data == 2:
+				return errors.New("always")
+			case msg.Data == 3:
+				return jetstream.Drop("obsolete")
+			}
+			return nil
+		})
+		assertLedger(t, &got, 1, 1, 2, 2, 2, 3, 4, 6)
+	}
+	letters := w.DeadLetters(m)
+	require.Len(t, letters, 2)
+	assert.Equal(t, []any{"2", "always", 3}, []any{string(letters[0].Data), letters[0].Reason, letters[0].Attempts})
+	assert.Equal(t, "undecodable", string(letters[1].Data))
+}
+
+func TestOrderedWaitsForAFullDLQ(t *testing.T) {
+	t.Parallel()
+	w := newWorld(t)
+	var got recorder[int]
+	m := w.followLedger("dlq: {stream: {max_msgs: 1}}", func(ctx context.Context, msg *jetstream.Message[int]) error {
+		if _ = got.handle(ctx, msg); msg.Data < 3 {
+			return jetstream.DeadLetter(errors.New("bad"))
+		}
+		return nil
+	})
+	w.appendToLedger(1, 3)
+	eventually(t, "a letter is blocked", func() bool { return m.Health().Connections[0].BlockedDeadLetters == 1 })
+	assert.Equal(t, []int{1, 2}, got.data())
+	letters, err := w.js.Stream(t.Context(), dlqStream)
+	require.NoError(t, err)
+	require.NoError(t, letters.Purge(t.Context()))
+	assertLedger(t, &got, 1, 2, 3)
+	assert.Len(t, w.DeadLetters(m), 1)
+}
+
+func TestStopFinishesTheOrderedMessageAndStoresItsDeadLetter(t *testing.T) {
+	t.Parallel()
+	w := newWorld(t)
+	var got recorder[int]
+	release := make(chan struct{})
+	m := w.followLedger("", func(ctx context.Context, msg *jetstream.Message[int]) error {
+		_ = got.handle(ctx, msg)
+		<-release
+		return jetstream.DeadLetter(errors.New("bad"))
+	})
+	w.appendToLedger(1, 3)
+	got.await(t, 1)
+	stopped := make(chan error)
+	go func() { stopped <- m.Stop(t.Context()) }()
+	eventually(t, "it is stopping", func() bool { return m.Health().State == jetstream.Stopping })
+	close(release)
+	require.NoError(t, receive(t, stopped))
+	assert.Equal(t, []int{1}, got.data())
+	assert.Len(t, w.DeadLetters(m), 1)
+}
+
+func TestStopDoesNotOutwaitAnOrderedRetry(t *testing.T) {
+	t.Parallel()
+	w := newWorld(t)
+	var got recorder[int]
+	m := w.followLedger("ordered: {retry: [1h]}", func(ctx context.Context, msg *jetstream.Message[int]) error {
+		_ = got.handle(ctx, msg)
+		return errors.New("not yet")
+	})
+	w.appendToLedger(1, 2)
+	got.await(t, 1)
+	require.NoError(t, m.Stop(t.Context()))
+	assert.Equal(t, []int{1}, got.data())
+	assert.Empty(t, w.DeadLetters(m))
+}
