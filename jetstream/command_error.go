@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"maps"
 	"strings"
+	"unicode/utf8"
 
 	"github.com/jetbind/jetbind/internal/dispatch"
 	"github.com/jetbind/jetbind/internal/rpc"
@@ -90,8 +91,12 @@ func describeFailure(err error) (object map[string]any, intended bool) {
 func decodeCommandError(codec Codec, body []byte) *CommandError {
 	e := &CommandError{received: true}
 	var value any
-	if decode(codec, body, &value) != nil && decode(jsonCodec{}, body, &value) != nil {
-		value = wire.Line(string(body), 1024)
+	if err := decode(codec, body, &value); err != nil && decode(jsonCodec{}, body, &value) != nil {
+		text := wire.Line(string(body), 1024)
+		if !utf8.Valid(body) { // it is not a peer's plain text, so the codecs differ
+			text += " (" + err.Error() + ")"
+		}
+		value = text
 	}
 	switch value := value.(type) {
 	case nil:
