@@ -5,10 +5,8 @@ import (
 	"errors"
 	"fmt"
 	"slices"
-	"strconv"
 	"time"
 
-	"github.com/nats-io/nats.go"
 	natsjs "github.com/nats-io/nats.go/jetstream"
 	"github.com/nats-io/nuid"
 
@@ -133,9 +131,6 @@ func (o *Ordered) read(ctx context.Context) error {
 		case <-ticker.C:
 			err = p.tick()
 		case msg := <-p.inbox:
-			if lostTail(msg, p) {
-				return errGap
-			}
 			d, err = p.receive(msg)
 		}
 		if !reported && p.answered && err == nil {
@@ -169,13 +164,6 @@ func (o *Ordered) pace(ctx context.Context, d *Delivery) {
 		backoff.Sleep(ctx, d.StoredAt.Sub(o.passedAt)-time.Since(o.began))
 	}
 	o.began = time.Now()
-}
-
-// lostTail reports whether msg ends a pull that the server sent more for than
-// arrived. No later message might come to show that gap.
-func lostTail(msg *nats.Msg, p *puller) bool {
-	unsent, err := strconv.Atoi(msg.Header.Get("Nats-Pending-Messages"))
-	return msg.Reply == "" && err == nil && msg.Subject == p.pulls[0].reply && unsent < p.requested()
 }
 
 func (o *Ordered) discard(ctx context.Context) {

@@ -117,6 +117,24 @@ func TestOrderedGoesOnWhereItWas(t *testing.T) {
 	}
 }
 
+func TestOrderedMissesNothingThatAReconnectDropped(t *testing.T) {
+	t.Parallel()
+	w := newWorld(t)
+	w.createLedger()
+	w.appendToLedger(1, 1500)
+	nc, err := nats.Connect(w.URL(), nats.MaxReconnects(-1), nats.ReconnectWait(10*time.Millisecond))
+	require.NoError(t, err)
+	t.Cleanup(nc.Close)
+	var got recorder[int]
+	w.followLedger("", func(ctx context.Context, msg *jetstream.Message[int]) error {
+		if msg.Data%513 == 1 { // the rest of its batch is on the way
+			assert.NoError(t, nc.ForceReconnect())
+		}
+		return got.handle(ctx, msg)
+	}, func(cfg *jetstream.Config) { cfg.Servers, cfg.Conn = nil, nc })
+	assertLedger(t, &got, ledgerEntries(1, 1500)...)
+}
+
 func TestOrderedFollowsAClusteredMemoryStreamThatStartsOver(t *testing.T) {
 	t.Parallel()
 	w := newCluster(t)
