@@ -219,7 +219,7 @@ func TestBusyReplicaLeavesTheBacklogToAnother(t *testing.T) {
 
 func TestSingleAttemptIsNeverFetchedAhead(t *testing.T) {
 	t.Parallel()
-	for _, retention := range []string{"workqueue"} {
+	for _, retention := range []string{"workqueue", "limits"} {
 		t.Run(retention, func(t *testing.T) {
 			t.Parallel()
 			w := newWorld(t)
