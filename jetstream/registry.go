@@ -3,7 +3,6 @@ package jetstream
 import (
 	"cmp"
 	"context"
-	"errors"
 	"fmt"
 	"maps"
 	"slices"
@@ -12,6 +11,8 @@ import (
 	"github.com/nats-io/nats.go"
 	natsjs "github.com/nats-io/nats.go/jetstream"
 
+	"github.com/jetbind/jetbind/internal/backoff"
+	"github.com/jetbind/jetbind/internal/link"
 	"github.com/jetbind/jetbind/internal/table"
 	"github.com/jetbind/jetbind/internal/wire"
 	"github.com/jetbind/jetbind/provisioning"
@@ -27,6 +28,9 @@ func checkRegistry(problems *table.Problems, c *connectionSettings) {
 	}
 	if ttl := c.Registry.TTL; ttl > 0 && ttl < time.Second {
 		problems.Add(c.key+"registry.ttl", "must be at least 1s")
+	}
+	if c.Registry.Replicas > 5 {
+		problems.Add(c.key+"registry.num_replicas", "must be at most 5")
 	}
 }
 
@@ -67,36 +71,69 @@ func planRegistry(c *connectionSettings, entries map[string][]byte) provisioning
 
 // announce writes the registry's entries now, and again before they expire.
 func (c *connection) announce(boot context.Context, chores *chores) error {
-	entries := c.run.module.registryEntries(c.connectionSettings)
-	if len(entries) == 0 {
+	r := registry{c, *c.api.Load(), c.planned(provisioning.KindRegistry), c.run.module.registryEntries(c.connectionSettings)}
+	if len(r.entries) == 0 {
 		return nil
 	}
-	api, bucket := c.api.Load(), c.planned(provisioning.KindRegistry)
-	write := func(ctx context.Context) error {
-		for subject, meta := range entries {
-			if c.Domain != "" { // keys do not cross a leaf node's link on their own
-				subject = api.Subject(subject)
-			}
-			if _, err := api.Publish(ctx, &nats.Msg{Subject: subject, Data: meta}); err != nil {
-				return fmt.Errorf("write to the handler registry: %w", err)
-			}
-		}
-		return nil
-	}
-	if err := write(boot); err != nil {
+	if err := r.write(boot); err != nil {
 		return err
 	}
-	ttl := cmp.Or(c.lastSnapshot().Streams[bucket.Name()].Config.MaxAge, defaultRegistryTTL)
-	chores.every(ttl/2, func(ctx context.Context) {
-		err := write(ctx)
-		if errors.Is(err, ErrNoStream) {
-			if _, err = c.rebind(ctx, bucket); err == nil {
-				err = write(ctx)
+	interval := renewalInterval(c.lastSnapshot().Streams[r.bucket.Name()].Config)
+	chores.every(interval, func(ctx context.Context) { r.keep(ctx, interval) })
+	return nil
+}
+
+func renewalInterval(bucket natsjs.StreamConfig) time.Duration {
+	return cmp.Or(bucket.MaxAge, defaultRegistryTTL) / 2
+}
+
+// registry is a connection's part of the handler registry.
+type registry struct {
+	connection *connection
+	api        link.API
+	bucket     provisioning.Stream
+	entries    map[string][]byte
+}
+
+// keep renews the entries, and goes on until they are safe for the usual interval.
+// They are not after a failure, or once the bucket has been given a shorter TTL.
+func (r registry) keep(ctx context.Context, usual time.Duration) {
+	for failing := false; ; {
+		next, err := r.renew(ctx)
+		if err != nil {
+			next = min(usual/2, time.Second)
+			if !failing && ctx.Err() == nil {
+				r.connection.log.Warn("the handler registry was not renewed; trying again", "error", brief(err))
 			}
 		}
-		if err != nil && ctx.Err() == nil {
-			c.log.Warn("the handler registry was not renewed", "error", brief(err))
+		if failing = err != nil; next >= usual || !backoff.Sleep(ctx, next) {
+			return
 		}
-	})
+	}
+}
+
+// renew puts back a missing Auto bucket, writes, and says when to write again.
+func (r registry) renew(ctx context.Context) (time.Duration, error) {
+	info, err := r.api.Stream(ctx, r.bucket.Name())
+	if link.IsNotFound(err) {
+		var snapshot provisioning.Snapshot
+		snapshot, err = r.connection.rebind(ctx, r.bucket)
+		info = new(snapshot.Streams[r.bucket.Name()].StreamInfo)
+	}
+	if err != nil {
+		return 0, err
+	}
+	return renewalInterval(info.Config), r.write(ctx)
+}
+
+func (r registry) write(ctx context.Context) error {
+	for subject, meta := range r.entries {
+		if r.api.Domain != "" { // keys do not cross a leaf node's link on their own
+			subject = r.api.Subject(subject)
+		}
+		if _, err := r.api.Publish(ctx, &nats.Msg{Subject: subject, Data: meta}); err != nil {
+			return fmt.Errorf("write to the handler registry: %w", err)
+		}
+	}
 	return nil
 }
