@@ -2,14 +2,17 @@
 // JetStream. It has no code; a service imports
 // [github.com/jetbind/jetbind/jetstream].
 //
-// A service registers typed handlers by subject pattern. For each stream and
+// A service registers typed handlers for events, commands, broadcasts, ordered
+// messages and recurring schedules, by subject pattern. For each stream and
 // consumer, its config says who the owner is: the service, which provisions it,
 // or a platform team, in which case the service only binds, and proves at boot
 // that the infrastructure fits its handlers. A message that the server accepted
 // is then handled or becomes a visible dead letter; it is never silently gone.
 //
-// The other packages serve tests and tools:
+// The other packages are for those who need them:
 //
+//   - [github.com/jetbind/jetbind/schedule] says when a recurring schedule fires.
+//   - [github.com/jetbind/jetbind/jetstream/msgpack] is a MessagePack codec.
 //   - [github.com/jetbind/jetbind/jetstream/jetstreamtest] gives a test a real server.
 //   - [github.com/jetbind/jetbind/provisioning] holds the plan of what a service needs, and applies it.
 //   - [github.com/jetbind/jetbind/binder] checks a plan against infrastructure.
