@@ -146,7 +146,11 @@ func TestWhatNestCreatedIsAdoptedWithItsBacklog(t *testing.T) {
 			}
 			return all
 		}
-		before := entities()
+		want := entities()
+		if config := want[0].config.(natsjs.StreamConfig); config.AllowMsgSchedules {
+			config.SubjectDeleteMarkerTTL = time.Second // or a restart would apply Nest's max_age to the schedules
+			want[0].config = config
+		}
 
 		s := newNestService(w, c.Nest.Service, func(cfg *jetstream.Config) { cfg.Provisioning.AllowDestructiveMigration = new(true) })
 		w.Start(s.Module)
@@ -157,7 +161,7 @@ func TestWhatNestCreatedIsAdoptedWithItsBacklog(t *testing.T) {
 			subjects = append(subjects, msg.Subject)
 		}
 		assert.ElementsMatch(t, backlog, subjects)
-		assert.Equal(t, before, entities(), "nothing is rebuilt or rewritten")
+		assert.Equal(t, want, entities(), "nothing is rebuilt, and no other setting changes")
 		assert.True(t, s.Health().Ready)
 		if c.Nest.Service == "orders" {
 			codes := []string{}
