@@ -131,10 +131,7 @@ func TestEveryFailedCommandIsAnswered(t *testing.T) {
 	inBothRPCModes(t, func(t *testing.T, mode string) {
 		w := newWorld(t, "max_payload: 64KB")
 		m := w.module(rpcModeYAML(mode))
-		const (
-			act      jetstream.Command[string, any] = "act"
-			internal                                = "Internal server error"
-		)
+		const act jetstream.Command[string, any] = "act"
 		huge := strings.Repeat("x", 100<<10)
 		chosen := &jetstream.CommandError{Code: "NOT_FOUND", Message: "no such order", Details: map[string]any{"id": "7"}}
 		doubleCommand.Handle(m, doubleIt)
@@ -170,7 +167,7 @@ func TestEveryFailedCommandIsAnswered(t *testing.T) {
 		assert.Equal(t, []any{chosen.Code, chosen.Message, chosen.Details}, []any{answer.Code, answer.Message, answer.Details})
 		for _, request := range []string{"plain", "relayed", "panic", "typed nil", "unencodable"} {
 			answer := answerTo("act", request)
-			assert.EqualError(t, answer, internal, request)
+			assert.EqualError(t, answer, "Internal server error", request)
 			assert.Empty(t, answer.Details, request)
 		}
 		assert.ErrorIs(t, answerTo("act", "huge reply"), jetstream.ErrTooLarge)

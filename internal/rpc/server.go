@@ -93,8 +93,9 @@ func (s *Server) keepSubscribed(ctx context.Context, denials <-chan error) {
 			if s.Report(fault); !delay.Wait(ctx) {
 				return
 			}
-			if len(denials) > 0 {
-				<-denials // the previous try's
+			select {
+			case <-denials: // the previous try's
+			default:
 			}
 			var sub *nats.Subscription
 			if sub, fault = s.link.Subscribe(ctx, s.sub.Subject, s.sub.Queue, s.admit); fault == nil {
