@@ -9,6 +9,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/jetbind/jetbind/internal/testbed"
 	"github.com/jetbind/jetbind/jetstream"
 )
 
@@ -173,6 +174,23 @@ func TestConnectionsToOneClusterAreCaught(t *testing.T) {
 		require.NoError(t, m.Stop(t.Context()))
 	}
 	assert.Equal(t, 2, w.streamCount(), "only the platform's")
+}
+
+func TestManualConnectionsToNodesThatDoNotAdvertiseAreCaught(t *testing.T) {
+	t.Parallel()
+	dir, route := t.TempDir(), []int{testbed.FreePort(), testbed.FreePort()}
+	var nodes []*testbed.Node
+	for i := range route {
+		node, err := testbed.NewNode(dir, fmt.Sprint("n", i), fmt.Sprintf(
+			"cluster { name: test, no_advertise: true, listen: 127.0.0.1:%d, routes: [nats://127.0.0.1:%d] }", route[i], route[1-i]))
+		require.NoError(t, err)
+		nodes = append(nodes, node)
+	}
+	w := startWorld(t, nodes...)
+	w.platformFits()
+	m, _, _ := w.moduleOnBothConnections(twoConnections(nodes[0].URL(), nodes[1].URL(), "") + bindOnly)
+	assert.ErrorContains(t, m.Start(t.Context()), "same-cluster")
+	assert.NoError(t, m.Stop(t.Context()))
 }
 
 func TestNonCriticalDuplicateKeepsNoOtherConnectionDown(t *testing.T) {

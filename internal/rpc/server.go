@@ -52,11 +52,11 @@ type request struct {
 func (s *Server) Start(ctx context.Context, l *link.Link, subject, queue string) (err error) {
 	s.link = l
 	s.handlers, s.cancel = context.WithCancel(context.WithoutCancel(ctx))
-	denials := make(chan error, 1)
+	denials := make(chan struct{}, 1)
 	stopObserving := l.Observe(func(err error) {
 		if denied, ok := errors.AsType[*link.DeniedError](err); ok && denied.Subscribe && denied.Subject == subject {
 			select {
-			case denials <- denied:
+			case denials <- struct{}{}:
 			default:
 			}
 		}
@@ -80,14 +80,14 @@ func (s *Server) Start(ctx context.Context, l *link.Link, subject, queue string)
 
 // keepSubscribed asks again for a subscription that the server has revoked.
 // nats.go renews it only after a reconnect.
-func (s *Server) keepSubscribed(ctx context.Context, denials <-chan error) {
+func (s *Server) keepSubscribed(ctx context.Context, denials <-chan struct{}) {
 	for {
-		var fault error
 		select {
 		case <-ctx.Done():
 			return
-		case fault = <-denials:
+		case <-denials:
 		}
+		var fault error = &link.DeniedError{Subject: s.sub.Subject, Subscribe: true}
 		_ = s.sub.Unsubscribe() // fails only on a closed connection
 		for delay := (backoff.Backoff{Min: 100 * time.Millisecond, Max: 2 * time.Second}); fault != nil; {
 			if s.Report(fault); !delay.Wait(ctx) {
