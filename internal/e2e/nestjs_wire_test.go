@@ -188,6 +188,9 @@ func TestWeHandleWhatNestHandled(t *testing.T) {
 			}
 		}
 		require.Equal(t, want, got)
+		if trace := request.Header["Traceparent"]; trace != nil && (w.minor() == 11 || w.minor() == 12) {
+			request.Header = nats.Header{"traceparent": trace} // these servers rewrite the name
+		}
 		if len(want) > 0 && c.Handled[0].Headers != nil {
 			assertNestHeader(t, nestMessage{Headers: c.Handled[0].Headers}.msg().Header, first.seen()[0].Header)
 		} else if len(want) > 0 && c.file != "schedule-once" {
