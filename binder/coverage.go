@@ -134,6 +134,9 @@ func partialOverlap(patterns []string) (a, b string, found bool) {
 }
 
 func (c *checker) checkTarget(t provisioning.Target) {
+	if t.Core {
+		return
+	}
 	var missing []string
 	for _, sent := range t.Subjects {
 		takers, known := c.snapshot.TakersOf(sent)

@@ -13,8 +13,8 @@ import (
 )
 
 // Plan returns everything that the service needs of JetStream, given its config
-// and the handlers registered so far. It uses no network. Encoded as JSON, it
-// is the plan file.
+// and the handlers registered so far. It uses no network.
+// [provisioning.WritePlan] makes the plan file of it.
 //
 // The error matches [ErrInvalidConfig] and lists every mistake in registration.
 func (m *Module) Plan() (provisioning.Plan, error) {
@@ -29,7 +29,7 @@ func (m *Module) plan() (provisioning.Plan, error) {
 	for _, c := range m.connections {
 		planned := m.planConnection(c)
 		checkStreams(&problems, c, planned.Streams)
-		m.checkCommands(&problems, c, planned.Streams)
+		checkCommands(&problems, c, planned)
 		plan.Connections = append(plan.Connections, planned)
 	}
 	m.checkDeclarations(&problems)
@@ -57,12 +57,14 @@ func (m *Module) planConnection(c *connectionSettings) provisioning.Connection {
 			patterns = append(patterns, h.pattern)
 		}
 		if k == commandKind && c.RPC.Mode == RPCCore {
+			m.planCommands(&planned, c, patterns)
 			continue
 		}
 		if len(patterns) > 0 || k == dlqKind && !c.DLQ.Disabled && len(planned.Streams) > 0 {
-			planned.Streams = append(planned.Streams, k.plan(c, m.service, patterns))
+			planned.Streams = append(planned.Streams, m.planStream(c, k, patterns))
 		}
 	}
+	planned.Leftovers = m.planLeftovers(c, planned.Streams)
 	if entries := m.registryEntries(c); len(entries) > 0 {
 		planned.Streams = append(planned.Streams, planRegistry(c, entries))
 	}
@@ -74,19 +76,66 @@ func (m *Module) planConnection(c *connectionSettings) provisioning.Connection {
 	return planned
 }
 
+func (m *Module) planCommands(planned *provisioning.Connection, c *connectionSettings, patterns []string) {
+	if len(patterns) > 0 {
+		prefix := commandKind.prefix(m.service, c.RPC.SubjectPrefix)
+		planned.Commands, planned.CommandSubject, planned.CommandQueue = withPrefix(prefix, patterns), prefix+">", commandQueue(m.service)
+	}
+}
+
+func (m *Module) planStream(c *connectionSettings, k *kind, patterns []string) provisioning.Stream {
+	s := k.plan(c, m.service, patterns)
+	if k.target != nil {
+		s.Prefix = k.prefix(m.service, k.config(c).SubjectPrefix)
+	}
+	if k == orderedKind {
+		s.OrderedFilters = orderedFilters(s)
+	}
+	return s
+}
+
+func orderedFilters(s provisioning.Stream) []string {
+	filters := subject.Minimize(s.Handled)
+	wild := slices.DeleteFunc(slices.Clone(filters), subject.IsLiteral)
+	for i := range wild {
+		// Servers before 2.12 refuse filters that partly overlap.
+		if _, _, clash := subject.FirstOverlap(wild[:i], wild[i:i+1]); clash {
+			return []string{s.Prefix + ">"}
+		}
+	}
+	return filters
+}
+
+func (m *Module) planLeftovers(c *connectionSettings, streams []provisioning.Stream) *provisioning.Leftovers {
+	former := scheduleKind.plan(c, m.service, nil)
+	consumes := slices.ContainsFunc(streams, func(s provisioning.Stream) bool { return s.Consumer != nil })
+	if !consumes || former.Management == Manual || len(m.handlersOf(c, scheduleKind)) > 0 {
+		return nil
+	}
+	return &provisioning.Leftovers{Stream: former.Name(), Holders: former.Holders}
+}
+
 func (m *Module) planTarget(planned *provisioning.Connection, c *connectionSettings, service string) {
+	to := m.newTarget(service, c.name)
 	for _, k := range kinds {
 		if k.target == nil {
 			continue
 		}
-		subjects := withPrefix(k.prefix(service, m.customPrefix(c, k, service)), k.target(m.targets[service]).Patterns)
+		t := provisioning.Target{Service: service, Kind: k.name, Prefix: to.prefixes[k]}
+		t.Subjects = withPrefix(t.Prefix, k.target(m.targets[service]).Patterns)
+		if t.Core = k == commandKind && to.mode() == RPCCore; !t.Core {
+			t.Stream = to.streamName(k)
+		}
+		if k.holders != "" {
+			t.Holders = to.holderPrefix(k) + ">"
+		}
 		own := slices.IndexFunc(planned.Streams, func(s provisioning.Stream) bool { return s.Kind == k.name })
 		switch {
-		case len(subjects) == 0, k == commandKind && m.rpcMode(c, service) == RPCCore:
-		case service == m.service && own >= 0:
-			planned.Streams[own].Sent = subjects
+		case len(t.Subjects) == 0:
+		case service == m.service && own >= 0 && !t.Core:
+			planned.Streams[own].Sent = t.Subjects
 		default:
-			planned.Targets = append(planned.Targets, provisioning.Target{Service: service, Kind: k.name, Subjects: subjects})
+			planned.Targets = append(planned.Targets, t)
 		}
 	}
 }
@@ -136,14 +185,13 @@ func kindOf(name Kind) *kind {
 }
 
 // checkCommands refuses a core subscription that would also hear stored messages.
-func (m *Module) checkCommands(problems *table.Problems, c *connectionSettings, streams []provisioning.Stream) {
-	if c.RPC.Mode != RPCCore || len(m.handlersOf(c, commandKind)) == 0 {
+func checkCommands(problems *table.Problems, c *connectionSettings, planned provisioning.Connection) {
+	if len(planned.Commands) == 0 {
 		return
 	}
-	commands := commandKind.prefix(m.service, c.RPC.SubjectPrefix) + ">"
-	for _, s := range streams {
-		if _, theirs, ok := subject.FirstOverlap([]string{commands}, s.Config.Subjects); ok {
-			problems.Add(c.key+"rpc.subject_prefix", "the commands %s overlap the %s subjects %s", commands, s.Kind, theirs)
+	for _, s := range planned.Streams {
+		if ours, theirs, ok := subject.FirstOverlap([]string{planned.CommandSubject}, s.Config.Subjects); ok {
+			problems.Add(c.key+"rpc.subject_prefix", "the commands %s overlap the %s subjects %s", ours, s.Kind, theirs)
 		}
 	}
 }

@@ -68,7 +68,23 @@ type Connection struct {
 	// Strict makes errors of the other warnings.
 	Strict  bool     `json:"strict,omitempty"`
 	Streams []Stream `json:"streams,omitempty"`
+	// Targets are sorted by service.
 	Targets []Target `json:"targets,omitempty"`
+	// Commands lists the patterns, with their prefix, that are handled in core
+	// mode. They arrive on one subscription to CommandSubject in CommandQueue.
+	Commands       []string `json:"commands,omitempty"`
+	CommandSubject string   `json:"command_subject,omitempty"`
+	CommandQueue   string   `json:"command_queue,omitempty"`
+	// Leftovers is nil unless the service, having no schedule stream, looks for
+	// schedules that an earlier version declared, in order to end them.
+	Leftovers *Leftovers `json:"leftovers,omitempty"`
+}
+
+// Leftovers is where an earlier version would have kept recurring schedules.
+// The stream need not exist.
+type Leftovers struct {
+	Stream  string `json:"stream"`
+	Holders string `json:"holders"`
 }
 
 // Stream is a stream that the service needs.
@@ -80,6 +96,9 @@ type Stream struct {
 	// Stated names the fields of Config, as the API does, that the service's
 	// config sets. The others are defaults, which apply only at creation.
 	Stated []string `json:"stated,omitempty"`
+	// Prefix starts the subjects of the kind's messages, and ends with a dot.
+	// The DLQ and the registry have none.
+	Prefix string `json:"prefix,omitempty"`
 	// Handled lists the handlers' patterns, with their prefix.
 	Handled []string `json:"handled,omitempty"`
 	// Sent lists what the service itself publishes to the stream.
@@ -90,6 +109,9 @@ type Stream struct {
 	Scheduling bool `json:"scheduling,omitempty"`
 	// Consumer is nil if the service has no durable consumer on the stream.
 	Consumer *Consumer `json:"consumer,omitempty"`
+	// OrderedFilters are those of the ephemeral consumer through which each
+	// replica reads an ordered stream.
+	OrderedFilters []string `json:"ordered_filters,omitempty"`
 }
 
 // Consumer is a durable consumer that the service needs.
@@ -110,8 +132,15 @@ type Consumer struct {
 type Target struct {
 	Service string `json:"service"`
 	Kind    Kind   `json:"kind"`
+	// Prefix and Holders are as in [Stream].
+	Prefix  string `json:"prefix,omitempty"`
+	Holders string `json:"holders,omitempty"`
 	// Subjects are the declared patterns, with their prefix.
 	Subjects []string `json:"subjects"`
+	// Core says that they are commands in core mode, which no stream takes.
+	Core bool `json:"core,omitempty"`
+	// Stream is the name that the target's stream has unless it chose another.
+	Stream string `json:"stream,omitempty"`
 }
 
 // Name is the stream's name.

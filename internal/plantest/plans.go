@@ -1,0 +1,154 @@
+// Package plantest generates plans, and tests the formats that they are exported to.
+package plantest
+
+import (
+	"context"
+	"time"
+
+	"github.com/stretchr/testify/require"
+	"pgregory.net/rapid"
+
+	"github.com/jetbind/jetbind/jetstream"
+	"github.com/jetbind/jetbind/provisioning"
+)
+
+var (
+	// words are valid in names and subjects, and mean something to HCL, YAML or a shell.
+	words    = rapid.SampledFrom([]string{"orders", "Orders-2", "7", "true", `a"b`, "${x}", "%{y}", "{{z}}", "it's#1", "größe"})
+	texts    = rapid.SampledFrom([]string{"plain", "no", "1.0", `say "hi" \n`, "${var.x} $${y} %{if}", "two\nlines: #", "größe <&>"})
+	patterns = rapid.SliceOfNDistinct(rapid.SampledFrom([]string{"a", "a.b", "a.*", "b.>", "c.*.d", `q"${r}`}), 1, 3, rapid.ID)
+	modes    = rapid.SampledFrom([]jetstream.ManagementMode{"", jetstream.Auto, jetstream.Manual})
+)
+
+// Plans generates the plans of services with one connection, from configs and
+// handlers that give no cause for a warning. Durations are whole seconds.
+func Plans() *rapid.Generator[provisioning.Plan] {
+	return rapid.Custom(func(t *rapid.T) provisioning.Plan {
+		m, err := jetstream.NewModule(config(t))
+		require.NoError(t, err)
+		handle(t, m)
+		plan, err := m.Plan()
+		require.NoError(t, err)
+		return plan
+	})
+}
+
+// maybe returns the zero value two times in three.
+func maybe[T any](t *rapid.T, label string, values *rapid.Generator[T]) (value T) {
+	if rapid.IntRange(0, 2).Draw(t, "has "+label) == 2 {
+		value = values.Draw(t, label)
+	}
+	return value
+}
+
+func oneOf[T any](t *rapid.T, label string, values ...T) T {
+	return maybe(t, label, rapid.SampledFrom(values))
+}
+
+// named is a word, made distinct by the suffix, or nothing.
+func named(t *rapid.T, label, suffix string) string {
+	return maybe(t, label, rapid.Map(words, func(word string) string { return word + suffix }))
+}
+
+func config(t *rapid.T) jetstream.Config {
+	rpc, ordered := kindConfig(t, provisioning.KindCommand), kindConfig(t, provisioning.KindOrdered)
+	cfg := jetstream.Config{
+		Name: words.Draw(t, "service"), Servers: []string{"127.0.0.1"},
+		Domain: oneOf(t, "domain", "hub"), InboxPrefix: oneOf(t, "inbox", "_in.box"),
+		Provisioning: jetstream.ProvisioningConfig{Management: modes.Draw(t, "mode")},
+		Events:       kindConfig(t, provisioning.KindEvent),
+		Broadcast:    kindConfig(t, provisioning.KindBroadcast),
+		Schedule:     kindConfig(t, provisioning.KindSchedule),
+		Ordered:      jetstream.OrderedConfig{SubjectPrefix: ordered.SubjectPrefix, Management: ordered.Management.Stream, Stream: ordered.Stream},
+		RPC: jetstream.RPCConfig{
+			Mode: oneOf(t, "rpc mode", jetstream.RPCJetStream), SubjectPrefix: rpc.SubjectPrefix,
+			Management: rpc.Management, Stream: rpc.Stream, Consumer: rpc.Consumer,
+		},
+		Registry: jetstream.RegistryConfig{Bucket: oneOf(t, "bucket", "services"), TTL: oneOf(t, "registry ttl", 10*time.Minute)},
+	}
+	if rapid.Bool().Draw(t, "states dlq") {
+		cfg.DLQ = &jetstream.DLQConfig{Disabled: oneOf(t, "no dlq", true), Stream: streamConfig(t, provisioning.KindDLQ)}
+	}
+	sent := func(label string) []string { return maybe(t, label, patterns) }
+	cfg.Targets = map[string]jetstream.TargetConfig{
+		cfg.Name: {Events: jetstream.TargetKindConfig{Patterns: sent("events to itself")}},
+		"payments": {
+			Events:   jetstream.TargetKindConfig{Patterns: sent("events"), SubjectPrefix: oneOf(t, "target's prefix", "pay")},
+			Schedule: jetstream.TargetKindConfig{Patterns: sent("schedules")},
+			RPC:      jetstream.TargetRPCConfig{Patterns: sent("commands")},
+		},
+	}
+	return cfg
+}
+
+func kindConfig(t *rapid.T, kind provisioning.Kind) jetstream.KindConfig {
+	return jetstream.KindConfig{
+		SubjectPrefix: named(t, "prefix", "."+string(kind)),
+		Management:    jetstream.ManagementConfig{Stream: maybe(t, "stream mode", modes), Consumer: maybe(t, "consumer mode", modes)},
+		Stream:        streamConfig(t, kind),
+		Consumer: jetstream.ConsumerConfig{
+			DurableName:   named(t, "durable", "_worker"),
+			Description:   maybe(t, "description", rapid.Ptr(texts, false)),
+			MaxDeliver:    oneOf(t, "max_deliver", new(1), new(20)),
+			AckWait:       oneOf(t, "ack_wait", time.Second, 90*time.Second),
+			MaxAckPending: oneOf(t, "max_ack_pending", new(1), new(-1), new(20000)),
+			MaxWaiting:    oneOf(t, "max_waiting", 64),
+			MaxBatch:      oneOf(t, "max_batch", new(100)),
+			MaxExpires:    oneOf(t, "max_expires", new(time.Minute)),
+			MemStorage:    oneOf(t, "mem_storage", new(true), new(false)),
+			Metadata:      metadata(t),
+		},
+	}
+}
+
+func streamConfig(t *rapid.T, kind provisioning.Kind) jetstream.StreamConfig {
+	s := jetstream.StreamConfig{
+		Name:            named(t, "stream", "_"+string(kind)),
+		Description:     maybe(t, "description", rapid.Ptr(texts, false)),
+		Storage:         oneOf(t, "storage", "file", "memory"),
+		Replicas:        oneOf(t, "replicas", 1, 3),
+		MaxMsgSize:      oneOf(t, "max_msg_size", new(int32(-1)), new(int32(4096))),
+		DuplicateWindow: oneOf(t, "duplicate_window", 20*time.Second),
+		Compression:     oneOf(t, "compression", "none", "s2"),
+		DenyDelete:      oneOf(t, "deny_delete", new(true)),
+		AllowDirect:     oneOf(t, "allow_direct", new(false)),
+		AllowMsgTTL:     oneOf(t, "allow_msg_ttl", new(true)),
+		AllowAtomic:     oneOf(t, "allow_atomic", new(true)),
+		Metadata:        metadata(t),
+	}
+	if kind == provisioning.KindSchedule {
+		return s
+	}
+	s.MaxAge = oneOf(t, "max_age", new(time.Duration(0)), new(time.Minute), new(72*time.Hour))
+	if kind == provisioning.KindEvent || kind == provisioning.KindBroadcast {
+		s.AllowMsgSchedules = oneOf(t, "allow_msg_schedules", new(true))
+	}
+	if s.AllowMsgSchedules == nil { // with schedules, a size limit evicts
+		s.MaxBytes = oneOf(t, "max_bytes", new(int64(-1)), new(int64(1<<20)), new(int64(1<<53+1)))
+		s.MaxMsgs = oneOf(t, "max_msgs", new(int64(0)), new(int64(1000)))
+		s.MaxMsgsPerSubject = oneOf(t, "max_msgs_per_subject", new(int64(0)), new(int64(10)))
+	}
+	return s
+}
+
+func metadata(t *rapid.T) map[string]string {
+	return maybe(t, "metadata", rapid.MapOfN(words, texts, 1, 2))
+}
+
+func handle(t *rapid.T, m *jetstream.Module) {
+	accept := func(context.Context, *jetstream.Message[int]) error { return nil }
+	answer := func(context.Context, *jetstream.Message[int]) (int, error) { return 0, nil }
+	options := oneOf(t, "meta", []jetstream.HandleOption{jetstream.WithMeta("meta")})
+	kinds := []func(string){
+		func(p string) { jetstream.Event[int](p).Handle(m, accept, options...) },
+		func(p string) { jetstream.Broadcast[int](p).Handle(m, accept) },
+		func(p string) { jetstream.Ordered[int](p).Handle(m, accept) },
+		func(p string) { jetstream.Recurring[int](p).Handle(m, accept) },
+		func(p string) { jetstream.Command[int, int](p).Handle(m, answer) },
+	}
+	for _, i := range rapid.SliceOfNDistinct(rapid.IntRange(0, len(kinds)-1), 1, -1, rapid.ID).Draw(t, "kinds") {
+		for _, pattern := range patterns.Draw(t, "handled") {
+			kinds[i](pattern)
+		}
+	}
+}

@@ -1,0 +1,39 @@
+// Package natsconf turns a plan into what the NATS tools take: the configs of
+// streams and consumers for the nats CLI, and a user's permissions for the server.
+package natsconf
+
+import (
+	"encoding/json"
+	"io"
+
+	natsjs "github.com/nats-io/nats.go/jetstream"
+
+	"github.com/jetbind/jetbind/provisioning"
+)
+
+type export struct {
+	Streams   []natsjs.StreamConfig `json:"streams"`
+	Consumers []consumer            `json:"consumers"`
+}
+
+// consumer has the shape of the API's request to create one.
+type consumer struct {
+	Stream string                `json:"stream_name"`
+	Config natsjs.ConsumerConfig `json:"config"`
+}
+
+// Export writes every entity of c, Auto or Manual, as one JSON object. Each of its
+// "streams" is a file for "nats stream add --config", and each of its "consumers"
+// one for "nats consumer add --config".
+func Export(w io.Writer, c provisioning.Connection) error {
+	all := export{Streams: c.StreamConfigs(), Consumers: []consumer{}}
+	for _, s := range c.Streams {
+		if s.Consumer != nil {
+			all.Consumers = append(all.Consumers, consumer{s.Name(), s.Consumer.Config})
+		}
+	}
+	encoder := json.NewEncoder(w)
+	encoder.SetEscapeHTML(false)
+	encoder.SetIndent("", "  ")
+	return encoder.Encode(all)
+}

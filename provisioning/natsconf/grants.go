@@ -1,0 +1,231 @@
+package natsconf
+
+import (
+	"cmp"
+	"slices"
+	"strings"
+
+	natsjs "github.com/nats-io/nats.go/jetstream"
+
+	"github.com/jetbind/jetbind/internal/holder"
+	"github.com/jetbind/jetbind/internal/link"
+	"github.com/jetbind/jetbind/internal/subject"
+	"github.com/jetbind/jetbind/internal/wire"
+	"github.com/jetbind/jetbind/provisioning"
+)
+
+// PermissionsFor returns what the service's user needs on one of the plan's
+// connections: to bind to its Manual entities, to provision its Auto ones, to
+// consume, and to send what its config declares under targets.
+//
+// A command in JetStream mode is answered on a subject that starts with its
+// caller's name. callers names those services; without any, a service that
+// handles such commands may publish to every subject of two tokens.
+func PermissionsFor(plan provisioning.Plan, c provisioning.Connection, callers ...string) Permissions {
+	g := grants{service: plan.Service, connection: c, callers: callers}
+	g.subscribe(cmp.Or(c.InboxPrefix, "_INBOX") + ".>")
+	if c.Domain != "" || c.PreflightStorage && slices.ContainsFunc(c.Streams, provisions) {
+		g.api("INFO") // a domain's server version, or the account's storage
+	}
+	if len(c.Targets) > 0 || slices.ContainsFunc(c.Streams, provisions) {
+		g.api("STREAM.NAMES") // which stream takes a subject
+	}
+	for _, s := range c.Streams {
+		g.stream(s)
+	}
+	for _, t := range c.Targets {
+		g.target(t)
+	}
+	if len(c.Commands) > 0 {
+		g.subscribe(c.CommandSubject + " " + c.CommandQueue)
+		g.Responses = true
+	}
+	if c.Leftovers != nil {
+		g.api("STREAM.MSG.GET." + c.Leftovers.Stream)
+		g.publish(c.Leftovers.Holders)
+	}
+	g.Publish = subject.Minimize(g.Publish)
+	g.Subscribe = slices.Compact(slices.Sorted(slices.Values(g.Subscribe)))
+	return g.Permissions
+}
+
+func provisions(s provisioning.Stream) bool {
+	return s.Management == provisioning.Auto || s.Consumer != nil && s.Consumer.Management == provisioning.Auto
+}
+
+type grants struct {
+	Permissions
+	service    string
+	connection provisioning.Connection
+	callers    []string
+}
+
+func (g *grants) publish(subjects ...string) { g.Publish = append(g.Publish, subjects...) }
+func (g *grants) subscribe(subject string)   { g.Subscribe = append(g.Subscribe, subject) }
+
+// api grants endpoints of the JetStream API. A server inside the domain takes
+// the domain out of the subject before it checks; one outside does not.
+func (g *grants) api(endpoints ...string) {
+	for _, endpoint := range endpoints {
+		g.publish(link.API{}.Subject(endpoint), link.API{Domain: g.connection.Domain}.Subject(endpoint))
+	}
+}
+
+func (g *grants) stream(s provisioning.Stream) {
+	name := s.Name()
+	g.api("STREAM.INFO." + name)
+	if s.Management == provisioning.Auto {
+		g.api("STREAM.CREATE."+name, "STREAM.UPDATE."+name)
+	}
+	if s.Kind == provisioning.KindRegistry {
+		g.registry(s)
+		return
+	}
+	g.api("STREAM.INFO." + wire.Backup(name))
+	if s.Consumer != nil {
+		g.consumer(s)
+	}
+	if len(s.OrderedFilters) > 0 {
+		g.orderedConsumer(s)
+	}
+	if g.mayMigrate(s) {
+		g.migration(name)
+	}
+	switch s.Kind {
+	case provisioning.KindSchedule: // the server publishes the ticks
+		g.publish(s.Holders)
+		return
+	case provisioning.KindDLQ:
+		g.api("STREAM.MSG.GET." + name) // whether a duplicate is really there
+	case provisioning.KindCommand:
+		g.replies()
+	}
+	g.send(s.Kind, s.Sent)
+	if s.Scheduling && len(s.Sent) > 0 {
+		g.oneShots(s.Prefix, s.Holders, s.Sent)
+		if s.Management == provisioning.Manual || !s.Config.AllowMsgTTL {
+			g.cancelWithoutTTL(s.Holders)
+		}
+	}
+}
+
+func (g *grants) registry(s provisioning.Stream) {
+	for _, key := range s.Sent {
+		if g.publish(key); g.connection.Domain != "" {
+			g.publish(link.API{Domain: g.connection.Domain}.Subject(key))
+		}
+	}
+}
+
+func (g *grants) consumer(s provisioning.Stream) {
+	name := s.Name() + "." + s.Consumer.Name()
+	g.api("CONSUMER.INFO."+name, "CONSUMER.MSG.NEXT."+name, "STREAM.MSG.GET."+s.Name())
+	g.publish("$JS.ACK."+name+".>", "$JS.ACK.*.*."+name+".>") // the server chooses the form
+	g.subscribe(wire.MaxDeliveries + name + " " + s.Consumer.Name())
+	if s.Consumer.Management == provisioning.Manual {
+		return
+	}
+	if g.connection.PruneFilters {
+		g.createConsumer(name, link.Filters(s.Consumer.Config))
+	} else { // it keeps the filters of earlier versions, so may have one or several
+		g.api("CONSUMER.CREATE."+name, "CONSUMER.CREATE."+name+".>")
+	}
+	if s.Config.Retention == natsjs.WorkQueuePolicy {
+		// To find a rival for its subjects, and to go back for what a new filter matches.
+		g.api("CONSUMER.LIST."+s.Name(), "CONSUMER.RESET."+name)
+	}
+}
+
+// createConsumer grants a request whose subject ends with the filter, if there is just one.
+func (g *grants) createConsumer(name string, filters []string) {
+	if len(filters) == 1 {
+		name += "." + filters[0]
+	}
+	g.api("CONSUMER.CREATE." + name)
+}
+
+func (g *grants) orderedConsumer(s provisioning.Stream) {
+	name := s.Name() + ".*" // each has a name of its own
+	g.createConsumer(name, s.OrderedFilters)
+	g.api("CONSUMER.MSG.NEXT." + name)
+	if s.Management == provisioning.Auto {
+		g.api("CONSUMER.DELETE." + name)
+	}
+}
+
+func (g *grants) mayMigrate(s provisioning.Stream) bool {
+	return g.connection.AllowDestructiveMigration && s.Management == provisioning.Auto &&
+		s.Kind != provisioning.KindBroadcast && (s.Consumer == nil || s.Consumer.Management == provisioning.Auto)
+}
+
+// migration grants the rebuilding of a stream with all its consumers.
+func (g *grants) migration(stream string) {
+	backup, trial := wire.Backup(stream), stream+"__migration_trial"
+	for _, verb := range []string{"SNAPSHOT", "RESTORE", "DELETE", "PURGE", "MSG.GET"} {
+		g.api("STREAM." + verb + "." + stream)
+	}
+	for _, verb := range []string{"CREATE", "DELETE", "PURGE", "MSG.GET"} {
+		g.api("STREAM." + verb + "." + backup)
+	}
+	for _, verb := range []string{"INFO", "PAUSE", "DELETE"} {
+		g.api("CONSUMER." + verb + "." + stream + ".*")
+	}
+	g.api("CONSUMER.LIST."+stream, "CONSUMER.CREATE."+stream+".>")
+	g.api("STREAM.CREATE."+trial, "STREAM.DELETE."+trial, "CONSUMER.CREATE."+trial+".>")
+	g.publish(backup+".>", "$JS.SNAPSHOT.ACK."+stream+".>", "$JS.SNAPSHOT.RESTORE."+stream+".*")
+	g.subscribe(backup + ".performer") // other replicas ask whether it is alive
+	g.Responses = true
+}
+
+func (g *grants) replies() {
+	if len(g.callers) == 0 {
+		g.publish("*.*")
+	}
+	for _, caller := range g.callers {
+		g.publish(wire.Identity(caller) + ".*")
+	}
+}
+
+func (g *grants) target(t provisioning.Target) {
+	switch {
+	case t.Core:
+		g.publish(t.Subjects...)
+	case t.Holders == "":
+		g.send(t.Kind, t.Subjects)
+	case t.Kind == provisioning.KindSchedule:
+		g.publish(strings.TrimSuffix(t.Holders, ">") + holder.Dynamic + ">")
+		g.cancelWithoutTTL(t.Holders)
+		g.api("STREAM.MSG.GET." + t.Stream)
+	default:
+		g.send(t.Kind, t.Subjects)
+		g.oneShots(t.Prefix, t.Holders, t.Subjects)
+		g.cancelWithoutTTL(t.Holders)
+		g.api("STREAM.INFO." + t.Stream) // whether it would keep a schedule
+	}
+}
+
+// send grants publishing to a stream.
+func (g *grants) send(kind provisioning.Kind, subjects []string) {
+	g.publish(subjects...)
+	if kind == provisioning.KindCommand && len(subjects) > 0 {
+		g.subscribe(wire.Identity(g.service) + ".*")
+	}
+}
+
+// oneShots grants the holders of messages that are sent for later: each has the
+// message's pattern and one more token.
+func (g *grants) oneShots(prefix, holders string, subjects []string) {
+	for _, sent := range subjects {
+		held := strings.TrimSuffix(holders, ">") + strings.TrimPrefix(sent, prefix)
+		if start, open := strings.CutSuffix(held, ">"); open {
+			g.publish(start + "*.>")
+		} else {
+			g.publish(held + ".*")
+		}
+	}
+}
+
+// cancelWithoutTTL grants the way to end a schedule on a stream that lacks allow_msg_ttl.
+func (g *grants) cancelWithoutTTL(holders string) {
+	g.publish(strings.TrimSuffix(holders, ">") + "_cancel")
+}
