@@ -1,0 +1,126 @@
+package migrate
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	natsjs "github.com/nats-io/nats.go/jetstream"
+
+	"github.com/jetbind/jetbind/internal/link"
+)
+
+const (
+	// formatKey is in the metadata of the backups that jetbind makes.
+	formatKey = "jetbind-migration-format"
+	format    = "1"
+
+	// nestjs-jetstream leaves a backup alone for a while after these times.
+	nestStartedAt   = "nestjs-jetstream-migration-started-at"
+	nestHeartbeat   = "nestjs-jetstream-migration-heartbeat"
+	nestStartWindow = 90 * time.Second
+	// never keeps it away from ours for good: it could not restore a snapshot.
+	never = "9999-12-31T00:00:00.000Z"
+
+	codeMaxBytesRequired = 10113
+	// recordRoom is what a backup needs besides the snapshot.
+	recordRoom = 16 << 20
+)
+
+// isOurs reports whether jetbind made the backup stream.
+func isOurs(backup natsjs.StreamConfig) bool { return backup.Metadata[formatKey] != "" }
+
+// IsLive reports whether a backup belongs to a migration that is under way.
+func IsLive(backup natsjs.StreamInfo) bool {
+	within := func(key string, window time.Duration) bool {
+		at, err := time.Parse(time.RFC3339, backup.Config.Metadata[key])
+		return err == nil && backup.TimeStamp.Sub(at) < window
+	}
+	if _, beats := backup.Config.Metadata[nestHeartbeat]; beats {
+		return isOurs(backup.Config) || within(nestHeartbeat, takeover)
+	}
+	return isOurs(backup.Config) || within(nestStartedAt, nestStartWindow)
+}
+
+// sighting is what an onlooker can tell of a migration.
+type sighting struct {
+	underWay, abandoned bool
+	entry               *entry
+}
+
+// look takes all its times from the server, so the replicas' clocks do not matter.
+func (m *migration) look(ctx context.Context) (sighting, error) {
+	info, err := m.api.Stream(ctx, m.backup)
+	switch {
+	case link.IsNotFound(err), errors.Is(err, link.ErrDenied):
+		return sighting{}, nil
+	case err != nil:
+		return sighting{}, err
+	case !isOurs(info.Config):
+		return sighting{underWay: IsLive(*info)}, nil
+	case info.Config.Metadata[formatKey] != format:
+		return sighting{underWay: true}, nil
+	}
+	last, err := lastEntry(ctx, m.api, m.backup)
+	if link.IsNotFound(err) {
+		return sighting{}, errUnsettled
+	}
+	alive := info.Created
+	if last != nil {
+		alive = last.written
+	}
+	return sighting{underWay: true, entry: last, abandoned: err == nil && isDead(ctx, m.api, m.backup, info.TimeStamp.Sub(alive))}, err
+}
+
+// createBackup succeeds for every replica that tries; the first record decides.
+func (m *migration) createBackup(ctx context.Context) error {
+	source, err := m.api.Stream(ctx, m.stream)
+	if link.IsNotFound(err) {
+		return errOusted
+	} else if err != nil {
+		return err
+	}
+	config := natsjs.StreamConfig{
+		Name:        m.backup,
+		Description: "Holds stream " + m.stream + " while jetbind migrates it. Do not delete.",
+		Subjects:    []string{recordSubject(m.backup), m.backup + ".chunk.*"},
+		Storage:     natsjs.FileStorage,
+		Discard:     natsjs.DiscardNew,
+		Replicas:    source.Config.Replicas,
+		Placement:   source.Config.Placement,
+		Metadata:    map[string]string{formatKey: format, nestStartedAt: never, nestHeartbeat: never},
+	}
+	err = m.api.Call(ctx, "STREAM.CREATE."+m.backup, config, nil)
+	if link.Code(err) == codeMaxBytesRequired {
+		config.MaxBytes = 2*int64(source.State.Bytes) + recordRoom
+		err = m.api.Call(ctx, "STREAM.CREATE."+m.backup, config, nil)
+	}
+	if link.Code(err) != link.CodeStreamNameInUse {
+		return wrap(err, "create "+m.backup)
+	}
+	found, err := m.api.Stream(ctx, m.backup)
+	if err == nil && !IsLive(*found) {
+		return fmt.Errorf("stream %s cannot be migrated: %s", m.stream, Leftover(*found))
+	}
+	return errOusted
+}
+
+// Leftover describes a backup that is not live.
+func Leftover(backup natsjs.StreamInfo) string {
+	return fmt.Sprintf("another program left %s, with %d messages; move what it holds, then delete it", backup.Config.Name, backup.State.Msgs)
+}
+
+func (m *migration) deleteStream(ctx context.Context, name string) error {
+	if err := m.api.Call(ctx, "STREAM.DELETE."+name, nil, nil); !link.IsNotFound(err) {
+		return wrap(err, "delete stream "+name)
+	}
+	return nil
+}
+
+func wrap(err error, doing string) error {
+	if err == nil {
+		return nil
+	}
+	return fmt.Errorf("%s: %w", doing, err)
+}

@@ -1,0 +1,101 @@
+package migrate
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/nats-io/nats.go"
+	natsjs "github.com/nats-io/nats.go/jetstream"
+
+	"github.com/jetbind/jetbind/internal/fields"
+	"github.com/jetbind/jetbind/internal/link"
+)
+
+// Obstacle says why a stream cannot be rebuilt as wanted, or is empty if it can.
+// isLog says that its readers keep their place by sequence or stored time.
+func Obstacle(found natsjs.StreamInfo, wanted natsjs.StreamConfig, isLog bool, version link.Version) string {
+	switch live := found.Config; {
+	case live.Mirror != nil || len(live.Sources) > 0:
+		return "it copies from another stream, and so cannot be closed"
+	case live.Sealed:
+		return "it is sealed"
+	case isLog && needsCopying(live, wanted, version):
+		return fmt.Sprintf("keeping the sequences and stored times of a stream in memory takes nats-server 2.15, and this is %v", version)
+	case wanted.MaxMsgs > 0 && found.State.Msgs > uint64(wanted.MaxMsgs):
+		return fmt.Sprintf("it holds %d messages, more than max_msgs %d", found.State.Msgs, wanted.MaxMsgs)
+	case wanted.MaxBytes > 0 && found.State.Bytes > uint64(wanted.MaxBytes):
+		return fmt.Sprintf("it holds %d bytes, more than max_bytes %s", found.State.Bytes, fields.Format("max_bytes", wanted.MaxBytes))
+	}
+	return ""
+}
+
+// check finds out whether the job can be done, while the stream is untouched.
+func (m *migration) check(ctx context.Context, consumers []*natsjs.ConsumerInfo) error {
+	before, after := m.Before.typed(), m.target().typed()
+	if m.Job.Holders != "" && before.AllowMsgSchedules && (!after.AllowMsgSchedules || after.Retention == natsjs.InterestPolicy) {
+		holder, err := m.api.Get(ctx, m.stream, link.Query{Sequence: 1, Next: m.Job.Holders})
+		if err != nil {
+			return err
+		}
+		if holder != nil {
+			return fmt.Errorf("the new config would end the schedule on %s; cancel it, or wait until it has fired", holder.Subject)
+		}
+	}
+	if err := m.checkGrants(ctx); err != nil {
+		return err
+	}
+	return m.rehearse(ctx, consumers)
+}
+
+// checkGrants tries what is needed only after a deletion. The requests are
+// malformed or unheard, so they have no effect.
+func (m *migration) checkGrants(ctx context.Context) error {
+	subjects := []string{m.api.Subject("STREAM.UPDATE." + m.stream), m.api.Subject("STREAM.DELETE." + m.backup)}
+	if m.Job.Stream != nil {
+		subjects = append(subjects, m.api.Subject("STREAM.DELETE."+m.stream), m.api.Subject("STREAM.PURGE."+m.stream),
+			m.api.Subject("STREAM.RESTORE."+m.stream), "$JS.SNAPSHOT.RESTORE."+m.stream+".probe")
+	}
+	if c := m.Job.Consumer; c != nil {
+		subjects = append(subjects, m.api.Subject("CONSUMER.DELETE."+m.stream+"."+c.Durable), m.api.Subject(createEndpoint(m.stream, *c)))
+	}
+	for _, subject := range subjects {
+		if _, err := m.api.Request(ctx, &nats.Msg{Subject: subject, Data: []byte("{")}, time.Second); errors.Is(err, link.ErrDenied) {
+			return err
+		}
+	}
+	return nil
+}
+
+func (m *migration) trialName() string { return m.stream + "__migration_trial" }
+
+// rehearse has the server judge the new configs, on an empty stream of another name.
+func (m *migration) rehearse(ctx context.Context, consumers []*natsjs.ConsumerInfo) error {
+	name, before, after := m.trialName(), m.Before.typed(), m.target().typed()
+	trial := m.target().closed(name).with(map[string]any{"name": name, "mirror": nil, "sources": nil})
+	if before.Storage == after.Storage && after.MaxBytes > 0 { // the old stream's share will be free by then
+		trial = trial.with(map[string]any{"max_bytes": max(after.MaxBytes-max(before.MaxBytes, 0), 1)})
+	}
+	if err := m.deleteStream(ctx, name); err != nil {
+		return err
+	}
+	if err := m.api.Call(ctx, "STREAM.CREATE."+name, trial, nil); err != nil {
+		return wrap(err, "the server refuses the new config")
+	}
+	for _, c := range consumers {
+		config := c.Config
+		if m.replaces(c.Name) {
+			config = *m.Job.Consumer
+		} else if m.Job.Stream == nil {
+			continue
+		}
+		if config.Name = c.Name; config.DeliverSubject != "" {
+			config.DeliverSubject = m.api.Conn.NewInbox()
+		}
+		if err := m.createConsumer(ctx, name, config); err != nil {
+			return wrap(err, "the server refuses consumer "+c.Name+" under the new config")
+		}
+	}
+	return m.deleteStream(ctx, name)
+}

@@ -1,0 +1,189 @@
+package migrate
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"slices"
+	"time"
+
+	natsjs "github.com/nats-io/nats.go/jetstream"
+
+	"github.com/jetbind/jetbind/internal/backoff"
+	"github.com/jetbind/jetbind/internal/fields"
+	"github.com/jetbind/jetbind/internal/link"
+)
+
+const (
+	// startKey is in the metadata of a consumer that starts where its predecessor
+	// left off. It holds the start that was asked for.
+	startKey = "jetbind-start"
+	// madeKey tells a replacement from the consumer that it replaces.
+	madeKey = "jetbind-replaces"
+
+	// adoptionPatience is how long a cluster gets to adopt restored consumers.
+	adoptionPatience = 5 * time.Second
+)
+
+var startFields = []string{"deliver_policy", "opt_start_seq", "opt_start_time"}
+
+func startOf(c natsjs.ConsumerConfig) string {
+	start := fields.Format("deliver_policy", c.DeliverPolicy)
+	if c.OptStartSeq > 0 {
+		start += fmt.Sprint(" ", c.OptStartSeq)
+	}
+	if c.OptStartTime != nil {
+		start += " " + fields.Format("opt_start_time", c.OptStartTime)
+	}
+	return start
+}
+
+// KeepStart gives next the start of live, if a migration put that in the place of
+// the wanted one.
+func KeepStart(next *natsjs.ConsumerConfig, live, wanted natsjs.ConsumerConfig) {
+	if live.Metadata[startKey] == startOf(wanted) {
+		fields.Copy(next, live, startFields...)
+	}
+}
+
+func (m *migration) replaces(name string) bool {
+	return m.Job.Consumer != nil && m.Job.Consumer.Durable == name && !m.Undone
+}
+
+// pause holds the consumers until the time; the zero time lets them go.
+func (m *migration) pause(ctx context.Context, until time.Time) error {
+	request := struct {
+		Until time.Time `json:"pause_until,omitzero"`
+	}{until}
+	for _, name := range m.Paused {
+		if err := m.api.Call(ctx, "CONSUMER.PAUSE."+m.stream+"."+name, request, nil); err != nil && !link.IsNotFound(err) {
+			return wrap(err, "pause or resume consumer "+name)
+		}
+	}
+	return nil
+}
+
+// awaitConsumers waits for those of the snapshot. Before 2.15, a cluster's lacks
+// the ones that are kept in memory or on another server.
+func (m *migration) awaitConsumers(ctx context.Context) error {
+	began := time.Now()
+	for _, c := range m.Saved.durables() {
+		for {
+			_, err := m.api.Consumer(ctx, m.stream, c.Name)
+			if err == nil || time.Since(began) > adoptionPatience {
+				break
+			}
+			if !backoff.Sleep(ctx, quiet) {
+				return ctx.Err()
+			}
+		}
+	}
+	return nil
+}
+
+// carryOver sees to it that a consumer exists, with its config and its progress.
+func (m *migration) carryOver(ctx context.Context, old *natsjs.ConsumerInfo) error {
+	config, anew := old.Config, m.replaces(old.Name)
+	if anew {
+		config = *m.Job.Consumer
+		config.PauseUntil = old.Config.PauseUntil
+	}
+	if m.becomesQueue() {
+		// What is left behind a workqueue's consumer is taken for abandoned. So what
+		// was handled goes, and what may have been is delivered again.
+		if err := m.purgeHandled(ctx, old); err != nil {
+			return err
+		}
+		anew = anew || old.NumAckPending > 0 && m.api.Version(ctx).Below(15)
+	}
+	mark := old.Created.UTC().Format(time.RFC3339Nano)
+	live, err := m.api.Consumer(ctx, m.stream, old.Name)
+	switch {
+	case link.IsNotFound(err):
+	case err != nil:
+		return err
+	case !anew || live.Config.Metadata[madeKey] == mark:
+		return nil
+	default:
+		if err := m.lease.write(ctx, nil); err != nil {
+			return err
+		}
+		if err := m.api.Call(ctx, "CONSUMER.DELETE."+m.stream+"."+old.Name, nil, nil); err != nil && !link.IsNotFound(err) {
+			return err
+		}
+	}
+	config.Metadata = fields.WithoutServerKeys(config.Metadata)
+	config.Metadata[madeKey] = mark
+	if err := m.position(ctx, &config, old); err != nil {
+		return err
+	}
+	err = m.createConsumer(ctx, m.stream, config)
+	if slices.Contains([]int{link.CodeConsumerExists, link.CodeConsumerNameInUse}, link.Code(err)) {
+		return fmt.Errorf("%w: %w", errUnsettled, err)
+	}
+	return err
+}
+
+// position makes config start after the last message that old is done with.
+func (m *migration) position(ctx context.Context, config *natsjs.ConsumerConfig, old *natsjs.ConsumerInfo) error {
+	if m.replaces(old.Name) && config.DeliverPolicy != natsjs.DeliverByStartSequencePolicy {
+		delete(config.Metadata, startKey)
+	}
+	if m.target().typed().Retention == natsjs.WorkQueuePolicy {
+		return nil // it holds nothing else
+	}
+	next := m.floor(old) + 1
+	if m.Before.typed().Retention == natsjs.WorkQueuePolicy {
+		next = 1
+	}
+	if config.DeliverPolicy == natsjs.DeliverAllPolicy {
+		info, err := m.api.Stream(ctx, m.stream)
+		if err != nil || next <= max(info.State.FirstSeq, 1) {
+			return err
+		}
+	}
+	config.Metadata[startKey] = cmp.Or(config.Metadata[startKey], startOf(*config))
+	config.DeliverPolicy, config.OptStartSeq, config.OptStartTime = natsjs.DeliverByStartSequencePolicy, next, nil
+	return nil
+}
+
+// floor is the sequence in the new stream up to which the consumer is done.
+func (m *migration) floor(c *natsjs.ConsumerInfo) uint64 {
+	if m.Copying {
+		return m.Floors[c.Name]
+	}
+	return floorOf(c)
+}
+
+func floorOf(c *natsjs.ConsumerInfo) uint64 {
+	if c.NumAckPending == 0 {
+		return c.Delivered.Stream
+	}
+	// Until its first ack, a consumer may report no floor, wherever it started.
+	return max(c.AckFloor.Stream, max(c.Config.OptStartSeq, 1)-1)
+}
+
+func (m *migration) purgeHandled(ctx context.Context, c *natsjs.ConsumerInfo) error {
+	floor := m.floor(c)
+	if floor == 0 { // to the server, "below 1" means everything
+		return nil
+	}
+	for _, filter := range link.Filters(c.Config) {
+		if err := m.api.Call(ctx, "STREAM.PURGE."+m.stream, natsjs.StreamPurgeRequest{Subject: filter, Sequence: floor + 1}, nil); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (m *migration) createConsumer(ctx context.Context, stream string, config natsjs.ConsumerConfig) error {
+	return m.api.Call(ctx, createEndpoint(stream, config), map[string]any{"stream_name": stream, "config": config, "action": "create"}, nil)
+}
+
+func createEndpoint(stream string, c natsjs.ConsumerConfig) string {
+	endpoint := "CONSUMER.CREATE." + stream + "." + cmp.Or(c.Durable, c.Name)
+	if c.FilterSubject != "" {
+		endpoint += "." + c.FilterSubject
+	}
+	return endpoint
+}

@@ -1,0 +1,205 @@
+package migrate
+
+import (
+	"context"
+	"encoding/gob"
+	"errors"
+	"fmt"
+	"io"
+	"maps"
+	"slices"
+	"strings"
+
+	"github.com/nats-io/nats.go"
+	natsjs "github.com/nats-io/nats.go/jetstream"
+
+	"github.com/jetbind/jetbind/internal/link"
+	"github.com/jetbind/jetbind/internal/wire"
+)
+
+const (
+	headerSchedule       = "Nats-Schedule"
+	headerScheduleTarget = "Nats-Schedule-Target"
+	headerScheduleSource = "Nats-Schedule-Source"
+	headerScheduleNext   = "Nats-Schedule-Next"
+	headerScheduler      = "Nats-Scheduler"
+
+	// renamed replaces "Nats-" in the headers that must not act a second time.
+	renamed = "x-original-nats-"
+)
+
+// needsCopying reports whether a snapshot is no use: before 2.15 there is none of
+// a stream in memory, and one restored to memory comes out empty.
+func needsCopying(from, to natsjs.StreamConfig, version link.Version) bool {
+	inMemory := from.Storage == natsjs.MemoryStorage || to.Storage == natsjs.MemoryStorage
+	return inMemory && version < 15
+}
+
+// saved is a message in the archive, which is a gob stream of them.
+type saved struct {
+	Subject  string
+	Header   nats.Header
+	Data     []byte
+	Sequence uint64
+}
+
+func (s saved) isHolder() bool { return s.Header.Get(headerSchedule) != "" }
+
+// saveCopies fails on a message that could not be published again.
+func (m *migration) saveCopies(ctx context.Context, w io.Writer) error {
+	encoder := gob.NewEncoder(w)
+	for stored, err := range m.messages(ctx, 0) {
+		if err != nil {
+			return err
+		}
+		s := saved{stored.Subject, stored.Header, stored.Data, stored.Sequence}
+		if !m.canSend(m.copyOf(s, false)) {
+			return fmt.Errorf("message %d has headers that cannot be sent again, or is too large for max_payload; "+
+				"moving it as it is takes nats-server 2.15", s.Sequence)
+		}
+		if err := encoder.Encode(s); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (m *migration) canSend(msg *nats.Msg) bool {
+	for name := range msg.Header {
+		if !wire.ValidHeaderName(name) {
+			return false
+		}
+	}
+	return int64(msg.Size()-len(msg.Subject)) <= m.api.Conn.MaxPayload()
+}
+
+func (m *migration) eachCopy(ctx context.Context, visit func(saved) error) error {
+	for decoder := gob.NewDecoder(m.readArchive(ctx)); ; {
+		var s saved
+		err := decoder.Decode(&s)
+		if errors.Is(err, io.EOF) {
+			return nil
+		}
+		if err == nil {
+			err = visit(s)
+		}
+		if err != nil {
+			return err
+		}
+	}
+}
+
+// countCopies reads the archive back, and notes where each consumer will stand.
+func (m *migration) countCopies(ctx context.Context) error {
+	var all, plain uint64
+	durables := m.Saved.durables()
+	m.Floors = map[string]uint64{}
+	err := m.eachCopy(ctx, func(s saved) error {
+		if all++; s.isHolder() {
+			return nil
+		}
+		plain++
+		for _, c := range durables {
+			if s.Sequence <= floorOf(c) {
+				m.Floors[c.Name] = m.Saved.State.LastSeq + plain
+			}
+		}
+		return nil
+	})
+	if err == nil && all+m.Saved.Mortal < m.Saved.State.Msgs {
+		return fmt.Errorf("the backup has %d of its %d messages", all, m.Saved.State.Msgs)
+	}
+	m.Saved.State.Msgs = plain
+	return err
+}
+
+// copyOf addresses a message to the closed stream.
+func (m *migration) copyOf(s saved, keepTTL bool) *nats.Msg {
+	header := nats.Header{}
+	for name, values := range s.Header {
+		stays := name == wire.MsgID || name == wire.TTL && keepTTL ||
+			s.isHolder() && (strings.HasPrefix(name, headerSchedule) || name == natsjs.MsgRollup)
+		if rest, ok := strings.CutPrefix(name, "Nats-"); ok && !stays {
+			name = renamed + rest
+		}
+		header[name] = values
+	}
+	return &nats.Msg{Subject: m.closedSubject() + "." + s.Subject, Header: header, Data: s.Data}
+}
+
+// withDoor lets the stream take copies, which it stores under their own subjects.
+func (m *migration) withDoor(c Config, others ...string) Config {
+	door := m.closedSubject() + ".>"
+	return c.with(map[string]any{
+		"subjects":          append(others, door),
+		"subject_transform": natsjs.SubjectTransformConfig{Source: door, Destination: ">"},
+		"first_seq":         m.Saved.State.LastSeq + 1,
+	})
+}
+
+// restoreCopies makes the stream and publishes all but the schedules to it. A
+// publish is never repeated: after a doubt, the whole step is.
+func (m *migration) restoreCopies(ctx context.Context, config Config) error {
+	if err := m.api.Call(ctx, "STREAM.CREATE."+m.stream, m.withDoor(config), nil); err != nil {
+		return err
+	}
+	if err := persist(ctx, func(ctx context.Context) error { return m.awaitReplicas(ctx, m.stream) }); err != nil {
+		return err
+	}
+	next, keepTTL := m.Saved.State.LastSeq+1, config.typed().AllowMsgTTL
+	return m.eachCopy(ctx, func(s saved) error {
+		if s.isHolder() {
+			return nil
+		}
+		msg := m.copyOf(s, keepTTL)
+		ack, err := m.api.PublishOnce(ctx, msg)
+		if err == nil && ack.Duplicate { // the two were once a duplicate window apart
+			msg.Header[wire.OriginalID] = msg.Header[wire.MsgID]
+			if msg.Header.Del(wire.MsgID); !m.canSend(msg) {
+				msg.Header.Del(wire.OriginalID)
+			}
+			ack, err = m.api.PublishOnce(ctx, msg)
+		}
+		if errors.Is(err, nats.ErrNoResponders) || err == nil && ack.Sequence != next {
+			return fmt.Errorf("%w: message %d was not stored as %d", errUnsettled, s.Sequence, next)
+		}
+		next++
+		return err
+	})
+}
+
+// reschedule publishes the holders. The server wants their targets among the
+// stream's subjects, which lets publishers in; so this comes when nothing can
+// lead to another deletion.
+func (m *migration) reschedule(ctx context.Context) (phase, error) {
+	targets := map[string]bool{}
+	err := m.eachCopy(ctx, func(s saved) error {
+		if s.isHolder() {
+			for _, target := range slices.Concat(s.Header[headerScheduleTarget], s.Header[headerScheduleSource]) {
+				targets[target] = true
+			}
+		}
+		return nil
+	})
+	if err != nil || len(targets) == 0 {
+		return opening, err
+	}
+	if err := m.writeConfig(ctx, m.withDoor(m.staged(), slices.Sorted(maps.Keys(targets))...)); err != nil {
+		return "", err
+	}
+	keepTTL := m.target().typed().AllowMsgTTL
+	return opening, m.eachCopy(ctx, func(s saved) error {
+		if !s.isHolder() {
+			return nil
+		}
+		msg := m.copyOf(s, keepTTL)
+		// With an ID, a one-shot that has fired is not set again when the step is repeated.
+		if msg.Header.Get(wire.MsgID) == "" {
+			if msg.Header.Set(wire.MsgID, fmt.Sprint(m.Archive.Subject, ".holder.", s.Sequence)); !m.canSend(msg) {
+				msg.Header.Del(wire.MsgID)
+			}
+		}
+		_, err := m.api.Publish(ctx, msg)
+		return wrap(err, "put back the schedule on "+s.Subject)
+	})
+}

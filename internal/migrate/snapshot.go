@@ -1,0 +1,119 @@
+package migrate
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"time"
+
+	"github.com/nats-io/nats.go"
+	natsjs "github.com/nats-io/nats.go/jetstream"
+
+	"github.com/jetbind/jetbind/internal/link"
+)
+
+const (
+	chunkTimeout = 10 * time.Second
+	// unpackTimeout is how long the server may take once it has the last chunk.
+	unpackTimeout = 10 * time.Minute
+)
+
+// saveSnapshot has the server take a snapshot, and writes it to w.
+func (m *migration) saveSnapshot(ctx context.Context, w io.Writer) error {
+	sub, err := m.api.Conn.SubscribeSync(m.api.Conn.NewInbox())
+	if err != nil {
+		return err
+	}
+	defer func() { _ = sub.Unsubscribe() }()
+	// A dropped chunk would be a hole; the server's flow control bounds what waits.
+	if err := sub.SetPendingLimits(-1, -1); err != nil {
+		return err
+	}
+	var response struct {
+		State json.RawMessage `json:"state"`
+	}
+	reconnects := m.api.Conn.Stats().Reconnects
+	request := map[string]any{"deliver_subject": sub.Subject, "chunk_size": m.chunkSize()}
+	if err := m.api.Call(ctx, "STREAM.SNAPSHOT."+m.stream, request, &response); err != nil {
+		return err
+	}
+	m.Archive.State = response.State
+	for {
+		chunk, err := nextChunk(ctx, sub)
+		switch {
+		case err != nil:
+			return err
+		case m.api.Conn.Stats().Reconnects != reconnects:
+			return link.ErrDisconnected
+		case len(chunk.Data) == 0:
+			return nil
+		}
+		if _, err := w.Write(chunk.Data); err != nil {
+			return err
+		}
+		if chunk.Reply != "" {
+			_ = chunk.Respond(nil) // if it is lost, the snapshot ends with an error
+		}
+	}
+}
+
+// nextChunk returns an empty message at the end of a whole snapshot.
+func nextChunk(ctx context.Context, sub *nats.Subscription) (*nats.Msg, error) {
+	limited, cancel := context.WithTimeout(ctx, chunkTimeout)
+	defer cancel()
+	chunk, err := sub.NextMsgWithContext(limited)
+	if err != nil {
+		if limited.Err() != nil && ctx.Err() == nil {
+			err = nats.ErrTimeout
+		}
+		return nil, err
+	}
+	if status := chunk.Header.Get("Status"); status != "" && status != "204" {
+		return nil, fmt.Errorf("%w: it ended the snapshot with %s %s", errUnsettled, status, chunk.Header.Get("Description"))
+	}
+	return chunk, nil
+}
+
+// restoreSnapshot has the server restore the snapshot under config.
+func (m *migration) restoreSnapshot(ctx context.Context, config Config) error {
+	var response struct {
+		Subject string `json:"deliver_subject"`
+	}
+	if err := m.api.Call(ctx, "STREAM.RESTORE."+m.stream, map[string]any{"config": config, "state": m.Archive.State}, &response); err != nil {
+		return err
+	}
+	for chunks := m.readArchive(ctx); ; {
+		chunk, err := chunks.next()
+		if errors.Is(err, io.EOF) {
+			return m.send(ctx, response.Subject, nil, unpackTimeout)
+		}
+		if err == nil {
+			err = m.send(ctx, response.Subject, chunk, chunkTimeout)
+		}
+		if err != nil {
+			return err
+		}
+	}
+}
+
+func (m *migration) send(ctx context.Context, subject string, chunk []byte, wait time.Duration) error {
+	reply, err := m.api.Request(ctx, &nats.Msg{Subject: subject, Data: chunk}, wait)
+	if errors.Is(err, nats.ErrNoResponders) {
+		return fmt.Errorf("%w: it stopped taking the snapshot", errUnsettled)
+	}
+	if err != nil || len(reply.Data) == 0 {
+		return err
+	}
+	var answer struct {
+		Error *natsjs.APIError `json:"error"`
+	}
+	if json.Unmarshal(reply.Data, &answer) != nil {
+		return fmt.Errorf("the server answered %q", reply.Data)
+	}
+	if answer.Error != nil {
+		return answer.Error
+	}
+	return nil
+}
