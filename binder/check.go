@@ -10,6 +10,8 @@ import (
 
 	"github.com/jetbind/jetbind/internal/fields"
 	"github.com/jetbind/jetbind/internal/link"
+	"github.com/jetbind/jetbind/internal/migrate"
+	"github.com/jetbind/jetbind/internal/wire"
 	"github.com/jetbind/jetbind/provisioning"
 )
 
@@ -77,6 +79,7 @@ func (c *checker) checkAll() {
 	changes := c.changes
 	for _, planned := range c.connection.Streams {
 		entity{c, changes[0], planned}.checkDeclared(entity.checkStream)
+		entity{c, changes[0], planned}.checkLeftover()
 		if changes = changes[1:]; planned.Consumer != nil {
 			entity{c, changes[0], planned}.checkDeclared(entity.checkConsumer)
 			changes = changes[1:]
@@ -170,13 +173,17 @@ func sameClusterAs(other, evidence string) Finding {
 
 // checkChange reports what provisioning cannot or may not write.
 func (e entity) checkChange() {
+	why, otherwise := "", "set provisioning.allow_destructive_migration"
+	if e.Obstacle != "" {
+		why, otherwise = ", and it cannot be migrated: "+e.Obstacle, "drain and delete the "+e.Entity()+" for the service to recreate"
+	}
 	for _, f := range e.Fields {
-		if f.Immutable {
+		if f.Immutable && e.Action != provisioning.Migrated {
 			e.fail(Finding{
 				Code:    immutableChange,
-				Problem: "the server cannot change " + f.Name + " in place",
+				Problem: "the server cannot change " + f.Name + " in place" + why,
 				Wanted:  fields.Format(f.Name, f.Wanted), Found: fields.Format(f.Name, f.Found),
-				Fix: "state the value that the server has, or drain and delete the " + e.Entity() + " for the service to recreate",
+				Fix: "state the value that the server has, or " + otherwise,
 			})
 		}
 	}
@@ -188,6 +195,18 @@ func (e entity) checkChange() {
 			Problem: "the config states another " + f.Name + ", which is not the service's to write",
 			Wanted:  fields.Format(f.Name, f.Wanted), Found: fields.Format(f.Name, f.Found),
 			Fix: "state the value that the server has, or: " + e.advise(change),
+		})
+	}
+}
+
+// checkLeftover warns of a backup beside an Auto stream that no migration will empty.
+func (e entity) checkLeftover() {
+	name := wire.Backup(e.Stream.Name)
+	if backup, ok := e.snapshot.Streams[name]; ok && e.planned.Management == provisioning.Auto && !migrate.IsLive(backup.StreamInfo) {
+		e.warn(Finding{
+			Code:    migrationBackup,
+			Problem: name + " stands beside it and may hold undelivered messages",
+			Fix:     "move what it holds, then: " + e.command("stream rm", []string{name}),
 		})
 	}
 }

@@ -21,9 +21,12 @@ import (
 // maxRounds bounds the reading and writing of an entity that others write too.
 const maxRounds = 10
 
-// Apply creates and updates the Auto entities of c, and returns what it did with
-// every entity. If the server cannot make one of the changes, Apply makes none.
-// Any number of replicas may call it at once.
+// Apply creates, updates and, where c allows it, migrates the Auto entities of c,
+// and returns what it did with every entity. If the server cannot make one of the
+// changes, Apply makes none. Any number of replicas may call it at once.
+//
+// Whatever c allows, Apply waits for a migration that another replica performs,
+// and finishes it if that replica has died.
 func Apply(ctx context.Context, nc *nats.Conn, c Connection) ([]Change, error) {
 	l, err := link.Acquire(nc)
 	if err != nil {
@@ -32,16 +35,25 @@ func Apply(ctx context.Context, nc *nats.Conn, c Connection) ([]Change, error) {
 	defer l.Release()
 	a := applier{api: link.API{Link: l, Domain: c.Domain}, plan: c}
 	a.version = a.api.Version(ctx)
+	for _, s := range c.Streams {
+		if err := a.awaitMigration(ctx, s); err != nil {
+			return nil, err
+		}
+	}
 	if err := outwaitElection(ctx, func() error { return a.precheck(ctx) }); err != nil {
 		return nil, err
 	}
 	var changes []Change
 	for _, s := range c.Streams {
+		migrated, err := a.migrate(ctx, s)
+		if err != nil {
+			return changes, err
+		}
 		change, err := a.converge(ctx, s, a.stream)
 		if err != nil {
 			return changes, err
 		}
-		changes = append(changes, change)
+		changes = append(changes, asMigrated(change, migrated))
 		if s.Consumer == nil {
 			continue
 		}
@@ -51,7 +63,7 @@ func Apply(ctx context.Context, nc *nats.Conn, c Connection) ([]Change, error) {
 		if err != nil {
 			return changes, err
 		}
-		changes = append(changes, change)
+		changes = append(changes, asMigrated(change, migrated))
 	}
 	return changes, nil
 }
@@ -62,7 +74,8 @@ type applier struct {
 	version link.Version
 }
 
-func (a applier) precheck(ctx context.Context) error {
+// read returns as much of a snapshot as [Diff] needs.
+func (a applier) read(ctx context.Context) (Snapshot, error) {
 	snapshot := Snapshot{ServerMinor: int(a.version), Streams: map[string]FoundStream{}, Consumers: map[string][]FoundConsumer{}}
 	for _, s := range a.plan.Streams {
 		stream, err := a.api.Stream(ctx, s.Name())
@@ -76,14 +89,22 @@ func (a applier) precheck(ctx context.Context) error {
 			}
 		}
 		if err != nil && !link.IsNotFound(err) {
-			return fmt.Errorf("read stream %s: %w", s.Name(), err)
+			return snapshot, fmt.Errorf("read stream %s: %w", s.Name(), err)
 		}
+	}
+	return snapshot, nil
+}
+
+func (a applier) precheck(ctx context.Context) error {
+	snapshot, err := a.read(ctx)
+	if err != nil {
+		return err
 	}
 	changes := Diff(a.plan, snapshot)
 	var faults []error
 	for _, change := range changes {
-		if stuck := change.immutable(); len(stuck) > 0 {
-			faults = append(faults, fmt.Errorf("%s: the server cannot change %s", change.Entity(), describe(stuck)))
+		if len(change.immutable()) > 0 && change.Action != Migrated {
+			faults = append(faults, refusal(change))
 		}
 	}
 	if a.plan.PreflightStorage {
@@ -104,6 +125,11 @@ func (a applier) converge(ctx context.Context, s Stream, step func(context.Conte
 			change, err = step(ctx, s)
 			return err
 		})
+		if errors.Is(err, errMigrating) && round < maxRounds {
+			if err = a.awaitMigration(ctx, s); err == nil {
+				continue
+			}
+		}
 		switch {
 		case lostRace(err) && round < maxRounds && delay.Wait(ctx):
 			continue
@@ -136,6 +162,9 @@ func withoutStated(s Stream) Stream {
 func (a applier) stream(ctx context.Context, s Stream) (Change, error) {
 	live, raw, err := readConfig[natsjs.StreamConfig](ctx, a.api, "STREAM.INFO."+s.Name())
 	change := diffStream(s, live, a.version)
+	if err == nil {
+		err = a.guard(ctx, s, change, live)
+	}
 	switch {
 	case err != nil:
 	case change.Action == Created:
@@ -156,6 +185,9 @@ func (a applier) consumer(ctx context.Context, s Stream, stream natsjs.StreamCon
 	name := s.Name() + "." + s.Consumer.Name()
 	live, raw, err := readConfig[natsjs.ConsumerConfig](ctx, a.api, "CONSUMER.INFO."+name)
 	change := diffConsumer(a.plan, s, stream, live)
+	if err == nil {
+		err = a.guard(ctx, s, change, nil)
+	}
 	endpoint := "CONSUMER.CREATE." + name
 	if filter := change.Consumer.FilterSubject; filter != "" {
 		endpoint += "." + filter // as nats.go does, so that the same grants work

@@ -17,6 +17,7 @@ type Action string
 const (
 	Created   Action = "created"
 	Updated   Action = "updated"
+	Migrated  Action = "migrated"
 	Unchanged Action = "unchanged"
 	Bound     Action = "external (bound)"
 )
@@ -33,6 +34,9 @@ type Change struct {
 	Fields []Field
 	// Drift lists the stated fields that differ and are not the service's to write.
 	Drift []Field
+	// Obstacle says why the entity is not migrated although it needs to be, and
+	// migration is allowed.
+	Obstacle string
 }
 
 // Field is a setting whose value differs from the wanted one.

@@ -10,6 +10,7 @@ import (
 
 	"github.com/jetbind/jetbind/internal/fields"
 	"github.com/jetbind/jetbind/internal/link"
+	"github.com/jetbind/jetbind/internal/migrate"
 	"github.com/jetbind/jetbind/internal/subject"
 	"github.com/jetbind/jetbind/internal/wire"
 )
@@ -24,7 +25,7 @@ func Diff(c Connection, snapshot Snapshot) []Change {
 		if found, ok := snapshot.Streams[s.Name()]; ok {
 			stream = &found.Config
 		}
-		change := diffStream(s, stream, link.Version(snapshot.ServerMinor))
+		first, change := len(changes), diffStream(s, stream, link.Version(snapshot.ServerMinor))
 		changes = append(changes, change)
 		if s.Consumer != nil {
 			var consumer *natsjs.ConsumerConfig
@@ -32,6 +33,9 @@ func Diff(c Connection, snapshot Snapshot) []Change {
 				consumer = &found.Config
 			}
 			changes = append(changes, diffConsumer(c, s, change.Stream, consumer))
+		}
+		if c.AllowDestructiveMigration {
+			planMigration(s, snapshot, changes[first:])
 		}
 	}
 	return changes
@@ -167,6 +171,10 @@ func diffConsumer(c Connection, s Stream, stream natsjs.StreamConfig, live *nats
 	if s.Consumer.Management == Manual {
 		change.Action, change.Consumer, change.Drift = Bound, live, compare(*live, next)
 		return change
+	}
+	migrate.KeepStart(&next, *live, wanted)
+	if c.AllowDestructiveMigration {
+		refit(&next, wanted)
 	}
 	filters := link.Filters(wanted)
 	if !c.PruneFilters {

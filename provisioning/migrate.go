@@ -15,11 +15,7 @@ import (
 )
 
 // errMigrating stops a write to a stream whose migration has just begun.
-var errMigrating = errors.New("a migration holds the stream")
-
-// deliveryFields make a consumer a pull consumer that is acked message by message.
-// No config states them, and only a migration can mend them.
-var deliveryFields = []string{"ack_policy", "deliver_subject", "deliver_group", "idle_heartbeat", "flow_control", "rate_limit_bps"}
+var errMigrating = errors.New("a migration holds the stream; if its backup is gone, check the stream and remove jetbind-migration from its metadata")
 
 // planMigration turns the changes to a stream and its consumer that the server
 // cannot make into migrations, or notes why it may not.
@@ -80,20 +76,13 @@ func (a applier) guard(ctx context.Context, s Stream, change Change, live *natsj
 // migrate rebuilds what needs it of a stream and its consumer, and returns the
 // changes that it made. There are none if another replica made them.
 func (a applier) migrate(ctx context.Context, s Stream) ([]Change, error) {
-	if !a.plan.AllowDestructiveMigration {
+	if !a.plan.AllowDestructiveMigration || !mayBeMigrated(s) {
 		return nil, nil
 	}
 	var migrated []Change
 	plan := func(ctx context.Context) (job *migrate.Job, err error) {
 		job, migrated, err = a.job(ctx, s)
 		return job, err
-	}
-	var job *migrate.Job
-	if err := outwaitElection(ctx, func() (err error) {
-		job, err = plan(ctx)
-		return err
-	}); err != nil || job == nil {
-		return nil, err
 	}
 	if done, err := migrate.Run(ctx, a.api, s.Name(), plan); !done || err != nil {
 		return nil, err
@@ -125,15 +114,26 @@ func (a applier) job(ctx context.Context, s Stream) (*migrate.Job, []Change, err
 	return job, changes, nil
 }
 
-// refit adds to a consumer's next config what a migration is to mend in it.
+// refit makes next a pull consumer that is acked message by message. No config
+// states these fields, and only a migration can mend them.
 func refit(next *natsjs.ConsumerConfig, wanted natsjs.ConsumerConfig) {
 	if next.DeliverSubject != "" {
-		next.MaxWaiting = wanted.MaxWaiting
+		next.DeliverSubject, next.DeliverGroup, next.IdleHeartbeat, next.FlowControl, next.RateLimit = "", "", 0, false, 0
 	}
 	if next.AckPolicy == natsjs.AckNonePolicy {
 		fields.Copy(next, wanted, "ack_wait", "max_ack_pending", "max_deliver")
 	}
-	fields.Copy(next, wanted, deliveryFields...)
+	next.AckPolicy = wanted.AckPolicy
+}
+
+// asMigrated gives the migration of the entity that change is to, if there was one.
+func asMigrated(change Change, migrated []Change) Change {
+	for _, m := range migrated {
+		if m.Entity() == change.Entity() {
+			return m
+		}
+	}
+	return change
 }
 
 func refusal(change Change) error {

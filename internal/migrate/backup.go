@@ -106,6 +106,13 @@ func (m *migration) createBackup(ctx context.Context) error {
 	return errOusted
 }
 
+// discardUnused deletes a backup that could not be written to, lest it hold up every boot.
+func (m *migration) discardUnused(ctx context.Context) {
+	if info, err := m.api.Stream(ctx, m.backup); err == nil && isOurs(info.Config) && info.State.Msgs == 0 {
+		_ = m.deleteStream(ctx, m.backup) // the next boot tries again
+	}
+}
+
 // Leftover describes a backup that is not live.
 func Leftover(backup natsjs.StreamInfo) string {
 	return fmt.Sprintf("another program left %s, with %d messages; move what it holds, then delete it", backup.Config.Name, backup.State.Msgs)

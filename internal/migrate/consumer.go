@@ -69,9 +69,13 @@ func (m *migration) awaitConsumers(ctx context.Context) error {
 	began := time.Now()
 	for _, c := range m.Saved.durables() {
 		for {
-			_, err := m.api.Consumer(ctx, m.stream, c.Name)
-			if err == nil || time.Since(began) > adoptionPatience {
+			info, err := m.api.Consumer(ctx, m.stream, c.Name)
+			if err == nil && (info.Cluster == nil || info.Cluster.Leader != "") ||
+				link.IsNotFound(err) && time.Since(began) > adoptionPatience {
 				break
+			}
+			if time.Since(began) > patience {
+				return fmt.Errorf("consumer %s has no leader", c.Name)
 			}
 			if !backoff.Sleep(ctx, quiet) {
 				return ctx.Err()
@@ -102,7 +106,9 @@ func (m *migration) carryOver(ctx context.Context, old *natsjs.ConsumerInfo) err
 	case link.IsNotFound(err):
 	case err != nil:
 		return err
-	case !anew || live.Config.Metadata[madeKey] == mark:
+	case live.Config.Metadata[madeKey] == mark:
+		return nil
+	case !anew && live.Delivered.Consumer >= old.AckFloor.Consumer: // it came with its state
 		return nil
 	default:
 		if err := m.lease.write(ctx, nil); err != nil {

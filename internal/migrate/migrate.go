@@ -45,15 +45,22 @@ type Job struct {
 }
 
 // Run migrates a stream, unless another process gets there first; then it waits
-// for that one. plan is called under the lock, and returns nil if nothing is left
-// to do. Run reports whether it carried out a job.
+// for that one. plan returns nil if nothing is left to do, and is asked again under
+// the lock. Run reports whether it carried out a job.
 func Run(ctx context.Context, api link.API, stream string, plan func(context.Context) (*Job, error)) (bool, error) {
 	for {
 		if err := Await(ctx, api, stream); err != nil {
 			return false, err
 		}
 		m := newMigration(api, stream, plan)
-		err := persist(ctx, m.createBackup)
+		err := persist(ctx, func(ctx context.Context) (err error) {
+			m.Job, err = plan(ctx)
+			return err
+		})
+		if err != nil || m.Job == nil {
+			return false, err
+		}
+		err = persist(ctx, m.createBackup)
 		if err == nil {
 			err = m.perform(ctx, nil)
 		}
@@ -169,8 +176,8 @@ func (m *migration) perform(caller context.Context, last *entry) error {
 	}
 	defer stop()
 	if err := m.commit(caller); err != nil {
-		if last == nil && errors.Is(err, link.ErrDenied) {
-			_ = m.deleteStream(caller, m.backup) // it is empty, and would hold up every boot
+		if last == nil && !errors.Is(err, errOusted) {
+			m.discardUnused(caller)
 		}
 		return err
 	}
