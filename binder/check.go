@@ -100,6 +100,10 @@ func (c *checker) add(severity Severity, f Finding) {
 }
 
 func (e entity) report(severity Severity, f Finding) {
+	// Neither may keep a replica from waiting for a migration, or from finishing it.
+	if (f.Code == consumerPaused || f.Code == immutableChange) && e.isMigrating() {
+		return
+	}
 	f.Stream = e.Stream.Name
 	if e.Consumer != nil {
 		f.Consumer = e.Consumer.Durable
@@ -199,10 +203,15 @@ func (e entity) checkChange() {
 	}
 }
 
+func (e entity) isMigrating() bool {
+	backup, ok := e.snapshot.Streams[wire.Backup(e.Stream.Name)]
+	return ok && e.planned.Management == provisioning.Auto && migrate.IsLive(backup.StreamInfo)
+}
+
 // checkLeftover warns of a backup beside an Auto stream that no migration will empty.
 func (e entity) checkLeftover() {
 	name := wire.Backup(e.Stream.Name)
-	if backup, ok := e.snapshot.Streams[name]; ok && e.planned.Management == provisioning.Auto && !migrate.IsLive(backup.StreamInfo) {
+	if _, ok := e.snapshot.Streams[name]; ok && e.planned.Management == provisioning.Auto && !e.isMigrating() {
 		e.warn(Finding{
 			Code:    migrationBackup,
 			Problem: name + " stands beside it and may hold undelivered messages",

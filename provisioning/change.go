@@ -34,8 +34,7 @@ type Change struct {
 	Fields []Field
 	// Drift lists the stated fields that differ and are not the service's to write.
 	Drift []Field
-	// Obstacle says why the entity is not migrated although it needs to be, and
-	// migration is allowed.
+	// Obstacle says why the entity cannot be migrated, if the change needs that.
 	Obstacle string
 }
 

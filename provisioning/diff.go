@@ -34,9 +34,7 @@ func Diff(c Connection, snapshot Snapshot) []Change {
 			}
 			changes = append(changes, diffConsumer(c, s, change.Stream, consumer))
 		}
-		if c.AllowDestructiveMigration {
-			planMigration(s, snapshot, changes[first:])
-		}
+		planMigration(c, s, snapshot, changes[first:])
 	}
 	return changes
 }

@@ -19,13 +19,24 @@ var errMigrating = errors.New("a migration holds the stream; if its backup is go
 
 // planMigration turns the changes to a stream and its consumer that the server
 // cannot make into migrations, or notes why it may not.
-func planMigration(s Stream, snapshot Snapshot, changes []Change) {
+func planMigration(c Connection, s Stream, snapshot Snapshot, changes []Change) {
 	for i := range changes {
 		if change := &changes[i]; len(change.immutable()) > 0 {
-			if change.Obstacle = obstacle(s, snapshot, *change); change.Obstacle == "" {
+			if change.Obstacle = obstacle(s, snapshot, *change); change.Obstacle == "" && c.AllowDestructiveMigration {
 				change.Action = Migrated
 			}
 		}
+	}
+	if s.Consumer == nil || changes[0].Action != Migrated {
+		return
+	}
+	// Only a workqueue is swept. So a consumer that leaves one starts over on what is
+	// left, and the service does the counting of attempts.
+	was, is := snapshot.Streams[s.Name()].Config.Retention, changes[0].Stream.Retention
+	if found, ok := snapshot.Consumer(s.Name(), s.Consumer.Name()); ok && was == natsjs.WorkQueuePolicy && is != was {
+		change := &changes[1]
+		change.Consumer.MaxDeliver = -1
+		change.Action, change.Fields = Migrated, compare(found.Config, *change.Consumer)
 	}
 }
 

@@ -82,8 +82,14 @@ func (e *estate) addConsumer(config natsjs.ConsumerConfig) {
 // take acks the next n messages of a consumer, and returns their orders' IDs.
 func (e *estate) take(durable string, n int) (ids []int) {
 	e.t.Helper()
-	consumer, err := e.js.Consumer(e.t.Context(), e.name, durable)
-	require.NoError(e.t, err)
+	var consumer natsjs.Consumer
+	eventually(e.t, durable+" answers", func() bool { // a cluster drops requests until it has a leader
+		ctx, cancel := context.WithTimeout(e.t.Context(), time.Second)
+		defer cancel()
+		var err error
+		consumer, err = e.js.Consumer(ctx, e.name, durable)
+		return err == nil
+	})
 	for range n {
 		msg, err := consumer.Next(natsjs.FetchMaxWait(patience))
 		require.NoError(e.t, err)
@@ -152,6 +158,17 @@ func (w *tripwire) Write(data []byte) (int, error) {
 		}
 	}
 	return n, err
+}
+
+// applyBeside provisions, and calls meddle after each request that changes something.
+func (e *estate) applyBeside(plan provisioning.Connection, meddle func(request string)) ([]provisioning.Change, error) {
+	nc, err := nats.Connect(e.nodes[0].URL(), nats.SetCustomDialer(&tripwire{sent: func(request string) bool {
+		meddle(request)
+		return true
+	}}))
+	require.NoError(e.t, err)
+	defer nc.Close()
+	return provisioning.Apply(e.t.Context(), nc, plan)
 }
 
 // applyUntil provisions on a connection that dies after the request for which

@@ -16,6 +16,8 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/jetbind/jetbind/internal/link"
+	"github.com/jetbind/jetbind/internal/migrate"
 	"github.com/jetbind/jetbind/internal/testbed"
 	"github.com/jetbind/jetbind/jetstream"
 	"github.com/jetbind/jetbind/provisioning"
@@ -459,6 +461,148 @@ func TestMigrationThatCannotBeDoneTouchesNothing(t *testing.T) {
 		}
 	}
 	sideBySide(t, tests)
+}
+
+func TestMigrationThatFailsPutsTheStreamBack(t *testing.T) {
+	t.Parallel()
+	w := newWorld(t)
+	backlog := func(t *testing.T, service, stream string) *estate {
+		e := w.estate(t, service)
+		e.apply(e.yaml(false, stream, ""))
+		e.fill(1, 20)
+		e.take(e.durable, 2)
+		return e
+	}
+	assertAsItWas := func(e *estate, storage natsjs.StorageType) {
+		assert.Equal(e.t, storage, e.stream(e.name).Config.Storage)
+		e.assertOpen()
+		e.assertOwed(e.durable, 3, 20)
+	}
+	sideBySide(t, map[string]func(*testing.T){
+		"CountIsShort": func(t *testing.T) {
+			e := backlog(t, "short", "retention: limits, discard: old, storage: memory")
+			plan := e.plan(e.yaml(true, "storage: file", ""))
+			events := slices.IndexFunc(plan.Streams, func(s provisioning.Stream) bool { return s.Name() == e.name })
+			plan.Streams[events].Config.MaxBytes = int64(e.stream(e.name).State.Bytes) // a message takes more on disk
+			_, err := provisioning.Apply(t.Context(), e.Conn(), plan)
+			require.ErrorContains(t, err, "was restored as it was: the restored stream has")
+			assertAsItWas(e, natsjs.MemoryStorage)
+		},
+		"BackupIsDamaged": func(t *testing.T) {
+			e := backlog(t, "damaged", "")
+			_, err := e.applyBeside(e.plan(e.yaml(true, "retention: limits", "")), func(request string) {
+				if strings.Contains(request, ".chunk.") {
+					_, err := e.js.Publish(t.Context(), request, []byte("noise"))
+					assert.NoError(t, err)
+				}
+			})
+			require.ErrorContains(t, err, "does not match its checksum")
+			assertAsItWas(e, natsjs.FileStorage)
+		},
+	})
+}
+
+func TestMigrationYieldsToWhoeverTookItsLock(t *testing.T) {
+	t.Parallel()
+	e := newWorld(t).estate(t, "orders")
+	e.apply(e.yaml(false, "", ""))
+	e.fill(1, 3)
+	var rehearsals atomic.Int32
+	_, err := e.applyBeside(e.plan(e.yaml(true, "storage: memory", "")), func(request string) {
+		if strings.HasSuffix(request, "STREAM.CREATE."+e.name+"__migration_trial") && rehearsals.Add(1) == 1 {
+			_, err := e.js.Publish(t.Context(), e.backup+".record", []byte(`{"performer":"another"}`))
+			assert.NoError(t, err)
+		}
+	})
+	require.NoError(t, err)
+	assert.EqualValues(t, 2, rehearsals.Load(), "it starts over once the other is gone")
+	e.assertOwed(e.durable, 1, 3)
+}
+
+func TestMigrationAbandonedWhileClosedIsFinished(t *testing.T) {
+	t.Parallel()
+	w := newWorld(t)
+	abandon := func(t *testing.T, service string) *estate {
+		e := w.estate(t, service)
+		e.apply(e.yaml(false, "", ""))
+		e.fill(1, 3)
+		e.killAfter(e.yaml(true, "storage: memory", ""), "STREAM.UPDATE."+e.name)
+		return e
+	}
+	sideBySide(t, map[string]func(*testing.T){
+		"ByAStrictBoot": func(t *testing.T) {
+			e := abandon(t, "strict")
+			m, handled := e.replica(e.yaml(false, "storage: memory", ""), func(c *jetstream.Config) { c.Provisioning.Strict = new(true) })
+			require.NoError(t, m.Start(t.Context()))
+			handled.await(t, 3)
+			require.NoError(t, m.Stop(t.Context()))
+			e.assertOpen()
+		},
+		"ByAWatch": func(t *testing.T) {
+			e := abandon(t, "watched")
+			l, err := link.Acquire(e.Conn())
+			require.NoError(t, err)
+			defer l.Release()
+			ctx, cancel := context.WithCancel(t.Context())
+			var watching sync.WaitGroup
+			defer watching.Wait()
+			defer cancel()
+			watching.Go(func() { migrate.Watch(ctx, link.API{Link: l}, []string{e.name}, func(err error) { t.Error(err) }) })
+			eventually(t, "the backup is gone", func() bool {
+				_, err := e.js.Stream(t.Context(), e.backup)
+				return err != nil
+			})
+			e.assertOpen()
+			e.assertOwed(e.durable, 1, 3)
+		},
+	})
+}
+
+func TestMigrationOffAWorkqueueStrandsNoExhaustedMessage(t *testing.T) {
+	t.Parallel()
+	e := newWorld(t).estate(t, "orders")
+	e.apply(e.yaml(false, "", "max_deliver: 1"))
+	e.fill(1, 2)
+	consumer, err := e.js.Consumer(t.Context(), e.name, e.durable)
+	require.NoError(t, err)
+	first, err := consumer.Next()
+	require.NoError(t, err)
+	require.NoError(t, first.NakWithDelay(time.Millisecond))
+
+	e.apply(e.yaml(true, "retention: limits", ""))
+	assert.Equal(t, -1, e.consumer(e.name, e.durable).Config.MaxDeliver)
+	e.assertOwed(e.durable, 1, 2)
+}
+
+func TestMigrationNeedsOnlyTheDocumentedGrants(t *testing.T) {
+	t.Parallel()
+	backup, trial := eventStream+"__migration_backup", eventStream+"__migration_trial"
+	grants := []string{"$JS.API.STREAM.NAMES", backup + ".>", "$JS.ACK.>", "$JS.API.STREAM.*." + dlqStream}
+	for _, name := range []string{eventStream, backup, trial} {
+		grants = append(grants, "$JS.API.STREAM.*."+name, "$JS.API.STREAM.MSG.GET."+name)
+	}
+	for _, name := range []string{eventStream, trial} {
+		grants = append(grants, "$JS.API.CONSUMER.*."+name, "$JS.API.CONSUMER.*."+name+".>")
+	}
+	for name, more := range map[string][]string{"All": {"$JS.SNAPSHOT.>"}, "WithoutRestore": nil} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			e := newGrantingWorld(t, ">", slices.Concat(grants, more)...).estate(t, "orders")
+			e.apply(e.yaml(false, "", ""))
+			e.fill(1, 3)
+			nc, err := nats.Connect(e.URL(), nats.UserInfo("service", "hunter2"))
+			require.NoError(t, err)
+			defer nc.Close()
+			_, err = provisioning.Apply(t.Context(), nc, e.plan(e.yaml(true, "retention: limits", "")))
+			if more == nil {
+				assert.ErrorContains(t, err, "$JS.SNAPSHOT.RESTORE")
+			} else {
+				assert.NoError(t, err)
+			}
+			e.assertOpen()
+			e.assertOwed(e.durable, 1, 3)
+		})
+	}
 }
 
 func TestLogInMemoryIsMigratedOnlyWithItsStoredTimes(t *testing.T) {

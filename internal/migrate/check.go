@@ -43,14 +43,11 @@ func (m *migration) check(ctx context.Context, consumers []*natsjs.ConsumerInfo)
 			return fmt.Errorf("the new config would end the schedule on %s; cancel it, or wait until it has fired", holder.Subject)
 		}
 	}
-	if err := m.checkGrants(ctx); err != nil {
-		return err
-	}
 	return m.rehearse(ctx, consumers)
 }
 
-// checkGrants tries what is needed only after a deletion. The requests are
-// malformed or unheard, so they have no effect.
+// checkGrants tries what a migration could neither finish nor undo without. The
+// requests are malformed or unheard, so they have no effect.
 func (m *migration) checkGrants(ctx context.Context) error {
 	subjects := []string{m.api.Subject("STREAM.UPDATE." + m.stream), m.api.Subject("STREAM.DELETE." + m.backup)}
 	if m.Job.Stream != nil {

@@ -60,6 +60,9 @@ func Run(ctx context.Context, api link.API, stream string, plan func(context.Con
 		if err != nil || m.Job == nil {
 			return false, err
 		}
+		if err := m.checkGrants(ctx); err != nil {
+			return false, fmt.Errorf("stream %s cannot be migrated: %w", stream, err)
+		}
 		err = persist(ctx, m.createBackup)
 		if err == nil {
 			err = m.perform(ctx, nil)
@@ -234,7 +237,10 @@ func (m *migration) advance(ctx context.Context) error {
 		if err := m.commit(ctx); err != nil {
 			return err
 		}
-		return errors.Join(m.deleteStream(ctx, m.trialName()), m.deleteStream(ctx, m.backup))
+		if err := m.deleteStream(ctx, m.trialName()); err != nil && !errors.Is(err, link.ErrDenied) {
+			return err
+		}
+		return m.deleteStream(ctx, m.backup)
 	})
 	if errors.Is(err, errOusted) {
 		return nil
