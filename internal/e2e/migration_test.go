@@ -608,7 +608,7 @@ func TestMigrationNeedsOnlyTheDocumentedGrants(t *testing.T) {
 func TestLogInMemoryIsMigratedOnlyWithItsStoredTimes(t *testing.T) {
 	t.Parallel()
 	w := newWorld(t)
-	w.bootOnce("", orderCreated)
+	require.NoError(t, w.bootOnce("", orderCreated))
 	w.publishRaw(dlqStream, "letter", nil)
 	before := w.stream(dlqStream).State
 	m, _ := w.serviceFor("provisioning: {allow_destructive_migration: true}\ndlq: {stream: {storage: memory}}", orderCreated)
