@@ -34,9 +34,11 @@ const (
 // Finding is one way in which the infrastructure does not fit.
 type Finding struct {
 	// Code is stable; docs/findings.md lists them all.
-	Code       Code     `json:"code"`
-	Severity   Severity `json:"severity"`
-	Connection string   `json:"connection,omitempty"`
+	Code     Code     `json:"code"`
+	Severity Severity `json:"severity"`
+	// Service is set only by [CheckTogether].
+	Service    string `json:"service,omitempty"`
+	Connection string `json:"connection,omitempty"`
 	// Stream is empty if the finding is about the connection, and Consumer is
 	// empty unless it is about a consumer.
 	Stream   string `json:"stream,omitempty"`
@@ -63,7 +65,10 @@ func (f Finding) String() string {
 	if f.Connection != "" && (f.Connection != "default" || len(place) == 0) {
 		place = append(place, "connection "+f.Connection)
 	}
-	lines := []string{fmt.Sprintf("%s %s: %s", f.Severity, f.Code, strings.Join(place, ", ")), "  " + f.Problem}
+	if f.Service != "" {
+		place = append(place, "service "+f.Service)
+	}
+	lines := []string{strings.TrimSuffix(fmt.Sprintf("%s %s: %s", f.Severity, f.Code, strings.Join(place, ", ")), ": "), "  " + f.Problem}
 	for _, detail := range [][2]string{{"at:", f.Location}, {"wanted:", f.Wanted}, {"found:", f.Found}, {"fix:", f.Fix}} {
 		if detail[1] != "" {
 			lines = append(lines, fmt.Sprintf("  %-7s %s", detail[0], detail[1]))

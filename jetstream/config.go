@@ -144,6 +144,9 @@ type ProvisioningConfig struct {
 	IgnoreWarnings []string `json:"ignore_warnings,omitempty"`
 	// Strict makes the other warnings stop the boot.
 	Strict *bool `json:"strict,omitempty"`
+	// RecheckInterval is how often a running service checks its bound entities
+	// again. The default is 5 min.
+	RecheckInterval time.Duration `json:"recheck_interval,omitempty" min:"1"`
 }
 
 // TargetConfig describes a service that this one sends to.

@@ -41,6 +41,7 @@ func (c *connection) startLoops(ctx context.Context) error {
 	if err := errors.Join(c.keepSchedules(ctx, chores), c.announce(ctx, chores)); err != nil {
 		return c.bootError(err)
 	}
+	c.watchDrift(chores)
 	// The kinds whose start can be refused come first.
 	for _, k := range []*kind{orderedKind, commandKind, eventKind, broadcastKind, scheduleKind} {
 		if len(c.run.module.handlersOf(c.connectionSettings, k)) == 0 {

@@ -1,0 +1,162 @@
+package binder
+
+import (
+	"cmp"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+
+	natsjs "github.com/nats-io/nats.go/jetstream"
+
+	"github.com/jetbind/jetbind/internal/subject"
+	"github.com/jetbind/jetbind/internal/wire"
+	"github.com/jetbind/jetbind/provisioning"
+)
+
+// Lint gives design advice on every stream and durable consumer of a snapshot,
+// whoever uses them. All of it is warnings, and none is shown at boot.
+func Lint(snapshot provisioning.Snapshot) Report {
+	l := linter{checker: &checker{snapshot: snapshot}}
+	var captured subject.Set
+	for _, stream := range snapshot.Streams {
+		captured = append(captured, subject.SetOf(stream.Config.Subjects...).Within(wire.MaxDeliveries+">")...)
+	}
+	var uncaptured []string
+	for _, name := range slices.Sorted(maps.Keys(snapshot.Streams)) {
+		stream := snapshot.Streams[name]
+		l.stream(stream)
+		for _, consumer := range snapshot.Consumers[name] {
+			if consumer.Config.Durable == "" {
+				continue
+			}
+			l.consumer(stream, consumer)
+			if consumer.Config.MaxDeliver > 0 && !captured.Covers(wire.MaxDeliveries+name+"."+consumer.Name) {
+				uncaptured = append(uncaptured, name+"/"+consumer.Name)
+			}
+		}
+	}
+	if len(uncaptured) > 0 {
+		l.findings = append(l.findings, Finding{
+			Code: "advisory-uncaptured", Severity: SeverityWarning,
+			Problem: "no stream captures the max-deliveries advisory, so a message that uses up its attempts while no service listens leaves no record",
+			Found:   plural(len(uncaptured), "consumer") + " with a finite max_deliver, such as " + uncaptured[0],
+			Fix:     "add a stream on " + wire.MaxDeliveries + ">",
+		})
+	}
+	for _, gap := range snapshot.Gaps {
+		l.findings = append(l.findings, Finding{
+			Code: unverified, Severity: SeverityWarning, Stream: gap.Stream, Location: gap.Location,
+			Problem: "not linted: " + gap.Reason, Fix: "write the names out, or lint again after the apply",
+		})
+	}
+	return newReport(l.findings)
+}
+
+type linter struct{ *checker }
+
+// rule is one piece of advice. It is skipped if a field that it shows is unknown.
+type rule struct {
+	code    Code
+	broken  bool
+	problem string
+	shows   []string
+	fix     func() string
+}
+
+func (l linter) apply(e entity, d provisioning.Declaration, rules []rule) {
+	for _, r := range rules {
+		if !r.broken || slices.ContainsFunc(r.shows, func(name string) bool { return slices.Contains(d.Unknown, name) }) {
+			continue
+		}
+		f := Finding{
+			Code: r.code, Severity: SeverityWarning, Stream: e.Stream.Name, Location: d.Location,
+			Problem: r.problem, Found: e.show(r.shows...), Fix: r.fix(),
+		}
+		if e.Consumer != nil {
+			f.Consumer = e.Consumer.Durable
+		}
+		l.findings = append(l.findings, f)
+	}
+}
+
+func words(text string) func() string { return func() string { return text } }
+
+func (l linter) stream(found provisioning.FoundStream) {
+	s := found.Config
+	e := entity{checker: l.checker, Change: provisioning.Change{Action: provisioning.Bound, Stream: s}}
+	edit := func(edit func(*natsjs.StreamConfig)) func() string {
+		return func() string { return e.editStream(edit) }
+	}
+	bucket := strings.HasPrefix(s.Name, "KV_") || strings.HasPrefix(s.Name, "OBJ_")
+	workqueue := s.Retention == natsjs.WorkQueuePolicy
+	unstated := slices.DeleteFunc([]string{"retention", "storage", "max_age", "discard"}, func(name string) bool {
+		return found.Written == nil || bucket || slices.Contains(found.Written, name)
+	})
+	// Only a live server can show that it is alone.
+	alone := l.snapshot.ServerMinor != 0 && (found.Cluster == nil || found.Cluster.Name == "")
+	consumers, limit := max(found.State.Consumers, len(l.snapshot.Consumers[s.Name])), l.consumerLimit(s)
+
+	l.apply(e, found.Declaration, []rule{
+		{"unstated-policy", len(unstated) > 0, "it leaves to defaults, which differ between tools, what happens to its messages",
+			unstated, words("state " + list(unstated))},
+		{"unbounded-stream", !bucket && s.MaxAge == 0 && s.MaxBytes <= 0 && s.MaxMsgs <= 0 && s.MaxMsgsPerSubject <= 0,
+			"nothing limits its growth but the disk", []string{"max_age", "max_bytes", "max_msgs"}, l.limitGrowth(e)},
+		{"expires-unhandled", workqueue && s.MaxAge > 0, "on a workqueue, max_age deletes messages that nobody has handled",
+			[]string{"retention", "max_age"}, edit(func(s *natsjs.StreamConfig) { s.MaxAge = 0 })},
+		{evictsUnhandled, workqueue && s.Discard == natsjs.DiscardOld && (s.MaxBytes > 0 || s.MaxMsgs > 0) && !s.AllowMsgSchedules,
+			"at its limit it deletes unhandled messages, where it should refuse new ones",
+			[]string{"retention", "discard", "max_bytes", "max_msgs"}, edit(func(s *natsjs.StreamConfig) { s.Discard = natsjs.DiscardNew })},
+		{"few-replicas", !alone && s.Replicas < 3, "on a cluster, it takes three replicas to outlive the loss of a server",
+			[]string{"num_replicas"}, edit(func(s *natsjs.StreamConfig) { s.Replicas = 3 })},
+		{"memory-storage", s.Storage == natsjs.MemoryStorage, "its messages are gone once its servers have all restarted",
+			[]string{"storage"}, edit(func(s *natsjs.StreamConfig) { s.Storage = natsjs.FileStorage })},
+		{"consumer-limit", limit > 0 && 5*consumers >= 4*limit, fmt.Sprintf("it has %d of the %d consumers that it may have", consumers, limit),
+			[]string{"max_consumers"}, edit(func(s *natsjs.StreamConfig) { s.MaxConsumers = 2 * limit })},
+		{"sourced-sequence", s.Mirror != nil || len(s.Sources) > 0,
+			"its messages are copies, so a sequence here is no identity of a business event", nil,
+			words("take the message ID or a payload field as the idempotency key")},
+	})
+}
+
+func (l linter) limitGrowth(e entity) func() string {
+	if e.Stream.AllowMsgSchedules && e.Stream.Retention == natsjs.WorkQueuePolicy {
+		return words("limit the account's storage and watch the stream's size; with schedules, a limit of its own would evict")
+	}
+	return func() string {
+		return e.editStream(func(s *natsjs.StreamConfig) {
+			if s.MaxBytes = 1 << 30; s.Retention == natsjs.WorkQueuePolicy {
+				s.Discard = natsjs.DiscardNew
+			}
+		})
+	}
+}
+
+// consumerLimit is 0 if there is none. From 2.15 a server has one that no config shows.
+func (l linter) consumerLimit(s natsjs.StreamConfig) int {
+	if s.MaxConsumers <= 0 && cmp.Or(l.snapshot.ServerMinor, 15) >= 15 {
+		return 1000
+	}
+	return max(s.MaxConsumers, 0)
+}
+
+func (l linter) consumer(stream provisioning.FoundStream, found provisioning.FoundConsumer) {
+	c := found.Config
+	e := entity{
+		checker: l.checker, Change: provisioning.Change{Action: provisioning.Bound, Stream: stream.Config, Consumer: &c},
+		planned: provisioning.Stream{Consumer: &provisioning.Consumer{}},
+	}
+	edit := func(edit func(*natsjs.ConsumerConfig)) func() string {
+		return func() string { return e.editConsumer(edit) }
+	}
+	l.apply(e, found.Declaration, []rule{
+		{ackPolicy, c.AckPolicy != natsjs.AckExplicitPolicy, "a message counts as handled without an ack of its own",
+			[]string{"ack_policy"}, edit(func(c *natsjs.ConsumerConfig) { c.AckPolicy = natsjs.AckExplicitPolicy })},
+		{"unbounded-ack-pending", c.MaxAckPending < 0, "nothing limits how many messages are out at once",
+			[]string{"max_ack_pending"}, edit(func(c *natsjs.ConsumerConfig) { c.MaxAckPending = 1000 })},
+		{unlimitedDeliveries, stream.Config.Retention == natsjs.WorkQueuePolicy && c.MaxDeliver <= 0, "a poison message is delivered for ever",
+			[]string{"max_deliver"}, edit(func(c *natsjs.ConsumerConfig) { c.MaxDeliver = max(5, len(c.BackOff)+1) })},
+		{"no-flow-control", c.DeliverSubject != "" && !c.FlowControl, "it pushes faster than a slow client can read, which then drops messages",
+			[]string{"flow_control"}, words("recreate it as a pull consumer, or with flow control and a heartbeat")},
+	})
+}
