@@ -1,0 +1,115 @@
+package terraform
+
+import (
+	"bytes"
+	"fmt"
+	"reflect"
+	"slices"
+	"strings"
+
+	"github.com/hashicorp/hcl/v2/hclwrite"
+	"github.com/zclconf/go-cty/cty"
+
+	"github.com/jetbind/jetbind/internal/fields"
+	"github.com/jetbind/jetbind/provisioning"
+)
+
+// advise words a change as an edit of the resource that declares the entity.
+func (inv *inventory) advise(c provisioning.Change) string {
+	e := entity{stream: c.Stream.Name}
+	if c.Consumer != nil {
+		e.consumer, e.isConsumer = c.Consumer.Durable, true
+	}
+	switch r := inv.placed[e]; {
+	case c.Action == provisioning.Created:
+		return adviseCreation(c)
+	case r == nil:
+		return ""
+	case e.isConsumer:
+		return adviseEdit(r, consumers, with(r.consumer, c.Fields), c.Fields, "the consumer, which loses its position")
+	default:
+		return adviseEdit(r, streamSchema(r.Type), with(r.stream, c.Fields), c.Fields, "the stream, which deletes its messages")
+	}
+}
+
+func adviseCreation(c provisioning.Change) string {
+	what := fmt.Sprintf("%s with name = %s", streamType, inline(cty.StringVal(c.Stream.Name)))
+	if c.Consumer != nil {
+		what = fmt.Sprintf("%s with durable_name = %s", consumerType, inline(cty.StringVal(c.Consumer.Durable)))
+	} else if c.Kind == provisioning.KindRegistry {
+		what = fmt.Sprintf("%s with name = %s", bucketType, inline(cty.StringVal(strings.TrimPrefix(c.Stream.Name, bucketPrefix))))
+	}
+	return "add a " + what + "; `jetbind export terraform` writes the whole resource"
+}
+
+// with returns config with the wanted values of the changed fields.
+func with[C fields.Config](config C, changed []provisioning.Field) C {
+	for field, value := range reflect.ValueOf(&config).Elem().Fields() {
+		for _, f := range changed {
+			if f.Name == fields.Name(field) && reflect.TypeOf(f.Wanted) == field.Type {
+				value.Set(reflect.ValueOf(f.Wanted))
+			}
+		}
+	}
+	return config
+}
+
+func adviseEdit[C fields.Config](r *resource, s schema[C], wanted C, changed []provisioning.Field, loss string) string {
+	written, _ := s.decode(r.Values, r.change) // Read has decoded it before
+	before, _ := s.settings(written)
+	after, err := s.express(s.of(wanted), with(s.of(wanted).config(), changed))
+	if err != nil {
+		return "no edit of " + r.Address + " does that: " + strings.ReplaceAll(err.Error(), "\n", "; ")
+	}
+	var edits []string
+	var replaces bool
+	for i, a := range after {
+		concerns := func(f provisioning.Field) bool { return topic(f.Name) == topic(a.field) }
+		if bytes.Equal(a.raw, before[i].raw) || a.isDefault && before[i].isDefault || !slices.ContainsFunc(changed, concerns) {
+			continue
+		}
+		edits, replaces = append(edits, a.edit()), replaces || a.is(forcesNew)
+	}
+	if len(edits) == 0 {
+		return ""
+	}
+	advice := "in " + r.Address + ", " + strings.Join(edits, ", ")
+	switch {
+	case r.change.does("create"): // there is nothing to lose yet, or it is lost already
+	case replaces:
+		advice += "; Terraform then replaces " + loss
+	case slices.ContainsFunc(changed, func(f provisioning.Field) bool { return f.Immutable }):
+		advice += "; the server cannot change that in place, so plan with " + replaceFlag(r.Address) + " to replace " + loss
+	}
+	return advice
+}
+
+func (s setting) edit() string {
+	switch {
+	case !isSet(s.raw) || s.isDefault && s.is(exclusive):
+		return "remove " + s.name
+	case s.is(block):
+		return "make the " + s.name + " blocks " + inline(s.Value)
+	}
+	return "set " + s.name + " = " + inline(s.Value)
+}
+
+// inline writes a value as HCL on one line.
+func inline(v cty.Value) string {
+	if !v.Type().IsObjectType() && !v.Type().IsTupleType() {
+		return string(hclwrite.TokensForValue(v).Bytes())
+	}
+	var items []string
+	for elements := v.ElementIterator(); elements.Next(); {
+		key, item := elements.Element()
+		if v.Type().IsObjectType() {
+			items = append(items, inline(key)+" = "+inline(item))
+		} else {
+			items = append(items, inline(item))
+		}
+	}
+	if v.Type().IsObjectType() {
+		return "{ " + strings.Join(items, ", ") + " }"
+	}
+	return "[" + strings.Join(items, ", ") + "]"
+}

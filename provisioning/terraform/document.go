@@ -1,0 +1,209 @@
+package terraform
+
+import (
+	"bytes"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"regexp"
+	"slices"
+	"strings"
+)
+
+// document is what `terraform show -json` prints: a state, which has Values, or
+// a plan, which has the rest.
+type document struct {
+	FormatVersion string `json:"format_version"`
+	Values        *tree  `json:"values"`
+
+	PlannedValues   *tree     `json:"planned_values"`
+	ResourceChanges []*change `json:"resource_changes"`
+	PriorState      struct {
+		Values tree `json:"values"`
+	} `json:"prior_state"`
+	Configuration struct {
+		Root *moduleConfig `json:"root_module"`
+	} `json:"configuration"`
+	Errored  bool  `json:"errored"`
+	Complete *bool `json:"complete"`
+}
+
+type tree struct {
+	Root module `json:"root_module"`
+}
+
+type module struct {
+	Address   string     `json:"address"`
+	Resources []instance `json:"resources"`
+	Children  []module   `json:"child_modules"`
+}
+
+// identity is what an instance and its change have in common.
+type identity struct {
+	Address string `json:"address"`
+	Mode    string `json:"mode"`
+	Type    string `json:"type"`
+	Name    string `json:"name"`
+}
+
+func (id identity) isJetStream() bool {
+	return id.Mode == "managed" && (id.Type == streamType || id.Type == bucketType || id.Type == consumerType)
+}
+
+type instance struct {
+	identity
+	Values     values `json:"values"`
+	Tainted    bool   `json:"tainted"`
+	DeposedKey string `json:"deposed_key"`
+}
+
+// values holds a resource's attributes by Terraform's names.
+type values map[string]json.RawMessage
+
+// text is "" for an attribute that is no string.
+func (v values) text(name string) (text string) {
+	_ = json.Unmarshal(v[name], &text)
+	return text
+}
+
+type change struct {
+	identity
+	PreviousAddress string `json:"previous_address"`
+	Deposed         string `json:"deposed"`
+	Reason          string `json:"action_reason"`
+	Change          struct {
+		Actions []string `json:"actions"`
+		Before  values   `json:"before"`
+		// AfterUnknown mirrors the values, with true at each unknown leaf.
+		AfterUnknown any     `json:"after_unknown"`
+		ReplacePaths [][]any `json:"replace_paths"`
+	} `json:"change"`
+}
+
+func (c *change) does(action string) bool {
+	return c != nil && slices.Contains(c.Change.Actions, action)
+}
+
+// leavesUnknown reports whether any part of an attribute is known only after the apply.
+func (c *change) leavesUnknown(attribute string) bool {
+	if c == nil {
+		return false
+	}
+	if attributes, ok := c.Change.AfterUnknown.(map[string]any); ok {
+		return anyTrue(attributes[attribute])
+	}
+	return anyTrue(c.Change.AfterUnknown)
+}
+
+func anyTrue(v any) bool {
+	switch v := v.(type) {
+	case []any:
+		return slices.ContainsFunc(v, anyTrue)
+	case map[string]any:
+		for _, item := range v {
+			if anyTrue(item) {
+				return true
+			}
+		}
+	}
+	return v == true
+}
+
+type moduleConfig struct {
+	Resources []*resourceConfig     `json:"resources"`
+	Calls     map[string]moduleCall `json:"module_calls"`
+	Outputs   map[string]struct {
+		Expression *expression `json:"expression"`
+	} `json:"outputs"`
+}
+
+// arguments are what is written in a resource block or a module block.
+type arguments struct {
+	Expressions map[string]*expression `json:"expressions"`
+	ForEach     *expression            `json:"for_each_expression"`
+}
+
+type resourceConfig struct {
+	Address string `json:"address"`
+	arguments
+}
+
+type moduleCall struct {
+	Module *moduleConfig `json:"module"`
+	arguments
+}
+
+type expression struct {
+	Constant   json.RawMessage `json:"constant_value"`
+	References []string        `json:"references"`
+}
+
+// UnmarshalJSON takes a nested block, which has no fixed shape, for an
+// expression that refers to nothing.
+func (e *expression) UnmarshalJSON(data []byte) error {
+	type plain expression
+	if json.Unmarshal(data, (*plain)(e)) != nil {
+		*e = expression{}
+	}
+	return nil
+}
+
+const (
+	showPlan  = "run `terraform plan -out=tfplan`, then `terraform show -json tfplan`"
+	showState = "run `terraform show -json`"
+)
+
+func parse(data []byte) (*document, error) {
+	var doc document
+	err := json.Unmarshal(data, &doc)
+	switch {
+	case err != nil || doc.FormatVersion == "":
+		return nil, identify(data, err)
+	case !strings.HasPrefix(doc.FormatVersion, "1."):
+		return nil, fmt.Errorf("format_version %q is not supported; the 1.x format, of Terraform 1.1 and later, is", doc.FormatVersion)
+	case doc.Errored:
+		return nil, errors.New("planning failed, so this plan is partial and cannot be applied; fix what `terraform plan` reports")
+	case doc.Values == nil && doc.PlannedValues == nil:
+		return nil, errors.New("this holds no plan and no state, as when nothing has been applied yet; " + showPlan)
+	}
+	return &doc, nil
+}
+
+var (
+	hclBlock  = regexp.MustCompile(`(?m)^\s*((resource|data|module|provider|variable|output)\s+"|(terraform|locals)\s*\{)`)
+	humanText = regexp.MustCompile(`(Terraform|OpenTofu) (will perform|used the selected providers)|No changes\.|(?m)^# \S+\.\S+:\r?$`)
+)
+
+// identify says what a file is instead, and how to get the right one.
+func identify(data []byte, cause error) error {
+	var first map[string]json.RawMessage
+	_ = json.NewDecoder(bytes.NewReader(data)).Decode(&first) // anything but an object has no keys
+	has := func(key string) bool { return first[key] != nil }
+	text, head := bytes.TrimSpace(data), data[:min(len(data), 1<<16)]
+	syntax, isSyntax := errors.AsType[*json.SyntaxError](cause)
+	mistyped, isMistyped := errors.AsType[*json.UnmarshalTypeError](cause)
+	switch {
+	case len(text) == 0:
+		return errors.New("the input is empty; " + showPlan)
+	case bytes.HasPrefix(data, []byte("PK\x03\x04")):
+		return errors.New("this is a binary plan file; run `terraform show -json` on it")
+	case has("@level"):
+		return errors.New("this is the log of `terraform plan -json`, which has no values; " + showPlan)
+	case has("lineage"):
+		return errors.New("this is a raw state file; " + showState + " where it belongs")
+	case has("resource") || has("module") || has("terraform"):
+		return errors.New("this is Terraform source in JSON syntax; " + showPlan)
+	case bytes.HasPrefix(text, []byte("[command]")):
+		return errors.New("this was printed by the wrapper of the setup-terraform action; set terraform_wrapper: false")
+	case text[0] == '{' && isSyntax:
+		line := 1 + bytes.Count(data[:min(syntax.Offset, int64(len(data)))], []byte("\n"))
+		return fmt.Errorf("the JSON is cut short or damaged at line %d: %w", line, cause)
+	case has("format_version") && isMistyped:
+		return fmt.Errorf("%s is a JSON %s, which is not what `terraform show -json` puts there", mistyped.Field, mistyped.Value)
+	case isSyntax && humanText.Match(head):
+		return errors.New("this is Terraform's output for people, without -json; " + showPlan)
+	case isSyntax && hclBlock.Match(head):
+		return errors.New("this is Terraform source (HCL); " + showPlan)
+	}
+	return errors.New("this is not the JSON of a Terraform plan or state; " + showPlan)
+}

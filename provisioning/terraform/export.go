@@ -1,0 +1,180 @@
+package terraform
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"regexp"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/hashicorp/hcl/v2"
+	"github.com/hashicorp/hcl/v2/hclwrite"
+	natsjs "github.com/nats-io/nats.go/jetstream"
+	"github.com/zclconf/go-cty/cty"
+
+	"github.com/jetbind/jetbind/internal/fields"
+	"github.com/jetbind/jetbind/internal/subject"
+	"github.com/jetbind/jetbind/internal/wire"
+	"github.com/jetbind/jetbind/provisioning"
+)
+
+// A module may have only one required_providers block, so this one brings none.
+const preamble = `# Written by jetbind for the provider nats-io/jetstream, 0.4.0 or later.
+# Durations are in seconds.
+`
+
+// Export writes every stream and consumer of c, Auto or Manual, as Terraform
+// resources. If Terraform cannot express a value exactly, as with a duration of
+// 1.5 seconds, it returns an error and writes nothing.
+func Export(w io.Writer, c provisioning.Connection) error {
+	file := hclwrite.NewEmptyFile()
+	x := exporter{body: file.Body(), taken: map[string]bool{}}
+	var problems []error
+	for _, shared := range byName(c.Streams) {
+		config := merge(shared)
+		label, err := x.addStream(config, shared)
+		if err != nil {
+			problems = append(problems, fmt.Errorf("stream %s: %w", config.Name, err))
+		}
+		for _, s := range shared {
+			if s.Consumer == nil {
+				continue
+			}
+			if err := x.addConsumer(s.Consumer.Config, config, label); err != nil {
+				problems = append(problems, fmt.Errorf("consumer %s/%s: %w", config.Name, s.Consumer.Name(), err))
+			}
+		}
+	}
+	if len(problems) > 0 {
+		return errors.Join(problems...)
+	}
+	head := preamble
+	if c.Domain != "" {
+		head += fmt.Sprintf("# The provider has no domain setting: connect it to a server of domain %q.\n", c.Domain)
+	}
+	_, err := w.Write(append([]byte(head), file.Bytes()...))
+	return err
+}
+
+// byName groups the kinds that share a stream.
+func byName(planned []provisioning.Stream) [][]provisioning.Stream {
+	var groups [][]provisioning.Stream
+	for _, s := range planned {
+		if i := slices.IndexFunc(groups, func(g []provisioning.Stream) bool { return g[0].Name() == s.Name() }); i >= 0 {
+			groups[i] = append(groups[i], s)
+		} else {
+			groups = append(groups, []provisioning.Stream{s})
+		}
+	}
+	return groups
+}
+
+// merge gives the one config that serves all the kinds of a stream.
+func merge(shared []provisioning.Stream) natsjs.StreamConfig {
+	scheduler := slices.IndexFunc(shared, func(s provisioning.Stream) bool { return s.Scheduling })
+	config := shared[max(scheduler, 0)].Config
+	if len(shared) > 1 {
+		for _, s := range shared {
+			fields.Copy(&config, s.Config, s.Stated...)
+			config.Subjects = subject.Minimize(slices.Concat(config.Subjects, s.Config.Subjects))
+		}
+	}
+	config.Metadata = fields.WithoutServerKeys(config.Metadata)
+	delete(config.Metadata, wire.Owner)
+	return settleStream(config)
+}
+
+type exporter struct {
+	body *hclwrite.Body
+	// taken holds the addresses written so far.
+	taken map[string]bool
+}
+
+func (x exporter) addStream(config natsjs.StreamConfig, shared []provisioning.Stream) (label string, err error) {
+	if len(shared) == 1 && shared[0].Kind == provisioning.KindRegistry && shared[0].Consumer == nil {
+		asBucket := config
+		asBucket.DenyDelete = true // as on every bucket; the registry deletes nothing
+		if settings, err := buckets.express(bucketOf(asBucket), asBucket); err == nil {
+			body, label := x.add(bucketType, strings.TrimPrefix(config.Name, bucketPrefix))
+			write(body, settings)
+			return label, nil
+		}
+	}
+	settings, err := streams.express(streamOf(config), config)
+	body, label := x.add(streamType, config.Name)
+	write(body, settings)
+	return label, errors.Join(err, firstBroken(streamRules(config), nil))
+}
+
+func (x exporter) addConsumer(config natsjs.ConsumerConfig, stream natsjs.StreamConfig, streamLabel string) error {
+	if strings.Contains(stream.Name, "_CONSUMER_") {
+		return errors.New("the provider cannot tell a consumer from a stream that has _CONSUMER_ in its name")
+	}
+	wanted := settleConsumer(config)
+	written := wanted
+	written.MaxWaiting = config.MaxWaiting // the server's default needs no line
+	settings, err := consumers.express(consumerOf(written), wanted)
+	body, _ := x.add(consumerType, config.Durable)
+	body.SetAttributeTraversal("stream_id", hcl.Traversal{
+		hcl.TraverseRoot{Name: streamType}, hcl.TraverseAttr{Name: streamLabel}, hcl.TraverseAttr{Name: "id"},
+	})
+	write(body, settings)
+	return errors.Join(err, firstBroken(consumerRules(wanted, stream.ConsumerLimits), nil))
+}
+
+var notInLabel = regexp.MustCompile(`[^a-z0-9_]+`)
+
+// add appends a resource with a label that is made from name and is its own.
+func (x exporter) add(resourceType, name string) (body *hclwrite.Body, label string) {
+	base := notInLabel.ReplaceAllString(strings.ToLower(name), "_")
+	if base == "" || base[0] <= '9' {
+		base = "_" + base
+	}
+	label = base
+	for n := 2; x.taken[resourceType+"."+label]; n++ {
+		label = base + "_" + strconv.Itoa(n)
+	}
+	x.taken[resourceType+"."+label] = true
+	x.body.AppendNewline()
+	return x.body.AppendNewBlock("resource", []string{resourceType, label}).Body(), label
+}
+
+func write(body *hclwrite.Body, settings []setting) {
+	for _, s := range settings {
+		switch {
+		case s.isDefault && !s.is(explicit):
+		case s.is(block):
+			writeBlocks(body, s.name, s.Value)
+		default:
+			body.SetAttributeRaw(s.name, tokens(s.Value))
+		}
+	}
+}
+
+func writeBlocks(body *hclwrite.Body, name string, list cty.Value) {
+	for _, item := range list.AsValueSlice() {
+		inner := body.AppendNewBlock(name, nil).Body()
+		for members := item.ElementIterator(); members.Next(); {
+			if key, value := members.Element(); value.Type().IsTupleType() {
+				writeBlocks(inner, key.AsString(), value)
+			} else {
+				inner.SetAttributeRaw(key.AsString(), tokens(value))
+			}
+		}
+	}
+}
+
+// tokens quotes the keys of a map, where a bare `for` would start a loop.
+func tokens(v cty.Value) hclwrite.Tokens {
+	if !v.Type().IsObjectType() {
+		return hclwrite.TokensForValue(v)
+	}
+	var members []hclwrite.ObjectAttrTokens
+	for elements := v.ElementIterator(); elements.Next(); {
+		key, value := elements.Element()
+		members = append(members, hclwrite.ObjectAttrTokens{Name: tokens(key), Value: tokens(value)})
+	}
+	return hclwrite.TokensForObject(members)
+}
