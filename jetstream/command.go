@@ -110,7 +110,14 @@ func (l *loop) serve(commands dispatch.Commands) error {
 	c, service := l.connection, l.connection.run.plan.Service
 	server := &rpc.Server{
 		Concurrency: cmp.Or(c.RPC.Concurrency, defaultConcurrency),
-		Handle:      commands.HandleRequest, Refuse: commands.Refuse, Report: l.report,
+		Refuse:      commands.Refuse, Report: l.report,
+		Handle: func(ctx context.Context, msg *nats.Msg, arrived time.Time) {
+			if c.run.awaitBoot() {
+				commands.HandleRequest(ctx, msg, arrived)
+			} else {
+				commands.Refuse(msg, ErrNotRunning)
+			}
+		},
 	}
 	err := server.Start(c.run.life, c.api.Load().Link, commandKind.prefix(service, c.RPC.SubjectPrefix)+">", commandQueue(service))
 	l.stop = server.Stop

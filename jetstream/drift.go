@@ -6,6 +6,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/jetbind/jetbind/internal/migrate"
 	"github.com/jetbind/jetbind/provisioning"
 )
 
@@ -27,4 +28,22 @@ func (c *connection) watchDrift(chores *chores) {
 		}
 		c.noteFindings(report)
 	})
+}
+
+// watchMigrations finishes a migration whose performer has died. No loop would
+// notice it, as a stream that is closed to publishers is no fault to a consumer.
+func (c *connection) watchMigrations(chores *chores) {
+	var streams []string
+	for _, s := range c.plan.Streams {
+		if s.Management == Auto && s.Kind != provisioning.KindBroadcast && s.Kind != provisioning.KindRegistry {
+			streams = append(streams, s.Name())
+		}
+	}
+	if api := *c.api.Load(); len(streams) > 0 {
+		chores.run(func(ctx context.Context) {
+			migrate.Watch(ctx, api, streams, func(err error) {
+				c.log.Error("an abandoned migration could not be finished", "error", err)
+			})
+		})
+	}
 }

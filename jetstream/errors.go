@@ -21,7 +21,7 @@ var (
 	// ErrInvalidSubject means a subject that cannot be sent to, as one with wildcards.
 	ErrInvalidSubject = errors.New("invalid subject")
 	// ErrInvalidMessage means a payload, header or option that cannot be sent.
-	ErrInvalidMessage = errors.New("invalid message")
+	ErrInvalidMessage = link.ErrInvalid
 	// ErrNoStream means that no stream takes the subject.
 	ErrNoStream = link.ErrNoStream
 	// ErrStreamFull means that the stream, or its account, is at a limit.
@@ -36,10 +36,9 @@ var (
 	ErrNoHandler = dispatch.ErrNoHandler
 	// ErrNoResponder means that no service takes a command, or none in the caller's mode.
 	ErrNoResponder = rpc.ErrNoResponder
-	// ErrDuplicateCall means that a command with the same ID was stored already.
-	ErrDuplicateCall = rpc.ErrDuplicate
-	// ErrDuplicateID means that an atomic batch has an ID that was stored already.
-	ErrDuplicateID = bulk.ErrDuplicateID
+	// ErrDuplicateID means that a command or an atomic batch has an ID that was
+	// stored already. Other sends tell of that in [Receipt.Duplicate].
+	ErrDuplicateID = link.ErrDuplicateID
 	// ErrNotAtomic means that a stream cannot store several messages as one.
 	ErrNotAtomic = bulk.ErrNotAtomic
 	// ErrCannotSchedule means that a stream would refuse a schedule, or lose it.

@@ -33,7 +33,9 @@ type loop struct {
 	logged time.Time
 }
 
-func (c *connection) startLoops(ctx context.Context) error {
+// prepare takes the steps of a boot that the server can refuse. The handlers of
+// the loops that it starts wait for the rest of the boot.
+func (c *connection) prepare(ctx context.Context) error {
 	deadLetters, chores := c.newDeadLetters(), newChores(c.run.life)
 	c.mu.Lock()
 	c.deadLetters, c.chores, c.loops = deadLetters, chores, nil
@@ -42,17 +44,22 @@ func (c *connection) startLoops(ctx context.Context) error {
 		return c.bootError(err)
 	}
 	c.watchDrift(chores)
-	// The kinds whose start can be refused come first.
+	c.watchMigrations(chores)
+	return c.startLoops(ctx, false)
+}
+
+// startLoops starts the loops that have a durable consumer, or the others.
+func (c *connection) startLoops(ctx context.Context, durable bool) error {
 	for _, k := range []*kind{orderedKind, commandKind, eventKind, broadcastKind, scheduleKind} {
-		if len(c.run.module.handlersOf(c.connectionSettings, k)) == 0 {
+		l := &loop{connection: c, kind: k, stream: c.planned(k.name)}
+		if len(c.run.module.handlersOf(c.connectionSettings, k)) == 0 || durable != (l.stream.Consumer != nil) {
 			continue
 		}
-		l := &loop{connection: c, kind: k, stream: c.planned(k.name)}
 		l.status = LoopHealth{Connection: c.name, Kind: k.name, Stream: l.stream.Name()}
 		if l.stream.Consumer != nil {
 			l.status.Consumer = l.stream.Consumer.Name()
 		}
-		if err := l.start(ctx, l.newDispatcher(deadLetters)); err != nil {
+		if err := l.start(ctx, l.newDispatcher(c.deadLetters)); err != nil {
 			return c.bootError(err)
 		}
 		c.mu.Lock()

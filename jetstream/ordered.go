@@ -52,8 +52,7 @@ func (l *loop) consumeInOrder(boot context.Context, d *dispatch.Dispatcher) erro
 	l.report(nil)
 	go func() {
 		defer close(done)
-		// Another loop may yet be refused, and a Start that fails runs no handler.
-		if <-c.run.booted; c.run.currentState() != Running {
+		if !c.run.awaitBoot() {
 			stopReading()
 		}
 		ordered.Run(running)

@@ -26,6 +26,7 @@ type run struct {
 	life       context.Context
 	endLife    context.CancelFunc
 	booted     chan struct{}
+	refused    bool           // set before booted is closed
 	background sync.WaitGroup // the boots of connections that are not critical
 	stopOnce   sync.Once
 	stopped    chan struct{}
@@ -69,6 +70,7 @@ func (r *run) start(ctx context.Context) error {
 		r.module.mu.Unlock()
 		r.enter(Running)
 	}
+	r.refused = err != nil
 	close(r.booted)
 	if err != nil {
 		return errors.Join(fmt.Errorf("start %s: %w", r.plan.Service, err), r.stop(context.WithoutCancel(ctx)))
@@ -84,7 +86,16 @@ func (r *run) boot(ctx context.Context, connections []*connection) error {
 	if err := r.provision(ctx, connections); err != nil {
 		return err
 	}
-	return each(connections, func(c *connection) error { return c.startLoops(ctx) })
+	if err := each(connections, func(c *connection) error { return c.prepare(ctx) }); err != nil {
+		return err
+	}
+	return each(connections, func(c *connection) error { return c.startLoops(ctx, true) })
+}
+
+// awaitBoot reports whether Start succeeded. One that fails runs no handler.
+func (r *run) awaitBoot() bool {
+	<-r.booted
+	return !r.refused
 }
 
 // bootEventually keeps trying a connection that the service can do without.

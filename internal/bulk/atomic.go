@@ -23,12 +23,8 @@ const (
 	codeDuplicateID    = 10201
 )
 
-var (
-	// ErrNotAtomic means that the stream or the server cannot take a batch as one.
-	ErrNotAtomic = errors.New("the stream takes no atomic batches")
-	// ErrDuplicateID means that the stream already has one of a batch's IDs.
-	ErrDuplicateID = errors.New("the stream already has a message with one of the IDs")
-)
+// ErrNotAtomic means that the stream or the server cannot take a batch as one.
+var ErrNotAtomic = errors.New("the stream takes no atomic batches")
 
 // Atomic stores all the messages, next to each other in one stream, or none. It
 // returns the ack of the first. With freshIDs, nobody else can have used an ID.
@@ -51,9 +47,9 @@ func Atomic(ctx context.Context, api link.API, msgs []*nats.Msg, freshIDs bool) 
 		case code == codeDuplicateID && uncertain && freshIDs:
 			return locate(ctx, api, msgs[0])
 		case code == codeDuplicateID && uncertain:
-			return link.Ack{}, fmt.Errorf("%w, perhaps from a try of this batch whose answer was lost", ErrDuplicateID)
+			return link.Ack{}, fmt.Errorf("%w, perhaps from a try of this batch whose answer was lost", link.ErrDuplicateID)
 		case code == codeDuplicateID:
-			return link.Ack{}, ErrDuplicateID
+			return link.Ack{}, link.ErrDuplicateID
 		case code == codeAtomicDisabled:
 			return link.Ack{}, fmt.Errorf("%w: it needs allow_atomic: %w", ErrNotAtomic, err)
 		case errors.Is(err, nats.ErrNoResponders):

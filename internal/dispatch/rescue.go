@@ -15,6 +15,7 @@ import (
 	"github.com/jetbind/jetbind/internal/backoff"
 	"github.com/jetbind/jetbind/internal/consume"
 	"github.com/jetbind/jetbind/internal/link"
+	"github.com/jetbind/jetbind/internal/migrate"
 	"github.com/jetbind/jetbind/internal/wire"
 )
 
@@ -25,8 +26,6 @@ const (
 	// sweepGrace lets the server remove what was acked a moment ago, and lets a
 	// replica that has just widened a filter rewind the consumer.
 	sweepGrace = time.Second
-	// migrationMark is in the metadata of a stream that is being migrated.
-	migrationMark = "jetbind-migration"
 )
 
 var (
@@ -141,7 +140,7 @@ func (r *Rescuer) holdsUpTo(ctx context.Context, b *consume.Binding, floor uint6
 	if err != nil {
 		return false, err
 	}
-	return stream.Config.Retention == natsjs.WorkQueuePolicy && stream.Config.Metadata[migrationMark] == "" &&
+	return stream.Config.Retention == natsjs.WorkQueuePolicy && !migrate.IsHeld(stream.Config) &&
 		stream.State.Msgs > 0 && stream.State.FirstSeq <= floor, nil
 }
 

@@ -24,7 +24,7 @@ func TestSweepJudgesTheStreamAsItIsNow(t *testing.T) {
 	}{
 		"workqueue":          {natsjs.StreamConfig{Retention: natsjs.WorkQueuePolicy}, []uint64{1}},
 		"migrated to limits": {natsjs.StreamConfig{Retention: natsjs.LimitsPolicy}, nil},
-		"being migrated":     {natsjs.StreamConfig{Retention: natsjs.WorkQueuePolicy, Metadata: map[string]string{migrationMark: "x"}}, nil},
+		"being migrated":     {natsjs.StreamConfig{Retention: natsjs.WorkQueuePolicy, Metadata: map[string]string{"jetbind-migration": "x"}}, nil},
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()

@@ -283,7 +283,7 @@ func TestRepeatedCommandIDFailsAtOnce(t *testing.T) {
 	_, err := patientCall(t, doubleCommand, orders, 1, jetstream.WithID("once"))
 	require.NoError(t, err)
 	_, err = patientCall(t, doubleCommand, orders, 1, jetstream.WithID("once"))
-	assert.ErrorIs(t, err, jetstream.ErrDuplicateCall)
+	assert.ErrorIs(t, err, jetstream.ErrDuplicateID)
 }
 
 func TestStopAnswersRunningCommands(t *testing.T) {

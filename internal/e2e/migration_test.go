@@ -16,8 +16,6 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/jetbind/jetbind/internal/link"
-	"github.com/jetbind/jetbind/internal/migrate"
 	"github.com/jetbind/jetbind/internal/testbed"
 	"github.com/jetbind/jetbind/jetstream"
 	"github.com/jetbind/jetbind/provisioning"
@@ -538,22 +536,19 @@ func TestMigrationAbandonedWhileClosedIsFinished(t *testing.T) {
 			require.NoError(t, m.Stop(t.Context()))
 			e.assertOpen()
 		},
-		"ByAWatch": func(t *testing.T) {
-			e := abandon(t, "watched")
-			l, err := link.Acquire(e.Conn())
-			require.NoError(t, err)
-			defer l.Release()
-			ctx, cancel := context.WithCancel(t.Context())
-			var watching sync.WaitGroup
-			defer watching.Wait()
-			defer cancel()
-			watching.Go(func() { migrate.Watch(ctx, link.API{Link: l}, []string{e.name}, func(err error) { t.Error(err) }) })
+		"ByARunningReplica": func(t *testing.T) {
+			e := w.estate(t, "watched")
+			m, handled := e.replica(e.yaml(false, "", ""))
+			require.NoError(t, m.Start(t.Context()))
+			defer func() { assert.NoError(t, m.Stop(t.Context())) }()
+			e.killAfter(e.yaml(true, "storage: memory", ""), "STREAM.UPDATE."+e.name)
 			eventually(t, "the backup is gone", func() bool {
 				_, err := e.js.Stream(t.Context(), e.backup)
 				return err != nil
 			})
 			e.assertOpen()
-			e.assertOwed(e.durable, 1, 3)
+			e.fill(1, 3)
+			handled.await(t, 3)
 		},
 	})
 }

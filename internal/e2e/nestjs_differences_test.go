@@ -94,7 +94,7 @@ var nestSendErrors = map[string]error{
 	"event: target has no stream":                             jetstream.ErrNoStream,
 	"rpc-core: caller timeout":                                context.DeadlineExceeded,
 	"rpc-core: nobody listens":                                jetstream.ErrNoResponder,
-	"rpc-jetstream: same message id again":                    jetstream.ErrDuplicateCall,
+	"rpc-jetstream: same message id again":                    jetstream.ErrDuplicateID,
 	"rpc-jetstream: target has no stream":                     jetstream.ErrNoResponder,
 	"rpc-jetstream: core-mode caller, JetStream-mode service": jetstream.ErrNoResponder,
 	"schedule-once: ordered":                                  jetstream.ErrInvalidMessage,

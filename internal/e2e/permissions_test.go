@@ -1,6 +1,7 @@
 package e2e
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"slices"
@@ -82,4 +83,24 @@ func TestEachMissingPermissionIsNamed(t *testing.T) {
 		w := newGrantingWorld(t, "_orders.>", bindGrants...)
 		w.assertDenied(fmt.Sprintf(platformNames, "auto", "auto")+"dlq: false\n", "$JS.API.STREAM.CREATE.ORDERS")
 	})
+}
+
+func TestBootRefusedOnOneConnectionRunsNoHandlerOnAnother(t *testing.T) {
+	t.Parallel()
+	open, strict := newWorld(t), newGrantingWorld(t, "_orders.>", "DLQ")
+	open.provisionOrders("")
+	open.publishRaw(eventPrefix+"order.created", "{}", nil)
+	m := open.module(fmt.Sprintf(`connections:
+  default: {servers: [%q]}
+  strict: {servers: [%q], dlq: false, auth: {user: service, password: hunter2}, inbox_prefix: _orders}`, open.URL(), strict.URL()))
+	var never recorder[order]
+	orderCreated.Handle(m, never.handle)
+	// That its subscription is denied shows only once it is made.
+	jetstream.Command[order, order]("order.get").Handle(m, func(context.Context, *jetstream.Message[order]) (order, error) {
+		return order{}, nil
+	}, jetstream.OnConnection("strict"))
+
+	require.ErrorIs(t, m.Start(t.Context()), jetstream.ErrPermissionDenied)
+	assert.Empty(t, never.all())
+	assert.Zero(t, open.consumer(eventStream, eventConsumer).Delivered.Consumer)
 }

@@ -21,6 +21,9 @@ var (
 	ErrNoStream = errors.New("no stream takes the subject")
 	ErrFull     = errors.New("the stream is full")
 	ErrTooLarge = errors.New("the message is too large")
+	// ErrDuplicateID is for the sends that cannot report a duplicate in a receipt.
+	ErrDuplicateID = errors.New("the stream already has a message with the ID")
+	ErrInvalid     = errors.New("invalid message")
 )
 
 const (
@@ -188,7 +191,7 @@ func (a API) Explain(err error) error {
 	case CodeMessageTooLarge, CodeHeadersTooLarge:
 		return fmt.Errorf("%w for the stream: %w", ErrTooLarge, err)
 	case CodeTTLDisabled:
-		return fmt.Errorf("the stream needs allow_msg_ttl: %w", err)
+		return fmt.Errorf("%w: the stream needs allow_msg_ttl: %w", ErrInvalid, err)
 	case CodeSchedulesDisabled:
 		return fmt.Errorf("the stream needs allow_msg_schedules: %w", err)
 	}

@@ -103,8 +103,7 @@ func UnderWay(ctx context.Context, api link.API, stream string) (bool, error) {
 	return seen.underWay, err
 }
 
-// Watch finishes the abandoned migrations of the streams, until ctx ends. A
-// running replica needs it, since a closed stream is no fault to its consumer.
+// Watch finishes the abandoned migrations of the streams, until ctx ends.
 func Watch(ctx context.Context, api link.API, streams []string, report func(error)) {
 	for backoff.Sleep(ctx, watchInterval) {
 		for _, stream := range streams {

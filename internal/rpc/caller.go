@@ -19,12 +19,8 @@ import (
 	"github.com/jetbind/jetbind/internal/wire"
 )
 
-var (
-	// ErrNoResponder means that no service takes the command.
-	ErrNoResponder = errors.New("no service answers the command")
-	// ErrDuplicate means that the stream already had a command with the ID.
-	ErrDuplicate = errors.New("a command with this ID was already sent, and its reply belongs to that call")
-)
+// ErrNoResponder means that no service takes the command.
+var ErrNoResponder = errors.New("no service answers the command")
 
 const (
 	// headerReply marks a reply that could be taken for a stream's ack.
@@ -235,7 +231,7 @@ func (c *Caller) Store(ctx context.Context, msg *nats.Msg) (link.Ack, *nats.Msg,
 	case err != nil:
 		return ack, nil, err
 	case ack.Duplicate && !ack.Resent:
-		return ack, nil, ErrDuplicate
+		return ack, nil, fmt.Errorf("%w, and the reply belongs to that call", link.ErrDuplicateID)
 	}
 	reply, err := waiting.next(ctx)
 	return ack, reply, err
