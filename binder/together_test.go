@@ -30,7 +30,7 @@ func planOf(t *testing.T, name, yaml, pattern string) provisioning.Plan {
 func TestServicesAreCheckedAgainstEachOther(t *testing.T) {
 	t.Parallel()
 	const jobs = "events: {subject_prefix: job, stream: {name: JOBS}}"
-	const log = "events: {subject_prefix: job, stream: {name: JOBS, retention: limits}}"
+	const log = "events: {subject_prefix: job, stream: {name: JOBS, retention: limits}}\nprovisioning: {ignore_warnings: [retention]}"
 	const worker = "events: {subject_prefix: job, stream: {name: JOBS}, consumer: {durable_name: worker}}"
 	for _, c := range []struct{ name, first, second, pattern, verdict, says string }{
 		{"strangers", "", "", "mail.*", "", ""},
