@@ -27,6 +27,7 @@ type loop struct {
 	stream     provisioning.Stream
 	stop       func(context.Context) error
 	stopOnce   sync.Once
+	lag        func() consume.Lag // nil for commands in core mode
 
 	mu     sync.Mutex
 	status LoopHealth
@@ -206,7 +207,7 @@ func (l *loop) consume(d *dispatch.Dispatcher, handle func(context.Context, *con
 	}
 	rescuer := &dispatch.Rescuer{Dispatcher: d, API: pulling.API, Binding: pulling.Binding}
 	c.chores.run(rescuer.Run)
-	l.stop = pulling.Stop
+	l.stop, l.lag = pulling.Stop, pulling.Lag
 	return nil
 }
 
@@ -248,6 +249,11 @@ func (l *loop) report(fault error) {
 
 func (l *loop) health() LoopHealth {
 	l.mu.Lock()
-	defer l.mu.Unlock()
-	return l.status
+	h := l.status
+	l.mu.Unlock()
+	if l.lag != nil {
+		lag := l.lag()
+		h.Pending, h.InFlight = lag.Pending, lag.InFlight
+	}
+	return h
 }

@@ -33,6 +33,7 @@ func (l *loop) consumeInOrder(boot context.Context, d *dispatch.Dispatcher) erro
 			return new(snapshot.Streams[l.stream.Name()].StreamInfo), err
 		},
 	}
+	l.lag = ordered.Lag
 	done := make(chan struct{})
 	l.stop = func(ctx context.Context) error {
 		defer cancelHandlers()

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"sync/atomic"
 	"time"
 
 	natsjs "github.com/nats-io/nats.go/jetstream"
@@ -43,6 +44,9 @@ type Ordered struct {
 	passedAt time.Time
 	// opened is the server's time at the first Open, and began ours at the last Handle.
 	opened, began time.Time
+
+	inHand  atomic.Pointer[Delivery]
+	pending atomic.Uint64
 }
 
 // Open creates a consumer at the loop's position in stream.
@@ -67,6 +71,7 @@ func (o *Ordered) Open(ctx context.Context, stream *natsjs.StreamInfo) error {
 		return fmt.Errorf("create an ordered consumer on %s: %w", stream.Config.Name, err)
 	}
 	o.binding = &Binding{Stream: stream, Consumer: &info}
+	o.pending.Store(info.NumPending)
 	if o.opened.IsZero() {
 		o.opened = info.Created
 	}
@@ -148,7 +153,10 @@ func (o *Ordered) read(ctx context.Context) error {
 		}
 		o.pace(ctx, d)
 		d.Binding = o.binding
+		o.pending.Store(d.backlog)
+		o.inHand.Store(d)
 		o.Handle(d)
+		o.inHand.Store(nil)
 		o.pinned, o.passed, o.passedAt = true, d.Sequence, d.StoredAt
 	}
 	return err
