@@ -43,7 +43,7 @@ var anchorName = regexp.MustCompile(`anchor '.*'`)
 // to a zero value, and every fault with its line.
 func Decode(data []byte, table any, shorthand Shorthand) (zeroed map[string]bool, problems Problems) {
 	d := decoder{shorthand: shorthand}
-	documents := yaml.NewDecoder(bytes.NewReader(asYAML(data)))
+	documents := yaml.NewDecoder(bytes.NewReader(AsYAML(data)))
 	found := false
 	for {
 		var document yaml.Node
@@ -69,9 +69,9 @@ func Decode(data []byte, table any, shorthand Shorthand) (zeroed map[string]bool
 
 var jsonString = regexp.MustCompile(`"(?:[^"\\]|\\.)*"`)
 
-// asYAML respells, line for line, what JSON allows and the YAML parser does not:
+// AsYAML respells, line for line, what JSON allows and the YAML parser does not:
 // tabs outside the braces, and the escapes of a slash and of surrogate pairs.
-func asYAML(data []byte) []byte {
+func AsYAML(data []byte) []byte {
 	text := bytes.TrimPrefix(data, []byte("\ufeff"))
 	if !json.Valid(text) || !utf8.Valid(text) {
 		return data

@@ -3,13 +3,13 @@ package terraform
 import (
 	"bytes"
 	"fmt"
-	"reflect"
 	"slices"
 	"strings"
 
 	"github.com/hashicorp/hcl/v2/hclwrite"
 	"github.com/zclconf/go-cty/cty"
 
+	"github.com/jetbind/jetbind/internal/declared"
 	"github.com/jetbind/jetbind/internal/fields"
 	"github.com/jetbind/jetbind/provisioning"
 )
@@ -26,9 +26,9 @@ func (inv *inventory) advise(c provisioning.Change) string {
 	case r == nil:
 		return ""
 	case e.isConsumer:
-		return adviseEdit(r, consumers, with(r.consumer, c.Fields), c.Fields, "the consumer, which loses its position")
+		return adviseEdit(r, consumers, declared.Edited(r.consumer, c.Fields), c.Fields, "the consumer, which loses its position")
 	default:
-		return adviseEdit(r, streamSchema(r.Type), with(r.stream, c.Fields), c.Fields, "the stream, which deletes its messages")
+		return adviseEdit(r, streamSchema(r.Type), declared.Edited(r.stream, c.Fields), c.Fields, "the stream, which deletes its messages")
 	}
 }
 
@@ -37,27 +37,15 @@ func adviseCreation(c provisioning.Change) string {
 	if c.Consumer != nil {
 		what = fmt.Sprintf("%s with durable_name = %s", consumerType, inline(cty.StringVal(c.Consumer.Durable)))
 	} else if c.Kind == provisioning.KindRegistry {
-		what = fmt.Sprintf("%s with name = %s", bucketType, inline(cty.StringVal(strings.TrimPrefix(c.Stream.Name, bucketPrefix))))
+		what = fmt.Sprintf("%s with name = %s", bucketType, inline(cty.StringVal(strings.TrimPrefix(c.Stream.Name, declared.BucketPrefix))))
 	}
 	return "add a " + what + "; `jetbind export terraform` writes the whole resource"
-}
-
-// with returns config with the wanted values of the changed fields.
-func with[C fields.Config](config C, changed []provisioning.Field) C {
-	for field, value := range reflect.ValueOf(&config).Elem().Fields() {
-		for _, f := range changed {
-			if f.Name == fields.Name(field) && reflect.TypeOf(f.Wanted) == field.Type {
-				value.Set(reflect.ValueOf(f.Wanted))
-			}
-		}
-	}
-	return config
 }
 
 func adviseEdit[C fields.Config](r *resource, s schema[C], wanted C, changed []provisioning.Field, loss string) string {
 	written, _ := s.decode(r.Values, r.change) // Read has decoded it before
 	before, _ := s.settings(written)
-	after, err := s.express(s.of(wanted), with(s.of(wanted).config(), changed))
+	after, err := s.express(s.of(wanted), declared.Edited(s.of(wanted).config(), changed))
 	if err != nil {
 		return "no edit of " + r.Address + " does that: " + strings.ReplaceAll(err.Error(), "\n", "; ")
 	}

@@ -1,7 +1,6 @@
 package terraform
 
 import (
-	"cmp"
 	"encoding/json"
 	"strconv"
 	"strings"
@@ -9,19 +8,16 @@ import (
 
 	natsjs "github.com/nats-io/nats.go/jetstream"
 
-	"github.com/jetbind/jetbind/internal/link"
+	"github.com/jetbind/jetbind/internal/declared"
 )
 
-const (
-	// streamIDPrefix stands before a stream's name in its id.
-	streamIDPrefix = "JETSTREAM_STREAM_"
-	defaultAckWait = 30 * time.Second
-)
+// streamIDPrefix stands before a stream's name in its id.
+const streamIDPrefix = "JETSTREAM_STREAM_"
 
 var consumers = schema[natsjs.ConsumerConfig]{
 	resource: consumerType,
 	blank: func() model[natsjs.ConsumerConfig] {
-		return &consumer{ConsumerConfig: natsjs.ConsumerConfig{AckWait: defaultAckWait, MaxDeliver: -1, MaxAckPending: 20000}}
+		return &consumer{ConsumerConfig: natsjs.ConsumerConfig{AckWait: declared.AckWait, MaxDeliver: -1, MaxAckPending: 20000}}
 	},
 	of: consumerOf,
 }
@@ -124,28 +120,7 @@ func (c *consumer) config() natsjs.ConsumerConfig {
 	if c.samplePercent > 0 {
 		config.SampleFrequency = strconv.Itoa(c.samplePercent)
 	}
-	return settleConsumer(config)
-}
-
-// settleConsumer fills in what the provider and the server would.
-func settleConsumer(c natsjs.ConsumerConfig) natsjs.ConsumerConfig {
-	c.Name, c.MaxDeliver = c.Durable, cmp.Or(c.MaxDeliver, -1)
-	if len(c.FilterSubjects) > 0 {
-		link.SetFilters(&c, c.FilterSubjects)
-	}
-	if len(c.BackOff) > 0 {
-		c.AckWait = cmp.Or(c.AckWait, c.BackOff[0])
-	}
-	if c.AckPolicy != natsjs.AckNonePolicy {
-		c.AckWait, c.MaxAckPending = cmp.Or(c.AckWait, defaultAckWait), cmp.Or(c.MaxAckPending, 1000)
-	}
-	if c.DeliverSubject == "" {
-		c.MaxWaiting, c.DeliverGroup = cmp.Or(c.MaxWaiting, 512), ""
-	}
-	if c.SampleFrequency != "" {
-		c.SampleFrequency = strings.TrimSuffix(c.SampleFrequency, "%") + "%"
-	}
-	return c
+	return declared.Consumer(config)
 }
 
 // priority is a policy whose absence the provider calls "none", and nats.go "".

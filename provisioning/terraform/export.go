@@ -14,9 +14,7 @@ import (
 	natsjs "github.com/nats-io/nats.go/jetstream"
 	"github.com/zclconf/go-cty/cty"
 
-	"github.com/jetbind/jetbind/internal/fields"
-	"github.com/jetbind/jetbind/internal/subject"
-	"github.com/jetbind/jetbind/internal/wire"
+	"github.com/jetbind/jetbind/internal/declared"
 	"github.com/jetbind/jetbind/provisioning"
 )
 
@@ -32,8 +30,9 @@ func Export(w io.Writer, c provisioning.Connection) error {
 	file := hclwrite.NewEmptyFile()
 	x := exporter{body: file.Body(), taken: map[string]bool{}}
 	var problems []error
-	for _, shared := range byName(c.Streams) {
-		config := merge(shared)
+	for _, config := range c.StreamConfigs() {
+		config = declared.Stream(config)
+		shared := slices.DeleteFunc(slices.Clone(c.Streams), func(s provisioning.Stream) bool { return s.Name() != config.Name })
 		label, err := x.addStream(config, shared)
 		if err != nil {
 			problems = append(problems, fmt.Errorf("stream %s: %w", config.Name, err))
@@ -58,34 +57,6 @@ func Export(w io.Writer, c provisioning.Connection) error {
 	return err
 }
 
-// byName groups the kinds that share a stream.
-func byName(planned []provisioning.Stream) [][]provisioning.Stream {
-	var groups [][]provisioning.Stream
-	for _, s := range planned {
-		if i := slices.IndexFunc(groups, func(g []provisioning.Stream) bool { return g[0].Name() == s.Name() }); i >= 0 {
-			groups[i] = append(groups[i], s)
-		} else {
-			groups = append(groups, []provisioning.Stream{s})
-		}
-	}
-	return groups
-}
-
-// merge gives the one config that serves all the kinds of a stream.
-func merge(shared []provisioning.Stream) natsjs.StreamConfig {
-	scheduler := slices.IndexFunc(shared, func(s provisioning.Stream) bool { return s.Scheduling })
-	config := shared[max(scheduler, 0)].Config
-	if len(shared) > 1 {
-		for _, s := range shared {
-			fields.Copy(&config, s.Config, s.Stated...)
-			config.Subjects = subject.Minimize(slices.Concat(config.Subjects, s.Config.Subjects))
-		}
-	}
-	config.Metadata = fields.WithoutServerKeys(config.Metadata)
-	delete(config.Metadata, wire.Owner)
-	return settleStream(config)
-}
-
 type exporter struct {
 	body *hclwrite.Body
 	// taken holds the addresses written so far.
@@ -97,7 +68,7 @@ func (x exporter) addStream(config natsjs.StreamConfig, shared []provisioning.St
 		asBucket := config
 		asBucket.DenyDelete = true // as on every bucket; the registry deletes nothing
 		if settings, err := buckets.express(bucketOf(asBucket), asBucket); err == nil {
-			body, label := x.add(bucketType, strings.TrimPrefix(config.Name, bucketPrefix))
+			body, label := x.add(bucketType, strings.TrimPrefix(config.Name, declared.BucketPrefix))
 			write(body, settings)
 			return label, nil
 		}
@@ -112,7 +83,7 @@ func (x exporter) addConsumer(config natsjs.ConsumerConfig, stream natsjs.Stream
 	if strings.Contains(stream.Name, "_CONSUMER_") {
 		return errors.New("the provider cannot tell a consumer from a stream that has _CONSUMER_ in its name")
 	}
-	wanted := settleConsumer(config)
+	wanted := declared.Consumer(config)
 	written := wanted
 	written.MaxWaiting = config.MaxWaiting // the server's default needs no line
 	settings, err := consumers.express(consumerOf(written), wanted)

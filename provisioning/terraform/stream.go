@@ -1,19 +1,17 @@
 package terraform
 
 import (
-	"cmp"
 	"strings"
-	"time"
 
 	natsjs "github.com/nats-io/nats.go/jetstream"
-)
 
-const defaultDuplicateWindow = 2 * time.Minute
+	"github.com/jetbind/jetbind/internal/declared"
+)
 
 var streams = schema[natsjs.StreamConfig]{
 	resource: streamType,
 	blank: func() model[natsjs.StreamConfig] {
-		return streamOf(settleStream(natsjs.StreamConfig{AllowDirect: true}))
+		return streamOf(declared.Stream(natsjs.StreamConfig{AllowDirect: true}))
 	},
 	of: streamOf,
 }
@@ -112,7 +110,7 @@ func (s *stream) config() natsjs.StreamConfig {
 	for _, from := range s.origin {
 		c.Sources = append(c.Sources, from.config())
 	}
-	return settleStream(c)
+	return declared.Stream(c)
 }
 
 // placed drops tags without a cluster, as the provider does.
@@ -121,16 +119,6 @@ func placed(p natsjs.Placement) *natsjs.Placement {
 		return nil
 	}
 	return &p
-}
-
-// settleStream fills in what the server would.
-func settleStream(c natsjs.StreamConfig) natsjs.StreamConfig {
-	c.MaxBytes, c.MaxMsgs, c.MaxMsgsPerSubject = cmp.Or(c.MaxBytes, -1), cmp.Or(c.MaxMsgs, -1), cmp.Or(c.MaxMsgsPerSubject, -1)
-	c.MaxMsgSize, c.MaxConsumers, c.Replicas = cmp.Or(c.MaxMsgSize, -1), cmp.Or(c.MaxConsumers, -1), cmp.Or(c.Replicas, 1)
-	if c.Duplicates == 0 && c.Mirror == nil {
-		c.Duplicates = min(defaultDuplicateWindow, cmp.Or(c.MaxAge, defaultDuplicateWindow))
-	}
-	return c
 }
 
 type transform struct {
@@ -175,12 +163,10 @@ func (s source) config() *natsjs.StreamSource {
 	return c
 }
 
-const bucketPrefix = "KV_"
-
 var buckets = schema[natsjs.StreamConfig]{
 	resource: bucketType,
 	blank: func() model[natsjs.StreamConfig] {
-		return bucketOf(settleStream(natsjs.StreamConfig{MaxMsgsPerSubject: 5}))
+		return bucketOf(declared.Stream(natsjs.StreamConfig{MaxMsgsPerSubject: 5}))
 	},
 	of: bucketOf,
 }
@@ -209,7 +195,7 @@ func (b *bucket) attributes() []attribute {
 }
 
 func bucketOf(c natsjs.StreamConfig) model[natsjs.StreamConfig] {
-	b := &bucket{StreamConfig: c, name: strings.TrimPrefix(c.Name, bucketPrefix)}
+	b := &bucket{StreamConfig: c, name: strings.TrimPrefix(c.Name, declared.BucketPrefix)}
 	if c.Placement != nil {
 		b.placement = *c.Placement
 	}
@@ -218,13 +204,8 @@ func bucketOf(c natsjs.StreamConfig) model[natsjs.StreamConfig] {
 
 func (b *bucket) config() natsjs.StreamConfig {
 	c := b.StreamConfig
-	if b.name != "" {
-		c.Name, c.Subjects = bucketPrefix+b.name, []string{"$KV." + b.name + ".>"}
-	}
-	c.Discard, c.AllowRollup, c.DenyDelete, c.AllowDirect = natsjs.DiscardNew, true, true, true
-	c.MaxMsgsPerSubject, c.AllowMsgTTL = max(c.MaxMsgsPerSubject, 1), c.SubjectDeleteMarkerTTL > 0
-	c.Placement, c.Duplicates = placed(b.placement), 0
-	return settleStream(c)
+	c.Placement = placed(b.placement)
+	return declared.Bucket(b.name, c)
 }
 
 func streamSchema(resourceType string) schema[natsjs.StreamConfig] {
