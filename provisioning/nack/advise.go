@@ -1,0 +1,63 @@
+package nack
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/jetbind/jetbind/internal/declared"
+	"github.com/jetbind/jetbind/provisioning"
+)
+
+// advise words a change as an edit of the manifest that declares the entity.
+func (inv *inventory) advise(c provisioning.Change) string {
+	e, what := entity{stream: c.Stream.Name}, fmt.Sprintf("%s with spec.name %q", streamKind, c.Stream.Name)
+	if c.Consumer != nil {
+		e.consumer = c.Consumer.Durable
+		what = fmt.Sprintf("%s with spec.streamName %q and spec.durableName %q", consumerKind, e.stream, e.consumer)
+	}
+	if c.Action == provisioning.Created {
+		return "add a " + what + "; `jetbind export nack` writes the whole manifest"
+	}
+	r := inv.placed[e]
+	if r == nil {
+		return ""
+	}
+	edits := r.edits(c.Fields)
+	if len(edits) == 0 {
+		return "no edit of " + r.Location + " does that: NACK has no key for " + c.Fields[0].Name
+	}
+	advice := "in " + r.Location + ", " + strings.Join(edits, ", ")
+	switch {
+	case slices.ContainsFunc(c.Fields, func(f provisioning.Field) bool { return f.Immutable }):
+		advice += "; the server cannot change that in place, so if it exists, drain it and have it made anew"
+	case r.frozen:
+		advice += "; with preventUpdate, NACK does not change one that exists"
+	}
+	return advice
+}
+
+func (r *resource) edits(changed []provisioning.Field) (edits []string) {
+	var wanted spec
+	switch s := r.spec.(type) {
+	case *streamSpec:
+		wanted = streamOf(declared.Edited(r.stream, changed))
+	case *bucketSpec:
+		wanted = bucketOf(s.bucket, declared.Edited(r.stream, changed))
+	case *consumerSpec:
+		wanted = &consumerSpec{declared.Edited(r.consumer, changed), s.stream}
+	}
+	for _, a := range wanted.attributes() {
+		if !slices.ContainsFunc(changed, func(f provisioning.Field) bool { return f.Name == a.field }) {
+			continue
+		}
+		switch text, err := inline(a.value); {
+		case err != nil:
+		case slices.Contains([]string{`""`, "[]", "{}", "null"}, text):
+			edits = append(edits, "remove spec."+a.key)
+		default:
+			edits = append(edits, "set spec."+a.key+" to "+text)
+		}
+	}
+	return edits
+}

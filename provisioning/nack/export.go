@@ -1,0 +1,146 @@
+package nack
+
+import (
+	"bytes"
+	"cmp"
+	"errors"
+	"fmt"
+	"io"
+	"regexp"
+	"slices"
+	"strings"
+
+	"go.yaml.in/yaml/v3"
+
+	"github.com/jetbind/jetbind/internal/declared"
+	"github.com/jetbind/jetbind/internal/fields"
+	"github.com/jetbind/jetbind/provisioning"
+)
+
+const preamble = "# Written by jetbind for NACK 0.20.1 or later.\n"
+
+// explicit keys are written even at their default: those of the CRDs are not the
+// server's, and without maxAge the control loop sets one year.
+var explicit = []string{"retention", "storage", "discard", "maxAge", "ackPolicy", "ackWait"}
+
+// Export writes every stream and consumer of c, Auto or Manual, as manifests with
+// preventDelete. If NACK cannot express a value, it returns an error and writes nothing.
+func Export(w io.Writer, c provisioning.Connection) error {
+	x := exporter{domain: c.Domain, taken: map[string]bool{}}
+	x.text.WriteString(preamble)
+	var problems []error
+	for _, config := range c.StreamConfigs() {
+		r, err := x.add(streamKind, config.Name, streamOf(declared.Stream(config)))
+		if err == nil {
+			err = lost(r.stream, declared.Stream(config))
+		}
+		if err != nil {
+			problems = append(problems, fmt.Errorf("stream %s: %w", config.Name, err))
+		}
+	}
+	for _, s := range c.Streams {
+		if s.Consumer == nil {
+			continue
+		}
+		wanted := declared.Consumer(s.Consumer.Config)
+		written := wanted
+		written.MaxWaiting = s.Consumer.Config.MaxWaiting // the server's default needs no line
+		r, err := x.add(consumerKind, wanted.Durable, &consumerSpec{written, s.Name()})
+		if err == nil {
+			err = lost(r.consumer, wanted)
+		}
+		if err != nil {
+			problems = append(problems, fmt.Errorf("consumer %s/%s: %w", s.Name(), wanted.Durable, err))
+		}
+	}
+	if len(problems) > 0 {
+		return errors.Join(problems...)
+	}
+	_, err := x.text.WriteTo(w)
+	return err
+}
+
+func lost[C fields.Config](readBack, wanted C) error {
+	var problems []error
+	for _, d := range fields.Compare(readBack, wanted) {
+		problems = append(problems, fmt.Errorf("NACK cannot set %s to %s", d.Name, fields.Format(d.Name, d.Wanted)))
+	}
+	return errors.Join(problems...)
+}
+
+type exporter struct {
+	domain string
+	text   bytes.Buffer
+	// taken holds the kinds and names written so far.
+	taken map[string]bool
+}
+
+type manifest struct {
+	APIVersion string            `yaml:"apiVersion"`
+	Kind       string            `yaml:"kind"`
+	Metadata   map[string]string `yaml:"metadata"`
+	Spec       *yaml.Node        `yaml:"spec"`
+}
+
+// add appends a manifest, and returns it as it reads back.
+func (x *exporter) add(kind, name string, s spec) (*resource, error) {
+	body, err := x.body(kind, s)
+	if err != nil {
+		return nil, err
+	}
+	start := x.text.Len()
+	x.text.WriteString("---\n")
+	encoder := yaml.NewEncoder(&x.text)
+	encoder.SetIndent(2)
+	if err := encoder.Encode(manifest{apiVersion, kind, map[string]string{"name": x.objectName(kind, name)}, body}); err != nil {
+		return nil, err
+	}
+	if err := encoder.Close(); err != nil {
+		return nil, err
+	}
+	written := file{name: "export", text: x.text.Bytes()[start:]}
+	if err := written.parse(true); err != nil {
+		return nil, err
+	}
+	return written.resources[0], nil
+}
+
+func (x *exporter) body(kind string, s spec) (*yaml.Node, error) {
+	var chosen []attribute
+	defaults := blank(kind).attributes()
+	for i, a := range s.attributes() {
+		text, err := inline(a.value)
+		if err != nil {
+			return nil, fmt.Errorf("%s: %w", a.field, err)
+		}
+		if standard, _ := inline(defaults[i].value); text != standard || slices.Contains(explicit, a.key) {
+			chosen = append(chosen, a)
+		}
+	}
+	if x.domain != "" {
+		chosen = append(chosen, attribute{key: "jsDomain", value: x.domain})
+	}
+	body := &yaml.Node{Kind: yaml.MappingNode}
+	for _, a := range append(chosen, attribute{key: "preventDelete", value: true}) {
+		var value yaml.Node
+		if err := value.Encode(a.value); err != nil {
+			return nil, err
+		}
+		body.Content = append(body.Content, &yaml.Node{Kind: yaml.ScalarNode, Value: a.key}, &value)
+	}
+	return body, nil
+}
+
+var notInObjectName = regexp.MustCompile(`[^a-z0-9]+`)
+
+// objectName makes a name that Kubernetes takes, and that is the manifest's own.
+func (x *exporter) objectName(kind, name string) string {
+	base := notInObjectName.ReplaceAllString(strings.ToLower(name), "-")
+	base = cmp.Or(strings.Trim(base[:min(len(base), 240)], "-"), strings.ToLower(kind))
+	unique := base
+	for n := 2; x.taken[kind+"/"+unique]; n++ {
+		unique = fmt.Sprintf("%s-%d", base, n)
+	}
+	x.taken[kind+"/"+unique] = true
+	return unique
+}
