@@ -1,0 +1,147 @@
+package main
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/jetbind/jetbind/binder"
+	"github.com/jetbind/jetbind/provisioning"
+)
+
+type checkCommand struct {
+	Plans  planFlags   `embed:"" group:"The service"`
+	Code   codeFlags   `embed:"" group:"Infrastructure code"`
+	Server serverFlags `embed:"" group:"The server"`
+	Report reportFlags `embed:""`
+
+	Offline  bool `help:"Check several plans only against each other."`
+	ReadOnly bool `help:"The credentials are a reader's, not the service's: do not require that they may pull and ack."`
+}
+
+func (*checkCommand) Help() string {
+	return `The findings are those of a boot, and nothing is changed. Several plans are also checked against each other.
+
+Examples:
+
+  jetbind check --plan orders.plan.json --server nats://localhost:4222
+  terraform show -json tfplan | jetbind check --plan orders.plan.json --terraform -
+  jetbind check --plan orders.plan.json --plan billing.plan.json --nack deploy/
+  jetbind check --config orders.yaml --event order.created,order.cancelled --context staging`
+}
+
+func (c *checkCommand) Run(ctx context.Context, t *terminal) error {
+	if several(c.Code.given(), c.Server.named(), c.Offline) {
+		return errors.New("check against one thing: a server, --terraform, --nack or --offline")
+	}
+	if c.Offline {
+		return c.checkOffline(t)
+	}
+	s, err := c.Plans.system(t)
+	if err != nil {
+		return err
+	}
+	var snapshot provisioning.Snapshot
+	source := c.Code.name()
+	if c.Code.given() {
+		snapshot, err = c.Code.read(t)
+	} else {
+		snapshot, source, err = c.inspect(ctx, t, s)
+	}
+	if err != nil {
+		return err
+	}
+	noteUnprovisioned(t, s.needs(), snapshot)
+	return c.Report.show(t, s.check(snapshot), fmt.Sprintf("checked %s against %s", s.services(), source))
+}
+
+func several(conditions ...bool) bool {
+	return len(slices.DeleteFunc(conditions, func(holds bool) bool { return !holds })) > 1
+}
+
+func (c *checkCommand) checkOffline(t *terminal) error {
+	systems, err := c.Plans.systems(t)
+	if err != nil {
+		return err
+	}
+	report := binder.Report{Findings: []binder.Finding{}}
+	var scopes []string
+	for _, s := range systems {
+		if len(s.plans) > 1 {
+			report.Findings = append(report.Findings, binder.CheckTogether(s.plans, nil).Findings...)
+			scopes = append(scopes, s.services())
+		}
+	}
+	if len(scopes) == 0 {
+		return errors.New("--offline needs two plans that share a NATS system; if they name it differently, give both names to --connection")
+	}
+	return c.Report.show(t, report, "checked "+strings.Join(slices.Compact(scopes), "; ")+" against each other")
+}
+
+func (c *checkCommand) inspect(ctx context.Context, t *terminal, s system) (_ provisioning.Snapshot, host string, err error) {
+	needs, flags := s.needs(), c.Server
+	flags.Domain = cmp.Or(flags.Domain, needs.Domain)
+	if !c.ReadOnly {
+		flags.InboxPrefix = cmp.Or(flags.InboxPrefix, needs.InboxPrefix)
+	}
+	server, err := flags.connect(t)
+	if err != nil {
+		return provisioning.Snapshot{}, "", err
+	}
+	defer server.Close()
+	defer t.progress("reading " + server.host)()
+	needs.Domain = server.domain
+	snapshot, err := provisioning.Inspect(ctx, server.Conn, needs)
+	if c.ReadOnly {
+		excuseReader(&snapshot)
+	}
+	return snapshot, server.host, err
+}
+
+// excuseReader keeps only the denials that left something unread.
+func excuseReader(snapshot *provisioning.Snapshot) {
+	snapshot.Denied = slices.DeleteFunc(snapshot.Denied, func(d provisioning.Denial) bool {
+		return strings.HasPrefix(d.Subject, "$JS.ACK.") || strings.Contains(d.Subject, ".API.CONSUMER.MSG.NEXT.")
+	})
+	for name, stream := range snapshot.Streams {
+		stream.Unreadable = false
+		snapshot.Streams[name] = stream
+	}
+}
+
+// noteUnprovisioned explains why an Auto entity that is absent is no finding.
+func noteUnprovisioned(t *terminal, needs provisioning.Connection, snapshot provisioning.Snapshot) {
+	var absent []string
+	for _, change := range provisioning.Diff(needs, snapshot) {
+		if change.Action == provisioning.Created && !slices.Contains(absent, change.Entity()) {
+			absent = append(absent, change.Entity())
+		}
+	}
+	if len(absent) > 0 && len(snapshot.Denied) == 0 {
+		t.note("not there, but Auto, so created at boot:\n  %s", strings.Join(absent, "\n  "))
+	}
+}
+
+func (s system) check(snapshot provisioning.Snapshot) binder.Report {
+	snapshots := map[string]provisioning.Snapshot{s.name: snapshot}
+	if len(s.plans) == 1 {
+		return binder.Check(s.plans[0], snapshots)
+	}
+	report := binder.CheckTogether(s.plans, snapshots)
+	// A denial concerns the one user whom the command logged in as, not each service.
+	var denials []binder.Finding
+	kept := report.Findings[:0]
+	for _, f := range report.Findings {
+		if f.Code == "permission-denied" {
+			if f.Service = ""; slices.Contains(denials, f) {
+				continue
+			}
+			denials = append(denials, f)
+		}
+		kept = append(kept, f)
+	}
+	return binder.Report{Findings: kept}
+}

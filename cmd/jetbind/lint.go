@@ -1,0 +1,65 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+
+	"github.com/jetbind/jetbind/binder"
+	"github.com/jetbind/jetbind/provisioning"
+)
+
+type lintCommand struct {
+	Plans  planFlags   `embed:"" group:"The service"`
+	Code   codeFlags   `embed:"" group:"Infrastructure code"`
+	Server serverFlags `embed:"" group:"The server"`
+	Report reportFlags `embed:""`
+}
+
+func (*lintCommand) Help() string {
+	return `It reads a server, Terraform, NACK or a plan. All advice is warnings, so only --strict makes it fail.
+
+Examples:
+
+  jetbind lint --context production
+  jetbind lint --nack deploy/ --strict
+  jetbind lint --plan orders.plan.json`
+}
+
+func (c *lintCommand) Run(ctx context.Context, t *terminal) error {
+	if several(c.Plans.given(), c.Code.given(), c.Server.named()) {
+		return errors.New("lint one thing: a server, --terraform, --nack or a service's plan")
+	}
+	snapshot, source, err := c.read(ctx, t)
+	if err != nil {
+		return err
+	}
+	consumers := 0
+	for _, of := range snapshot.Consumers {
+		consumers += len(of)
+	}
+	scope := fmt.Sprintf("linted %s and %s of %s", plural(len(snapshot.Streams), "stream"), plural(consumers, "consumer"), source)
+	return c.Report.show(t, binder.Lint(snapshot), scope)
+}
+
+func (c *lintCommand) read(ctx context.Context, t *terminal) (snapshot provisioning.Snapshot, source string, err error) {
+	if c.Code.given() {
+		snapshot, err = c.Code.read(t)
+		return snapshot, c.Code.name(), err
+	}
+	if c.Plans.given() {
+		s, err := c.Plans.system(t)
+		if err != nil {
+			return snapshot, "", err
+		}
+		return provisioning.Planned(s.needs()), s.services(), nil
+	}
+	server, err := c.Server.connect(t)
+	if err != nil {
+		return snapshot, "", err
+	}
+	defer server.Close()
+	defer t.progress("reading " + server.host)()
+	snapshot, err = provisioning.Survey(ctx, server.Conn, server.domain)
+	return snapshot, server.host, err
+}

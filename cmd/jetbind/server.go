@@ -1,0 +1,150 @@
+package main
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"net/url"
+	"os"
+	"slices"
+	"strings"
+
+	"github.com/nats-io/nats.go"
+	"github.com/synadia-io/orbit.go/natscontext"
+
+	"github.com/jetbind/jetbind/internal/wire"
+)
+
+// serverFlags say how to reach a server. They have the nats CLI's names.
+type serverFlags struct {
+	Server      string `short:"s" placeholder:"URL" help:"The servers' URLs, separated by commas ($NATS_URL)."`
+	Context     string `placeholder:"NAME" help:"A context of the nats CLI ($NATS_CONTEXT). Without a URL, the default is the selected one."`
+	Creds       string `placeholder:"FILE" env:"NATS_CREDS" help:"A credentials file."`
+	NKey        string `name:"nkey" placeholder:"FILE" env:"NATS_NKEY" help:"A file with a user's NKey seed."`
+	User        string `placeholder:"NAME" env:"NATS_USER" help:"A user's name."`
+	Password    string `placeholder:"TEXT" env:"NATS_PASSWORD" help:"The user's password."`
+	Token       string `placeholder:"TEXT" env:"NATS_TOKEN" help:"A token."`
+	TLSCA       string `name:"tlsca" placeholder:"FILE" env:"NATS_CA" help:"The certificate authorities to trust."`
+	TLSCert     string `name:"tlscert" placeholder:"FILE" env:"NATS_CERT" help:"A client certificate."`
+	TLSKey      string `name:"tlskey" placeholder:"FILE" env:"NATS_KEY" help:"The certificate's private key."`
+	TLSFirst    bool   `name:"tlsfirst" help:"Do the TLS handshake before the server greets."`
+	Domain      string `name:"js-domain" placeholder:"NAME" help:"The JetStream domain."`
+	InboxPrefix string `placeholder:"PREFIX" help:"What reply subjects start with, in place of _INBOX."`
+}
+
+// session is an open connection, which its user closes.
+type session struct {
+	*nats.Conn
+	domain string
+	// host is what of the URL may be shown.
+	host string
+}
+
+// named reports whether the command line, and not only the environment, names a server.
+func (f serverFlags) named() bool { return f.Server != "" || f.Context != "" }
+
+// connect never sends the selected context's credentials to another URL, nor
+// lets the environment redirect what the command line names.
+func (f serverFlags) connect(t *terminal) (session, error) {
+	if !f.named() {
+		f.Server, f.Context = os.Getenv("NATS_URL"), os.Getenv("NATS_CONTEXT")
+	}
+	options, err := f.options()
+	if err != nil {
+		return session{}, err
+	}
+	var hosts []string
+	options = append(options, func(o *nats.Options) (err error) {
+		if f.Server != "" {
+			o.Servers = strings.FieldsFunc(f.Server, func(r rune) bool { return r == ',' || r == ' ' })
+		}
+		hosts, err = hostsOf(o.Servers)
+		return err
+	})
+
+	defer t.progress("connecting")()
+	var nc *nats.Conn
+	var settings natscontext.Settings
+	if f.Server != "" && f.Context == "" {
+		nc, err = nats.Connect(f.Server, options...)
+	} else {
+		nc, settings, err = natscontext.Connect(f.Context, options...)
+	}
+	if err != nil {
+		return session{}, explainConnect(err, hosts)
+	}
+	if settings.JSAPIPrefix != "" {
+		nc.Close()
+		return session{}, errors.New("the context sets a JetStream API prefix, which jetbind cannot use; take a user of the account that has the streams")
+	}
+	return session{nc, cmp.Or(f.Domain, settings.JSDomain), strings.Join(hosts, ", ")}, nil
+}
+
+func (f serverFlags) options() ([]nats.Option, error) {
+	switch err := wire.ValidateName(f.Domain); {
+	case f.Domain != "" && err != nil:
+		return nil, fmt.Errorf("--js-domain: %w", err)
+	case (f.TLSCert == "") != (f.TLSKey == ""):
+		return nil, errors.New("--tlscert and --tlskey go together")
+	case f.Password != "" && f.User == "":
+		return nil, errors.New("a password needs --user")
+	}
+	options := []nats.Option{
+		nats.Name("jetbind"), nats.MaxReconnects(-1),
+		// Whoever needs a denied subject says so; nats.go would print every one.
+		nats.ErrorHandler(func(*nats.Conn, *nats.Subscription, error) {}),
+	}
+	add := func(given bool, option nats.Option) {
+		if given {
+			options = append(options, option)
+		}
+	}
+	add(f.Creds != "", nats.UserCredentials(f.Creds))
+	add(f.User != "", nats.UserInfo(f.User, f.Password))
+	add(f.Token != "", nats.Token(f.Token))
+	add(f.TLSCA != "", nats.RootCAs(f.TLSCA))
+	add(f.TLSCert != "", nats.ClientCert(f.TLSCert, f.TLSKey))
+	add(f.TLSFirst, nats.TLSHandshakeFirst())
+	add(f.InboxPrefix != "", nats.CustomInboxPrefix(strings.TrimSuffix(f.InboxPrefix, ".")))
+	if f.NKey != "" {
+		option, err := nats.NkeyOptionFromSeed(f.NKey)
+		if err != nil {
+			return nil, fmt.Errorf("--nkey: %w", err)
+		}
+		options = append(options, option)
+	}
+	return options, nil
+}
+
+// hostsOf refuses a bad URL before nats.go can quote it, password and all.
+func hostsOf(servers []string) ([]string, error) {
+	if len(servers) == 0 {
+		servers = []string{nats.DefaultURL}
+	}
+	var hosts []string
+	for _, server := range servers {
+		if !strings.Contains(server, "://") {
+			server = "nats://" + server
+		}
+		u, err := url.Parse(server)
+		if err != nil || u.Hostname() == "" || strings.Contains(u.Path+u.RawQuery+u.Fragment, "@") ||
+			!slices.Contains([]string{"nats", "tls", "ws", "wss"}, u.Scheme) {
+			return nil, errors.New("the server's address is not a URL such as nats://host:4222; a password in it must be percent-encoded")
+		}
+		hosts = append(hosts, u.Host)
+	}
+	return hosts, nil
+}
+
+func explainConnect(err error, hosts []string) error {
+	hint := ""
+	switch {
+	case len(hosts) == 0:
+		return fmt.Errorf("connect: %w", err)
+	case errors.Is(err, nats.ErrNoServers):
+		hint = `; name a server with --server, NATS_URL or --context, or start one with "jetbind dev"`
+	case errors.Is(err, nats.ErrAuthorization):
+		hint = "; check --creds, --nkey, --user or --token"
+	}
+	return fmt.Errorf("connect to %s: %w%s", strings.Join(hosts, ", "), err, hint)
+}

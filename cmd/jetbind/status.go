@@ -1,0 +1,188 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/dustin/go-humanize"
+	"github.com/fatih/color"
+
+	"github.com/jetbind/jetbind/internal/backoff"
+	"github.com/jetbind/jetbind/provisioning/status"
+)
+
+type statusCommand struct {
+	Streams []string    `arg:"" optional:"" name:"stream" help:"The streams to show. The default is all."`
+	Server  serverFlags `embed:"" group:"The server"`
+
+	Watch    bool          `short:"w" help:"Read again and again, until interrupted."`
+	Interval time.Duration `default:"2s" help:"The time between readings."`
+	Patience time.Duration `default:"1m" help:"How long a message may wait before its consumer is behind or stalled."`
+	JSON     bool          `help:"Print JSON; with --watch, a line for each reading."`
+	Strict   bool          `help:"Exit with status 1 for any mark, not only for a stalled consumer or an unavailable stream."`
+}
+
+func (*statusCommand) Help() string {
+	return `A consumer is behind when its oldest waiting message is older than --patience, falling-behind when its lag also grows, and stalled when for that long it has neither delivered nor had an ack.
+
+Examples:
+
+  jetbind status --watch
+  jetbind status ext_orders ext_orders_dlq --context production
+  jetbind status --json --patience 5m`
+}
+
+func (c *statusCommand) Run(ctx context.Context, t *terminal) error {
+	if c.Interval <= 0 || c.Patience <= 0 {
+		return errors.New("--interval and --patience must be longer than 0")
+	}
+	server, err := c.Server.connect(t)
+	if err != nil {
+		return err
+	}
+	defer server.Close()
+	report, err := c.read(ctx, t, server, status.Report{})
+	if err != nil {
+		return err
+	}
+	if c.Watch {
+		return c.watch(ctx, t, server, report)
+	}
+	// Only a second reading tells whether a backlog grows.
+	if marksOf(report)[string(status.Behind)] && backoff.Sleep(ctx, c.Interval) {
+		if report, err = c.read(ctx, t, server, report); err != nil {
+			return err
+		}
+	}
+	if err := c.show(t, server, report); err != nil {
+		return err
+	}
+	for mark := range marksOf(report) {
+		if isFailing(mark) || c.Strict && mark != markOK {
+			return errFindings
+		}
+	}
+	return nil
+}
+
+func (c *statusCommand) read(ctx context.Context, t *terminal, server session, earlier status.Report) (status.Report, error) {
+	defer t.progress("reading " + server.host)()
+	return status.Read(ctx, server.Conn, status.Options{Domain: server.domain, Streams: c.Streams, Patience: c.Patience, Earlier: earlier})
+}
+
+// watch outlasts a server's restart.
+func (c *statusCommand) watch(ctx context.Context, t *terminal, server session, report status.Report) error {
+	ctx, stop := untilInterrupted(ctx)
+	defer stop()
+	shown := c.show(t, server, report)
+	for shown == nil && backoff.Sleep(ctx, c.Interval) {
+		switch next, err := c.read(ctx, t, server, report); {
+		case err == nil:
+			report, shown = next, c.show(t, server, next)
+		case ctx.Err() == nil:
+			t.complain(err)
+		}
+	}
+	return shown
+}
+
+func (c *statusCommand) show(t *terminal, server session, report status.Report) error {
+	switch {
+	case c.JSON && c.Watch:
+		return t.printJSON(report, "")
+	case c.JSON:
+		return t.printJSON(report, "  ")
+	case !c.Watch:
+		return t.print(statusTables(t, report))
+	}
+	text := fmt.Sprintf("%s at %s\n\n%s\n", safe(server.host), report.Time.Format(time.TimeOnly), statusTables(t, report))
+	if t.liveOut {
+		text = eraseScreen + text
+	}
+	return t.print(text)
+}
+
+// The marks of a stream. Those of a consumer are its states.
+const (
+	markOK          = string(status.OK)
+	markNearlyFull  = "nearly-full"
+	markUnavailable = "unavailable"
+)
+
+func streamMark(s status.Stream) string {
+	switch {
+	case s.Fault != "":
+		return markUnavailable
+	case s.NearlyFull:
+		return markNearlyFull
+	}
+	return markOK
+}
+
+func marksOf(report status.Report) map[string]bool {
+	marks := map[string]bool{}
+	for _, s := range report.Streams {
+		marks[streamMark(s)] = true
+		for _, c := range s.Consumers {
+			marks[string(c.State)] = true
+		}
+	}
+	return marks
+}
+
+func markColour(mark string) color.Attribute {
+	switch {
+	case mark == markOK:
+		return color.FgGreen
+	case isFailing(mark):
+		return color.FgRed
+	}
+	return color.FgYellow
+}
+
+func isFailing(mark string) bool { return mark == markUnavailable || mark == string(status.Stalled) }
+
+func statusTables(t *terminal, report status.Report) string {
+	if len(report.Streams) == 0 {
+		return "no streams\n"
+	}
+	streams := [][]string{{"STREAM", "MESSAGES", "SIZE", "FILL", "STATE"}}
+	consumers := [][]string{{"CONSUMER", "LAG", "IN FLIGHT", "REDELIVERED", "OLDEST WAITING", "STATE"}}
+	paint := func(mark string) string { return t.paint(markColour(mark), mark) }
+	for _, s := range report.Streams {
+		row := []string{safe(s.Name), humanize.Comma(int64(s.Messages)), humanize.IBytes(s.Bytes), fill(s), paint(streamMark(s))}
+		if s.Fault != "" {
+			row = []string{safe(s.Name), "?", "?", "?", paint(markUnavailable) + ": " + safe(s.Fault)}
+		}
+		streams = append(streams, row)
+		for _, c := range s.Consumers {
+			consumers = append(consumers, []string{
+				safe(s.Name + "/" + c.Name), humanize.Comma(int64(c.Lag)), humanize.Comma(int64(c.InFlight)),
+				humanize.Comma(int64(c.Redelivered)), oldestWaiting(c), paint(string(c.State)),
+			})
+		}
+	}
+	if len(consumers) == 1 {
+		return table(streams)
+	}
+	return table(streams) + "\n" + table(consumers)
+}
+
+func fill(s status.Stream) string {
+	if s.MaxBytes == 0 && s.MaxMessages == 0 {
+		return "no limit"
+	}
+	return fmt.Sprintf("%d%%", int(100*s.Fill))
+}
+
+func oldestWaiting(c status.Consumer) string {
+	switch {
+	case c.Lag == 0:
+		return "-"
+	case c.OldestWaiting == 0:
+		return "?"
+	}
+	return c.OldestWaiting.Round(time.Second).String()
+}
