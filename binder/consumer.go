@@ -117,13 +117,27 @@ func (e entity) checkHolders() {
 	}
 }
 
+// shortestAckWait leaves room for a keep-alive's round trip. NACK's default is 1ns.
+const shortestAckWait = 50 * time.Millisecond
+
 func (e entity) checkTiming(found provisioning.FoundConsumer) {
 	c, interval := e.Consumer, e.planned.Consumer.AckExtension
 	wait := c.AckWait
 	if len(c.BackOff) > 0 {
 		wait = c.BackOff[0]
 	}
-	if wait > 0 && wait < interval {
+	switch {
+	case wait <= 0:
+	case wait < shortestAckWait:
+		e.warn(Finding{
+			Code:    ackWaitShort,
+			Problem: "ack_wait is over before an ack can arrive, so messages are delivered again while they are handled",
+			Wanted:  "at least " + shortestAckWait.String(), Found: wait.String(),
+			Fix: e.editConsumer(func(c *natsjs.ConsumerConfig) {
+				c.AckWait, c.BackOff = max(e.planned.Consumer.Config.AckWait, 3*interval, time.Second), nil
+			}),
+		})
+	case wait < interval:
 		e.warn(Finding{
 			Code:    ackWaitShort,
 			Problem: "ack_wait is shorter than ack_extension.interval, so the service extends more often than configured",

@@ -62,7 +62,7 @@ func (e entity) checkDeclared(check func(entity)) {
 			Fix:     "keep the resource, and the values that force a replacement, as they are; or drain it first",
 		})
 	}
-	if unknown := e.unknownEvidence(d); len(unknown) > 0 {
+	if unknown := e.unknownEvidence(d); len(unknown) > 0 && d.Destruction == "" {
 		e.warn(Finding{
 			Code:    unverified,
 			Problem: "not known until apply, and so not checked: " + list(unknown),

@@ -36,6 +36,9 @@ func (e entity) editConsumer(edit func(*natsjs.ConsumerConfig)) string {
 
 // adviseEdit points at the config where Auto would undo a command at the next boot.
 func (e entity) adviseEdit(change provisioning.Change, stated []string) string {
+	if len(change.Fields) == 0 {
+		return ""
+	}
 	isStated := func(f provisioning.Field) bool { return slices.Contains(stated, f.Name) }
 	if e.Action != provisioning.Bound && slices.ContainsFunc(change.Fields, isStated) {
 		return "set " + settings(change.Fields) + " in the service's config"
