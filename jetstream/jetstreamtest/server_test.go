@@ -48,6 +48,13 @@ func TestNegativeOrderIsDeadLettered(t *testing.T) {
 	assert.Equal(t, 5, letters[0].Attempts)
 }
 
+func TestPlanFileIsCurrent(t *testing.T) {
+	m, err := jetstream.NewModule(jetstream.Config{Name: "orders", Servers: []string{"nats://unused"}})
+	require.NoError(t, err)
+	OrderCreated.Handle(m, charge)
+	jetstreamtest.KeepPlanFile(t, m, "testdata/orders.plan.json")
+}
+
 func newModule[T any](t *testing.T, cfg jetstream.Config, handle func(context.Context, *jetstream.Message[T]) error) *jetstream.Module {
 	t.Helper()
 	m, err := jetstream.NewModule(cfg)

@@ -1,0 +1,111 @@
+package terraform_test
+
+import (
+	"bytes"
+	"encoding/json"
+	"os/exec"
+	"testing"
+	"time"
+
+	"github.com/hashicorp/hcl/v2"
+	"github.com/hashicorp/hcl/v2/hclsyntax"
+	"github.com/hashicorp/hcl/v2/hclwrite"
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+	ctyjson "github.com/zclconf/go-cty/cty/json"
+
+	"github.com/jetbind/jetbind/internal/plantest"
+	"github.com/jetbind/jetbind/provisioning"
+	"github.com/jetbind/jetbind/provisioning/terraform"
+)
+
+func export(t *testing.T, c provisioning.Connection) []byte {
+	t.Helper()
+	var source bytes.Buffer
+	require.NoError(t, terraform.Export(&source, c))
+	require.Equal(t, string(hclwrite.Format(source.Bytes())), source.String())
+	return source.Bytes()
+}
+
+// firstPlan evaluates source with HCL's own parser, and gives the plan that would
+// create it. With no variables in scope, text that became a template fails here.
+func firstPlan(t *testing.T, source []byte) object {
+	t.Helper()
+	file, diagnostics := hclsyntax.ParseConfig(source, "export.tf", hcl.InitialPos)
+	require.Empty(t, diagnostics)
+	var planned, changes, blocks []object
+	for _, block := range file.Body.(*hclsyntax.Body).Blocks {
+		r := resource(block.Labels[0]+"."+block.Labels[1], nil)
+		expressions, unknown := object{}, object{"id": true}
+		if id, ok := block.Body.Attributes["stream_id"]; ok {
+			stream := "jetstream_stream." + id.Expr.Variables()[0][1].(hcl.TraverseAttr).Name
+			expressions["stream_id"], unknown["stream_id"] = refersTo(stream+".id", stream), true
+			delete(block.Body.Attributes, "stream_id")
+		}
+		r["values"] = evaluate(t, block.Body)
+		for name, value := range r["values"].(object) {
+			expressions[name] = object{"constant_value": value}
+		}
+		planned, changes = append(planned, r), append(changes, change(r, object{"actions": list{"create"}, "after_unknown": unknown}))
+		blocks = append(blocks, object{"address": r["address"], "expressions": expressions})
+	}
+	return plan(object{"resources": planned}, object{"resources": blocks}, changes...)
+}
+
+func evaluate(t *testing.T, body *hclsyntax.Body) object {
+	values := object{}
+	for name, attribute := range body.Attributes {
+		value, diagnostics := attribute.Expr.Value(nil)
+		require.Empty(t, diagnostics)
+		raw, err := ctyjson.SimpleJSONValue{Value: value}.MarshalJSON()
+		require.NoError(t, err)
+		values[name] = json.RawMessage(raw)
+	}
+	for _, block := range body.Blocks {
+		earlier, _ := values[block.Type].(list)
+		values[block.Type] = append(earlier, evaluate(t, block.Body))
+	}
+	return values
+}
+
+func TestExportFitsItsPlan(t *testing.T) {
+	t.Parallel()
+	plantest.RoundTrip(t, func(c provisioning.Connection) provisioning.Snapshot { return read(t, firstPlan(t, export(t, c))) })
+}
+
+func TestTextStaysText(t *testing.T) {
+	t.Parallel()
+	const text = "${file(\"/x\")} %{ if true } \"quoted\" \\ $${y}\nEOT"
+	c := plantest.Orders(t).Connections[0]
+	c.Streams[0].Config.Name, c.Streams[0].Config.Description = `a"${b}`, text
+	c.Streams[0].Config.Metadata = map[string]string{"for": text, text: "x"}
+	found := read(t, firstPlan(t, export(t, c))).Streams[`a"${b}`].Config
+	assert.Equal(t, text, found.Description)
+	assert.Equal(t, c.Streams[0].Config.Metadata, found.Metadata)
+}
+
+func TestWhatTheProviderCannotExpressIsRefused(t *testing.T) {
+	t.Parallel()
+	c := plantest.Orders(t).Connections[0]
+	c.Streams[0].Consumer.Config.AckWait = 1500 * time.Millisecond
+	var source bytes.Buffer
+	assert.ErrorContains(t, terraform.Export(&source, c), "consumer ORDERS/worker: a jetstream_consumer cannot have ack_wait 1.5s: it takes whole seconds")
+	assert.Empty(t, source.String())
+}
+
+// Terraform's licence keeps it out of CI, where its formatter's library stands in for it.
+func TestTerraformFindsNothingToFormat(t *testing.T) {
+	t.Parallel()
+	program, err := exec.LookPath("terraform")
+	if err != nil {
+		t.Skip("terraform is not installed")
+	}
+	for seed := range 20 {
+		source := export(t, plantest.Plans().Example(seed).Connections[0])
+		format := exec.CommandContext(t.Context(), program, "fmt", "-")
+		format.Stdin, format.Env = bytes.NewReader(source), []string{"CHECKPOINT_DISABLE=1"}
+		formatted, err := format.Output()
+		require.NoError(t, err)
+		require.Equal(t, string(source), string(formatted))
+	}
+}
