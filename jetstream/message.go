@@ -37,9 +37,50 @@ type Message[T any] struct {
 	prefix string
 }
 
-// ID returns the ID that the message was first published with, or "".
-func (m *Message[T]) ID() string {
-	return cmp.Or(m.Header.Get(wire.OriginalID), m.Header.Get(wire.MsgID))
+// ID returns the ID that the message was first published with, or "". It is the
+// same after a wait on a schedule and after a retry from the DLQ.
+func (m *Message[T]) ID() string { return wire.FirstID(m.Header) }
+
+// Position is where and when a stream stored a message.
+type Position struct {
+	Stream   string
+	Sequence uint64
+	// StoredAt tells the sequences of a recreated stream from the old ones. It is
+	// in UTC, and whole milliseconds.
+	StoredAt time.Time
+}
+
+// FirstStored returns the message's position or, if it is a retry from the DLQ,
+// that of the message that first failed. It reports false for a message that no
+// stream stored, which is a command in core mode.
+func (m *Message[T]) FirstStored() (Position, bool) {
+	if text := m.Header.Get(wire.FirstStored); text != "" {
+		if first, ok := wire.ParsePosition(text); ok {
+			return Position(first), true
+		}
+	}
+	if m.Sequence == 0 {
+		return Position{}, false
+	}
+	return Position{m.Stream, m.Sequence, m.StoredAt.Truncate(time.Millisecond).UTC()}, true
+}
+
+// Origin is where a stream sourced a message from. In a chain of sourcing
+// streams the server notes only the last step.
+type Origin struct {
+	Stream   string
+	Sequence uint64
+	// Subject is the one in that stream, before any transform. It is empty below
+	// nats-server 2.12.
+	Subject string
+}
+
+// Origin returns where the message was sourced from, and reports whether it was.
+// A retry from the DLQ has the origin of the message that first failed. A mirror
+// adds no origin: it keeps the sequences of the stream that it copies.
+func (m *Message[T]) Origin() (Origin, bool) {
+	source, ok := wire.ParseSource(cmp.Or(m.Header.Get(wire.FirstSource), m.Header.Get(wire.StreamSource)))
+	return Origin(source), ok
 }
 
 // Wildcards returns what each wildcard of the pattern matched, in order. For the

@@ -36,8 +36,13 @@ const (
 	PrunedAt = "jetbind-pruned-at"
 )
 
-// Dropped starts the reason of a Term that a handler asked for.
-const Dropped = "dropped: "
+// Reasons of a Term.
+const (
+	// Dropped starts the reason of one that a handler asked for.
+	Dropped = "dropped: "
+	// DeadLettered is the reason of one that follows a dead letter.
+	DeadLettered = "Moved to DLQ stream"
+)
 
 // Advisory subjects; each continues with "{stream}.{consumer}".
 const (
