@@ -41,7 +41,7 @@ func Lint(snapshot provisioning.Snapshot) Report {
 			Code: "advisory-uncaptured", Severity: SeverityWarning,
 			Problem: "no stream captures the max-deliveries advisory, so a message that uses up its attempts while no service listens leaves no record",
 			Found:   plural(len(uncaptured), "consumer") + " with a finite max_deliver, such as " + uncaptured[0],
-			Fix:     "add a stream on " + wire.MaxDeliveries + ">",
+			Fix:     `run "jetbind dlq capture", or add a stream on ` + wire.MaxDeliveries + ">",
 		})
 	}
 	for _, gap := range snapshot.Gaps {

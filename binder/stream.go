@@ -29,6 +29,10 @@ func (e entity) checkStream() {
 	e.checkChange()
 	e.checkCoverage()
 	e.checkOwnership()
+	if isDesks(e.Kind) {
+		e.checkDeskStream()
+		return
+	}
 	e.checkRetention()
 	e.checkShrinking()
 	e.checkWritable()

@@ -106,7 +106,7 @@ func (c *checker) checkFiltersBeside(ours, theirs provisioning.Stream, service s
 
 func (c *checker) checkSentTo(other *checker) {
 	for _, t := range c.connection.Targets {
-		if t.Service != other.plan.Service || t.Kind == provisioning.KindBroadcast {
+		if t.Service != other.plan.Service || t.Kind == provisioning.KindBroadcast || len(t.Subjects) == 0 {
 			continue
 		}
 		missing := slices.DeleteFunc(slices.Clone(t.Subjects), func(sent string) bool { return other.handles(t, sent) })

@@ -1,4 +1,3 @@
-// Package dlq reads dead letters.
 package dlq
 
 import (
@@ -15,9 +14,12 @@ type Letter struct {
 	Header  nats.Header `json:"header,omitempty"`
 	Data    []byte      `json:"data,omitempty"`
 	// Reason is the last error. A stored one is a single line of at most 2 KiB.
-	Reason   string    `json:"reason"`
-	Attempts int       `json:"attempts"`
-	FailedAt time.Time `json:"failed_at"`
+	Reason   string `json:"reason"`
+	Attempts int    `json:"attempts"`
+	// Terminated says that it was given up on by a verdict, or as undecodable,
+	// and not for having used up its attempts.
+	Terminated bool      `json:"terminated,omitempty"`
+	FailedAt   time.Time `json:"failed_at"`
 	// Service is the one that gave up on the message.
 	Service string `json:"service,omitempty"`
 	// Stream, Consumer, Sequence and StoredAt say where the message was.

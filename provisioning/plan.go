@@ -33,6 +33,10 @@ const (
 	KindSchedule  Kind = "schedule"
 	KindDLQ       Kind = "dlq"
 	KindRegistry  Kind = "registry"
+	// The rest are the streams of a dead letter desk.
+	KindCapture Kind = "capture"
+	KindCases   Kind = "cases"
+	KindAudit   Kind = "audit"
 )
 
 // PlanVersion is the format version of the plans that this package makes.
@@ -128,7 +132,8 @@ type Consumer struct {
 	AckExtension time.Duration `json:"ack_extension,omitempty"`
 }
 
-// Target lists what the service declares that it sends to another.
+// Target lists what the service declares that it sends to another. In the plan of
+// a dead letter desk, it lists what is retried or, for [KindDLQ], purged.
 type Target struct {
 	Service string `json:"service"`
 	Kind    Kind   `json:"kind"`

@@ -147,8 +147,6 @@ func claims(b *consume.Binding, s string) bool {
 		!subject.SetOf(filters...).Covers(s) // a newer replica has just added a filter
 }
 
-const termDeadLettered = "Moved to DLQ stream"
-
 func (p *Dispatcher) deadLetter(ctx context.Context, d *consume.Delivery, result Result) consume.Settlement {
 	l := p.letter(d.Binding, link.Stored{
 		Subject: d.Subject, Header: d.Header, Data: d.Data, Sequence: d.Sequence, Time: d.StoredAt,
@@ -157,7 +155,7 @@ func (p *Dispatcher) deadLetter(ctx context.Context, d *consume.Delivery, result
 	switch err := p.DeadLetters.Try(ctx, l); {
 	case err == nil:
 		p.report(result)
-		return consume.Term(termDeadLettered)
+		return consume.Term(wire.DeadLettered)
 	case errors.Is(err, errNotTaken):
 		p.report(result)
 		p.givenUp.add(d.Sequence, d.StoredAt)
@@ -171,7 +169,7 @@ func (p *Dispatcher) deadLetter(ctx context.Context, d *consume.Delivery, result
 			return
 		}
 		p.report(result)
-		d.Settle(consume.Term(termDeadLettered))
+		d.Settle(consume.Term(wire.DeadLettered))
 	}()
 	return consume.Later
 }
@@ -192,6 +190,7 @@ func (p *Dispatcher) letter(b *consume.Binding, m link.Stored, result Result) le
 		Subject: m.Subject, Header: m.Header, Data: m.Data, Sequence: m.Sequence, StoredAt: m.Time,
 		Service: p.Service, Stream: b.Consumer.Stream, Consumer: b.Consumer.Name,
 		Reason: Reason(result.Err), Attempts: result.Attempt, FailedAt: time.Now(),
+		Terminated: verdictOn(result.Err, 1, nil).Outcome == DeadLettered,
 	}
 }
 

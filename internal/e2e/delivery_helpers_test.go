@@ -3,6 +3,7 @@ package e2e
 import (
 	"context"
 	"fmt"
+	"log/slog"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -262,3 +263,6 @@ authorization { users: [{user: admin, password: admin}, {user: service, password
 func asLimitedUser(cfg *jetstream.Config) {
 	cfg.Auth = jetstream.AuthConfig{User: "service", Password: "secret"}
 }
+
+// quietly is for tests that would log a line for each of many messages.
+func quietly(cfg *jetstream.Config) { cfg.Logger = slog.New(slog.DiscardHandler) }

@@ -23,6 +23,7 @@ const childRole = "JETBIND_TEST_CHILD"
 var childRoles = map[string]func(argument string) error{
 	"stuck-service": playStuckService,
 	"server":        playServer,
+	"operator":      playOperator,
 }
 
 func TestMain(m *testing.M) {

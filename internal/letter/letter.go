@@ -26,6 +26,8 @@ const (
 	headerConsumer = "x-original-consumer"
 	headerSequence = "x-original-sequence"
 	headerStoredAt = "x-original-stored-at"
+	// headerTerminated is absent from a letter that used up its attempts.
+	headerTerminated = "x-dead-letter-terminated"
 
 	// Neither prefix has "Nats-" in it: older servers look for their headers by
 	// substring and would take the renamed one for the letter's own.
@@ -38,17 +40,18 @@ const (
 
 // Letter is a message that could not be handled, and why.
 type Letter struct {
-	Subject  string
-	Header   nats.Header
-	Data     []byte
-	Reason   string
-	Attempts int
-	FailedAt time.Time
-	Service  string
-	Stream   string
-	Consumer string
-	Sequence uint64
-	StoredAt time.Time
+	Subject    string
+	Header     nats.Header
+	Data       []byte
+	Reason     string
+	Attempts   int
+	Terminated bool
+	FailedAt   time.Time
+	Service    string
+	Stream     string
+	Consumer   string
+	Sequence   uint64
+	StoredAt   time.Time
 }
 
 // ID is the same for every report of one failure and differs between failures.
@@ -58,7 +61,7 @@ func (l Letter) ID() string {
 }
 
 func (l Letter) ownHeader() nats.Header {
-	return nats.Header{
+	h := nats.Header{
 		wire.MsgID:     {l.ID()},
 		headerVersion:  {version},
 		headerReason:   {wire.Line(l.Reason, maxReason)},
@@ -70,7 +73,14 @@ func (l Letter) ownHeader() nats.Header {
 		headerSequence: {strconv.FormatUint(l.Sequence, 10)},
 		headerStoredAt: {l.StoredAt.UTC().Format(time.RFC3339Nano)},
 	}
+	if l.Terminated {
+		h.Set(headerTerminated, "true")
+	}
+	return h
 }
+
+// Is reports whether a message with these headers claims to be a dead letter.
+func Is(h nats.Header) bool { return h[headerReason] != nil }
 
 // inline adds the original's headers to h. It reports false, and adds none, if
 // one of them would not survive being sent again.
@@ -107,12 +117,13 @@ func isOwn(name string) bool {
 // fromHeader reads all but the body. Fields that a foreign letter lacks stay zero.
 func fromHeader(h nats.Header) Letter {
 	l := Letter{
-		Subject:  h.Get(headerSubject),
-		Header:   nats.Header{},
-		Reason:   h.Get(headerReason),
-		Service:  h.Get(headerService),
-		Stream:   h.Get(headerStream),
-		Consumer: h.Get(headerConsumer),
+		Subject:    h.Get(headerSubject),
+		Header:     nats.Header{},
+		Reason:     h.Get(headerReason),
+		Service:    h.Get(headerService),
+		Stream:     h.Get(headerStream),
+		Consumer:   h.Get(headerConsumer),
+		Terminated: h.Get(headerTerminated) == "true",
 	}
 	l.Attempts, _ = strconv.Atoi(h.Get(headerAttempts))
 	l.Sequence, _ = strconv.ParseUint(h.Get(headerSequence), 10, 64)

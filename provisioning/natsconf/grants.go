@@ -81,6 +81,10 @@ func (g *grants) stream(s provisioning.Stream) {
 		g.registry(s)
 		return
 	}
+	if s.Kind == provisioning.KindCapture || s.Kind == provisioning.KindCases || s.Kind == provisioning.KindAudit {
+		g.desk(s)
+		return
+	}
 	g.api("STREAM.INFO." + wire.Backup(name))
 	if s.Consumer != nil {
 		g.consumer(s)
@@ -114,6 +118,14 @@ func (g *grants) registry(s provisioning.Stream) {
 		if g.publish(key); g.connection.Domain != "" {
 			g.publish(link.API{Domain: g.connection.Domain}.Subject(key))
 		}
+	}
+}
+
+// desk grants the reading of every stream, since a failure can be in any.
+func (g *grants) desk(s provisioning.Stream) {
+	g.api("STREAM.NAMES", "STREAM.LIST", "STREAM.INFO.*", "STREAM.MSG.GET.*", "CONSUMER.LIST.*")
+	if s.Kind != provisioning.KindCapture { // the server publishes the advisories
+		g.publish(s.Sent...)
 	}
 }
 
@@ -188,7 +200,9 @@ func (g *grants) replies() {
 
 func (g *grants) target(t provisioning.Target) {
 	switch {
-	case t.Core:
+	case t.Kind == provisioning.KindDLQ:
+		g.api("STREAM.MSG.DELETE." + t.Stream)
+	case t.Core, t.Prefix == "": // a desk sends no command of its own, so awaits no reply
 		g.publish(t.Subjects...)
 	case t.Holders == "":
 		g.send(t.Kind, t.Subjects)

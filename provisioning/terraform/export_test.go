@@ -15,6 +15,7 @@ import (
 	ctyjson "github.com/zclconf/go-cty/cty/json"
 
 	"github.com/jetbind/jetbind/internal/plantest"
+	"github.com/jetbind/jetbind/internal/testbed"
 	"github.com/jetbind/jetbind/provisioning"
 	"github.com/jetbind/jetbind/provisioning/terraform"
 )
@@ -93,13 +94,10 @@ func TestWhatTheProviderCannotExpressIsRefused(t *testing.T) {
 	assert.Empty(t, source.String())
 }
 
-// Terraform's licence keeps it out of CI, where its formatter's library stands in for it.
+// CI has OpenTofu, whose formatter is Terraform's.
 func TestTerraformFindsNothingToFormat(t *testing.T) {
 	t.Parallel()
-	program, err := exec.LookPath("terraform")
-	if err != nil {
-		t.Skip("terraform is not installed")
-	}
+	program := testbed.Program(t, "terraform", "tofu")
 	for seed := range 20 {
 		source := export(t, plantest.Plans().Example(seed).Connections[0])
 		format := exec.CommandContext(t.Context(), program, "fmt", "-")

@@ -1,0 +1,159 @@
+package dlq
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+	"time"
+
+	natsjs "github.com/nats-io/nats.go/jetstream"
+
+	"github.com/jetbind/jetbind/internal/subject"
+	"github.com/jetbind/jetbind/internal/wire"
+	"github.com/jetbind/jetbind/provisioning"
+)
+
+// Config describes a [Desk]. The zero value is ready to use. All the desks of an
+// account must agree on the names of the case and audit streams.
+type Config struct {
+	// Domain is the JetStream domain, if any.
+	Domain string
+	// Cases is the stream that holds the status of each case that was acted on.
+	// By default it is JETBIND_DLQ_CASES, of 256 MiB, and Auto: the first action
+	// creates it.
+	Cases StreamConfig
+	// Audit is the stream of audit records. By default it is JETBIND_DLQ_AUDIT,
+	// and otherwise like Cases. While it is full, every action is refused.
+	Audit StreamConfig
+	// Capture is the stream of the server's advisories, through which other
+	// clients' failures are seen. By default it is STREAM_TRACE_DLQ, keeps seven
+	// days, and is used if it is there. Auto creates it, unless another stream
+	// captures the advisories already; Manual requires it.
+	Capture StreamConfig
+	// Replay maps "{stream}/{consumer}" or "{stream}/{service}" to the subject on
+	// which those cases are retried. A last token ">" stands for the original subject.
+	Replay map[string]string
+}
+
+// StreamConfig describes one of a desk's streams. A zero field takes its default.
+type StreamConfig struct {
+	Name       string
+	Management provisioning.ManagementMode
+	Replicas   int
+	MaxAge     time.Duration
+	MaxBytes   int64
+}
+
+// planName stands where a plan has the name of a service.
+const planName = "dlq-desk"
+
+var advisorySubjects = []string{wire.MaxDeliveries + ">", wire.Terminated + ">"}
+
+func (c Config) capture() provisioning.Stream {
+	return c.Capture.plan(provisioning.KindCapture, natsjs.StreamConfig{
+		Name: "STREAM_TRACE_DLQ", Subjects: advisorySubjects, MaxAge: 7 * 24 * time.Hour,
+	})
+}
+
+func (c Config) cases() provisioning.Stream {
+	return c.Cases.plan(provisioning.KindCases, natsjs.StreamConfig{
+		Name: "JETBIND_DLQ_CASES", MaxBytes: 256 << 20, MaxMsgsPerSubject: 1,
+	})
+}
+
+func (c Config) audit() provisioning.Stream {
+	return c.Audit.plan(provisioning.KindAudit, natsjs.StreamConfig{
+		Name: "JETBIND_DLQ_AUDIT", MaxBytes: 256 << 20, Discard: natsjs.DiscardNew, DenyDelete: true, DenyPurge: true,
+	})
+}
+
+func (s StreamConfig) plan(kind provisioning.Kind, config natsjs.StreamConfig) provisioning.Stream {
+	config.Name, config.Replicas = cmp.Or(s.Name, config.Name), cmp.Or(s.Replicas, 1)
+	config.MaxAge, config.MaxBytes = cmp.Or(s.MaxAge, config.MaxAge), cmp.Or(s.MaxBytes, config.MaxBytes)
+	config.Duplicates = min(2*time.Minute, cmp.Or(config.MaxAge, time.Hour))
+	if config.Subjects == nil {
+		config.Subjects = []string{config.Name + ".>"}
+	}
+	planned := provisioning.Stream{Kind: kind, Management: cmp.Or(s.Management, provisioning.Auto), Config: config, Sent: config.Subjects}
+	for field, stated := range map[string]bool{"max_age": s.MaxAge != 0, "max_bytes": s.MaxBytes != 0, "num_replicas": s.Replicas != 0} {
+		if stated {
+			planned.Stated = append(planned.Stated, field)
+		}
+	}
+	slices.Sort(planned.Stated)
+	return planned
+}
+
+func (c Config) validate() error {
+	var faults []error
+	check := func(key string, err error) {
+		if err != nil {
+			faults = append(faults, fmt.Errorf("%s: %w", key, err))
+		}
+	}
+	check("domain", wire.ValidateName(cmp.Or(c.Domain, "unset")))
+	for _, s := range []provisioning.Stream{c.capture(), c.cases(), c.audit()} {
+		key := "the " + string(s.Kind) + " stream"
+		check(key+"'s name", wire.ValidateName(s.Name()))
+		if s.Management != provisioning.Auto && s.Management != provisioning.Manual {
+			check(key, errors.New("its management must be auto or manual"))
+		}
+		if s.Config.Replicas < 1 || s.Config.MaxAge < 0 || s.Config.MaxBytes < -1 {
+			check(key, errors.New("its replicas, age or size is negative"))
+		}
+	}
+	if capture, cases, audit := c.capture().Name(), c.cases().Name(), c.audit().Name(); capture == cases || capture == audit || cases == audit {
+		check("streams", errors.New("the three need different names"))
+	}
+	for _, from := range slices.Sorted(maps.Keys(c.Replay)) {
+		key := fmt.Sprintf("replay for %q", from)
+		stream, party, _ := strings.Cut(from, "/")
+		if wire.ValidateName(stream) != nil || wire.ValidateName(party) != nil {
+			check(key, errors.New("write STREAM/CONSUMER or STREAM/SERVICE"))
+		}
+		check(key, subject.ValidateLiteral(strings.TrimSuffix(c.Replay[from], ".>")))
+	}
+	return errors.Join(faults...)
+}
+
+// Plan returns what a desk needs, for the same checks and exports as a service's
+// plan. Its permissions let it read every stream, retry on the replay subjects,
+// and retry and purge the dead letters of the given services.
+func (c Config) Plan(services ...provisioning.Plan) (provisioning.Plan, error) {
+	if err := c.validate(); err != nil {
+		return provisioning.Plan{}, err
+	}
+	plan := c.planOf(c.capture(), c.cases(), c.audit())
+	own := &plan.Connections[0]
+	if c.Capture.Management == "" {
+		own.Streams[0].Management = provisioning.Manual // the desk would not create it
+	}
+	for _, service := range services {
+		for _, connection := range service.Connections {
+			for _, s := range connection.Streams {
+				switch {
+				case s.Kind == provisioning.KindDLQ:
+					own.Targets = append(own.Targets, provisioning.Target{Service: service.Service, Kind: s.Kind, Stream: s.Name(), Subjects: []string{}})
+				case len(s.Handled) > 0:
+					own.Targets = append(own.Targets, provisioning.Target{Service: service.Service, Kind: s.Kind, Subjects: s.Handled})
+				}
+			}
+		}
+	}
+	if len(c.Replay) > 0 {
+		own.Targets = append(own.Targets, provisioning.Target{
+			Service: planName, Kind: provisioning.KindEvent, Subjects: subject.Minimize(slices.Collect(maps.Values(c.Replay))),
+		})
+	}
+	slices.SortStableFunc(own.Targets, func(a, b provisioning.Target) int { return cmp.Compare(a.Service, b.Service) })
+	return plan, nil
+}
+
+func (c Config) planOf(streams ...provisioning.Stream) provisioning.Plan {
+	return provisioning.Plan{Version: provisioning.PlanVersion, Service: planName, Connections: []provisioning.Connection{
+		{Name: "default", Management: c.cases().Management, Domain: c.Domain, Streams: streams},
+	}}
+}

@@ -1,0 +1,228 @@
+// Package dlq turns every terminal failure in a NATS account into a case that an
+// operator can find, understand, retry or close.
+//
+// A [Desk] learns of failures from the services' dead letter streams, which it
+// finds by itself, and from a stream that captures the server's advisories. All
+// its state is in JetStream, so any number of desks can work side by side.
+package dlq
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"time"
+
+	"github.com/nats-io/nats.go"
+	natsjs "github.com/nats-io/nats.go/jetstream"
+
+	"github.com/jetbind/jetbind/binder"
+	"github.com/jetbind/jetbind/internal/consume"
+	"github.com/jetbind/jetbind/internal/link"
+	"github.com/jetbind/jetbind/provisioning"
+	"github.com/jetbind/jetbind/provisioning/status"
+)
+
+// ErrNotFound means that no case has the ID.
+var ErrNotFound = errors.New("no such case")
+
+// Desk finds and acts on the cases of one account. It is safe for concurrent use.
+// Its first call reads every dead letter and advisory; later ones only what is new.
+type Desk struct {
+	config       Config
+	cases, audit string
+	api          link.API
+	reader       *consume.Reader
+	// lease is how long another's claim is waited for.
+	lease time.Duration
+	// index is held by whoever has received it; unlike a mutex, that can be cancelled.
+	index chan *index
+}
+
+// Open returns a desk on nc, which the caller keeps. It checks the Manual streams,
+// and creates the capture stream if that is Auto. A stream that does not fit gives
+// a [*binder.Error].
+func Open(ctx context.Context, nc *nats.Conn, cfg Config) (*Desk, error) {
+	if err := cfg.validate(); err != nil {
+		return nil, fmt.Errorf("invalid config: %w", err)
+	}
+	l, err := link.Acquire(nc)
+	if err != nil {
+		return nil, err
+	}
+	cfg.Replay = maps.Clone(cfg.Replay)
+	d := &Desk{
+		config: cfg, cases: cfg.cases().Name(), audit: cfg.audit().Name(),
+		api: link.API{Link: l, Domain: cfg.Domain}, lease: 5 * time.Second, index: make(chan *index, 1),
+	}
+	d.reader = &consume.Reader{API: d.api}
+	d.index <- newIndex(d.reader, d.cases)
+	if err := d.bind(ctx); err != nil {
+		d.Close()
+		return nil, err
+	}
+	return d, nil
+}
+
+// Close lets go of the connection, without closing it. Call it once.
+func (d *Desk) Close() { d.api.Release() }
+
+func (d *Desk) bind(ctx context.Context) error {
+	streams := slices.DeleteFunc([]provisioning.Stream{d.config.cases(), d.config.audit()},
+		func(s provisioning.Stream) bool { return s.Management == provisioning.Auto })
+	if capture := d.config.capture(); d.config.Capture.Management != "" {
+		// Only one stream can capture a subject, so an existing one is the one.
+		for _, advisories := range advisorySubjects {
+			takers, err := d.api.StreamsFor(ctx, advisories)
+			if err != nil {
+				return fmt.Errorf("look for a capture stream: %w", err)
+			}
+			if len(takers) > 0 && takers[0] != capture.Name() {
+				capture.Config.Name, capture.Management = takers[0], provisioning.Manual
+			}
+		}
+		streams = append(streams, capture)
+	}
+	return d.provide(ctx, streams...)
+}
+
+// provide checks the streams as a boot would, and makes the Auto ones.
+func (d *Desk) provide(ctx context.Context, streams ...provisioning.Stream) error {
+	plan := d.config.planOf(streams...)
+	needs := plan.Connections[0]
+	snapshot, err := provisioning.Inspect(ctx, d.api.Conn, needs)
+	if err == nil {
+		err = binder.Check(plan, map[string]provisioning.Snapshot{needs.Name: snapshot}).Err()
+	}
+	if err == nil {
+		_, err = provisioning.Apply(ctx, d.api.Conn, needs)
+	}
+	return err
+}
+
+func (d *Desk) withIndex(ctx context.Context, use func(*index) error) error {
+	select {
+	case x := <-d.index:
+		defer func() { d.index <- x }()
+		return use(x)
+	case <-ctx.Done():
+		return ctx.Err()
+	}
+}
+
+// selection is what a filter selected at one moment.
+type selection struct {
+	*view
+	streams  map[string]*natsjs.StreamInfo
+	warnings []string
+}
+
+func (d *Desk) selectCases(ctx context.Context, f Filter) (selected selection, err error) {
+	if err := f.validate(); err != nil {
+		return selected, err
+	}
+	err = d.withIndex(ctx, func(x *index) error {
+		for {
+			s, err := x.searchFor(f)
+			if err == nil {
+				err = x.refresh(ctx, s)
+			}
+			if errors.Is(err, errStartOver) {
+				*x = *newIndex(d.reader, d.cases)
+				continue
+			}
+			if err == nil {
+				selected.streams, selected.warnings = x.streams, x.warnings
+				selected.view, err = x.view(ctx, f, s)
+			}
+			return err
+		}
+	})
+	return selected, err
+}
+
+// List returns a page of the cases that f selects.
+func (d *Desk) List(ctx context.Context, f Filter, page Page) (Listing, error) {
+	selected, err := d.selectCases(ctx, f)
+	if err != nil {
+		return Listing{}, err
+	}
+	from, to := page.bounds(len(selected.rows))
+	listing := Listing{Cases: make([]Case, to-from), Total: len(selected.rows), Warnings: selected.warnings}
+	for i, r := range selected.rows[from:to] {
+		listing.Cases[i] = r.Case
+	}
+	return listing, nil
+}
+
+// Summarize counts the cases that f selects.
+func (d *Desk) Summarize(ctx context.Context, f Filter) (Summary, error) {
+	selected, err := d.selectCases(ctx, f)
+	if err != nil {
+		return Summary{}, err
+	}
+	s := selected.summary()
+	s.Statuses, s.Groups, s.Counts, s.Warnings = maps.Clone(s.Statuses), slices.Clone(s.Groups), slices.Clone(s.Counts), selected.warnings
+	return s, nil
+}
+
+// Get returns one case with its message and its timeline, or [ErrNotFound].
+func (d *Desk) Get(ctx context.Context, id string) (Detail, error) {
+	if _, ok := parseID(id); !ok {
+		return Detail{}, fmt.Errorf("%w: %.80q is not the ID of one", ErrNotFound, id)
+	}
+	selected, err := d.selectCases(ctx, Filter{IDs: []string{id}})
+	if err != nil {
+		return Detail{}, err
+	}
+	if len(selected.rows) == 0 {
+		return Detail{}, fmt.Errorf("%w: %s may have been purged, or have expired", ErrNotFound, id)
+	}
+	r := selected.rows[0]
+	detail := Detail{Case: r.Case}
+	switch m, err := d.message(ctx, selected.streams, r); {
+	case err != nil && r.Status != StatusUnavailable:
+		return Detail{}, fmt.Errorf("read the message: %w", err)
+	case m != nil:
+		detail.Header, detail.Data = m.Header, m.Data
+		if !m.Time.IsZero() && r.Type != TypeMalformed {
+			detail.Timeline = append(detail.Timeline, Moment{Time: m.Time, What: "stored in " + r.Stream})
+		}
+	case r.main.advisory && !r.Status.isClosed():
+		detail.Status, detail.Cause = StatusUnavailable, ""
+	}
+	if err := errors.Join(d.addReports(ctx, &detail, r), d.addActions(ctx, &detail, r, selected.streams[d.audit])); err != nil {
+		return Detail{}, err
+	}
+	slices.SortStableFunc(detail.Timeline, func(a, b Moment) int { return a.Time.Compare(b.Time) })
+	return detail, nil
+}
+
+// maxShown bounds the reports of one case that are read, since an ordered message
+// is reported again at every replay.
+const maxShown = 100
+
+func (d *Desk) addReports(ctx context.Context, detail *Detail, r *row) error {
+	for _, report := range r.reports[:min(len(r.reports), maxShown)] {
+		what := "dead letter stored in " + report.holder
+		if report.advisory {
+			what = "the server reported: " + cmp.Or(report.Reason, string(report.Type))
+			m, err := d.api.Get(ctx, report.holder, link.Query{Sequence: report.sequences[0]})
+			if err != nil {
+				return fmt.Errorf("read the advisory: %w", err)
+			}
+			if m != nil {
+				detail.Advisories = append(detail.Advisories, string(m.Data))
+			}
+		}
+		detail.Timeline = append(detail.Timeline, Moment{Time: report.heldAt, What: what})
+	}
+	return nil
+}
+
+// Lag reads how far the account's consumers are behind, as [status.Read] does.
+func (d *Desk) Lag(ctx context.Context) (status.Report, error) {
+	return status.Read(ctx, d.api.Conn, status.Options{Domain: d.api.Domain})
+}

@@ -1,0 +1,268 @@
+package dlq
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+	"time"
+
+	natsjs "github.com/nats-io/nats.go/jetstream"
+
+	"github.com/jetbind/jetbind/internal/consume"
+	"github.com/jetbind/jetbind/internal/letter"
+	"github.com/jetbind/jetbind/internal/link"
+	"github.com/jetbind/jetbind/internal/subject"
+)
+
+// index is the desk's picture of the account: every case, without its payload.
+// It is a cache that each call brings up to date, and one goroutine uses it at a time.
+type index struct {
+	reader *consume.Reader
+	cases  string
+
+	streams map[string]*natsjs.StreamInfo
+	// silent names the streams that do not answer.
+	silent []string
+	tails  map[string]*tail
+	// innocent has the last sequence at which a stream was found to be no DLQ.
+	innocent map[string]uint64
+	families map[failureKey]*family
+	dirty    map[failureKey]bool
+	// unlooked are the advisories whose source message may be needed, and
+	// sourced, by stream and in order, those whose message was found.
+	unlooked []*report
+	sourced  map[string][]*report
+	strings  map[string]string
+	groups   map[string]string
+
+	// rows are newest first. The slice is replaced, never changed.
+	rows     []*row
+	warnings []string
+	// views and searches hold recent answers; views only while rows stay the same.
+	views    map[string]*view
+	searches map[string]*search
+}
+
+func newIndex(reader *consume.Reader, cases string) *index {
+	return &index{
+		reader: reader, cases: cases, tails: map[string]*tail{}, innocent: map[string]uint64{},
+		families: map[failureKey]*family{}, dirty: map[failureKey]bool{}, sourced: map[string][]*report{},
+		strings: map[string]string{}, groups: map[string]string{}, views: map[string]*view{}, searches: map[string]*search{},
+	}
+}
+
+// refresh catches up with the server. A stream that cannot be read is a warning,
+// but for the case stream, without which closed cases would look open.
+func (x *index) refresh(ctx context.Context, s *search) error {
+	if err := x.listStreams(ctx); err != nil {
+		return err
+	}
+	if slices.Contains(x.silent, x.cases) {
+		return fmt.Errorf("the case stream %s does not answer", x.cases)
+	}
+	for name := range x.tails {
+		if x.streams[name] == nil && !slices.Contains(x.silent, name) {
+			return errStartOver
+		}
+	}
+	var captured []string
+	for _, name := range slices.Sorted(maps.Keys(x.streams)) {
+		t, err := x.tailOf(ctx, x.streams[name])
+		if t != nil {
+			if err = x.follow(ctx, t, x.streams[name], s); t.role == holdsAdvisories {
+				captured = append(captured, x.streams[name].Config.Subjects...)
+			}
+		}
+		if err := x.tolerate(name, err); err != nil {
+			return err
+		}
+	}
+	if missing := subject.SetOf(captured...).Uncovered(advisorySubjects); len(missing) > 0 {
+		x.warnings = append(x.warnings, "other clients' failures are not being seen: no stream captures all of "+
+			strings.Join(missing, " and ")+`; "jetbind dlq capture" makes one`)
+	}
+	err := x.lookUpSources(ctx, s)
+	x.settle()
+	return err
+}
+
+// listStreams asks for the names too, since a cluster leaves the silent out of its list.
+func (x *index) listStreams(ctx context.Context) error {
+	names, err := x.reader.API.StreamsFor(ctx, "")
+	var infos []*natsjs.StreamInfo
+	if err == nil {
+		infos, err = x.reader.API.Streams(ctx)
+	}
+	if err != nil {
+		return fmt.Errorf("list the streams: %w", err)
+	}
+	x.streams, x.silent, x.warnings = map[string]*natsjs.StreamInfo{}, nil, nil
+	for _, info := range infos {
+		x.streams[info.Config.Name] = info
+	}
+	for _, name := range names {
+		if x.streams[name] == nil {
+			x.silent = append(x.silent, name)
+			x.warnings = append(x.warnings, "stream "+name+" does not answer, so its cases may be missing or out of date")
+		}
+	}
+	return nil
+}
+
+// tolerate makes a warning of an error that concerns only one stream.
+func (x *index) tolerate(stream string, err error) error {
+	switch {
+	case err == nil, errors.Is(err, errStartOver):
+		return err
+	case stream != x.cases && (errors.Is(err, link.ErrDenied) || link.Code(err) != 0):
+		x.warnings = append(x.warnings, fmt.Sprintf("stream %s cannot be read: %v", stream, err))
+		return nil
+	}
+	return fmt.Errorf("read stream %s: %w", stream, err)
+}
+
+// tailOf returns nil for a stream that is of no concern.
+func (x *index) tailOf(ctx context.Context, info *natsjs.StreamInfo) (*tail, error) {
+	name := info.Config.Name
+	if t := x.tails[name]; t != nil {
+		return t, nil
+	}
+	t := &tail{created: info.Created, began: map[uint64]time.Time{}}
+	if _, _, captures := subject.FirstOverlap(info.Config.Subjects, advisorySubjects); captures {
+		t.role = holdsAdvisories
+	} else if name == x.cases {
+		t.role = holdsStates
+	} else if is, err := x.isDLQ(ctx, info); !is {
+		return nil, err
+	}
+	x.tails[name] = t
+	return t, nil
+}
+
+// isDLQ knows one by its subject, which is its name, and by that name or its content.
+func (x *index) isDLQ(ctx context.Context, info *natsjs.StreamInfo) (bool, error) {
+	name, state := info.Config.Name, info.State
+	switch {
+	case !subject.SetOf(info.Config.Subjects...).Covers(name):
+		return false, nil
+	case strings.HasSuffix(name, "_dlq-stream"):
+		return true, nil
+	case state.Msgs == 0 || x.innocent[name] == state.LastSeq:
+		return false, nil
+	}
+	for _, q := range []link.Query{{Last: name}, {Sequence: state.FirstSeq, Next: name}} {
+		if m, err := x.reader.API.Get(ctx, name, q); err != nil || m != nil && letter.Is(m.Header) {
+			return err == nil, err
+		}
+	}
+	x.innocent[name] = state.LastSeq
+	return false, nil
+}
+
+func (x *index) touch(key failureKey) *family {
+	f := x.families[key]
+	if f == nil {
+		f = &family{}
+		x.families[key] = f
+	}
+	x.dirty[key] = true
+	return f
+}
+
+func (x *index) add(r *report) {
+	f := x.touch(r.id.key)
+	f.reports = append(f.reports, r)
+	if r.advisory && r.opensCase() && !r.source.looked {
+		x.unlooked = append(x.unlooked, r)
+	}
+}
+
+func (x *index) remove(r *report) {
+	f := x.touch(r.id.key)
+	f.reports = slices.DeleteFunc(f.reports, func(other *report) bool { return other == r })
+	r.source = sourceState{looked: true}
+	for _, s := range x.searches {
+		delete(s.verdicts, r)
+	}
+}
+
+func (x *index) addState(stream string, m link.Stored) {
+	if id, ok := parseID(strings.TrimPrefix(m.Subject, stream+".")); ok {
+		f := x.touch(id.key)
+		if f.states == nil {
+			f.states = map[int64]state{}
+		}
+		f.states[id.stamp] = decodeState(m)
+	}
+}
+
+// settle makes new rows of the families that have changed.
+func (x *index) settle() {
+	if len(x.dirty) == 0 {
+		return
+	}
+	var fresh []*row
+	for key := range x.dirty {
+		f := x.families[key]
+		for _, r := range f.rows {
+			r.stale = true
+		}
+		if f.regroup(key); len(f.reports)+len(f.states) == 0 {
+			delete(x.families, key)
+		}
+		fresh = append(fresh, f.rows...)
+	}
+	for _, r := range fresh {
+		r.group = remember(x.groups, r.Reason, groupOf)
+	}
+	slices.SortFunc(fresh, newestFirst)
+	merged := make([]*row, 0, len(x.rows)+len(fresh))
+	for _, old := range x.rows {
+		for len(fresh) > 0 && newestFirst(fresh[0], old) < 0 {
+			merged, fresh = append(merged, fresh[0]), fresh[1:]
+		}
+		if !old.stale {
+			merged = append(merged, old)
+		}
+	}
+	x.rows, x.dirty = append(merged, fresh...), map[failureKey]bool{}
+	clear(x.views)
+}
+
+// find also takes the ID that a case had before its letter came.
+func (x *index) find(id caseID) *row {
+	f := x.families[id.key]
+	if f == nil {
+		return nil
+	}
+	i := slices.IndexFunc(f.rows, func(r *row) bool { return r.id == id })
+	if i < 0 && id.stamp == 0 && len(f.rows) == 1 {
+		i = 0
+	}
+	if i < 0 {
+		return nil
+	}
+	return f.rows[i]
+}
+
+// intern shares equal strings, and lets go of the message that they are part of.
+func (x *index) intern(text string) string { return remember(x.strings, text, nil) }
+
+// remember caches what derive makes of key, or else the key, for a bounded number of keys.
+func remember(cache map[string]string, key string, derive func(string) string) string {
+	value, ok := cache[key]
+	if !ok {
+		if len(cache) >= 4096 {
+			clear(cache)
+		}
+		key = strings.Clone(key)
+		if value = key; derive != nil {
+			value = derive(key)
+		}
+		cache[key] = value
+	}
+	return value
+}

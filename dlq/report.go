@@ -1,0 +1,163 @@
+package dlq
+
+import (
+	"cmp"
+	"crypto/sha256"
+	"encoding/base32"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/jetbind/jetbind/internal/letter"
+	"github.com/jetbind/jetbind/internal/link"
+	"github.com/jetbind/jetbind/internal/wire"
+)
+
+// failureKey stands for a stream, a consumer or service, and a sequence. It and
+// caseID are part of the stored format.
+type failureKey [10]byte
+
+// caseID adds what tells the sequences of a recreated stream from the old ones.
+type caseID struct {
+	key failureKey
+	// stamp is when the message was stored, in Unix milliseconds. It is 0 for a
+	// case that has only advisories, which do not say.
+	stamp int64
+}
+
+var keyEncoding = base32.NewEncoding("0123456789abcdefghjkmnpqrstvwxyz").WithPadding(base32.NoPadding)
+
+func keyOf(stream, party string, sequence uint64) failureKey {
+	sum := sha256.Sum256(strconv.AppendUint([]byte(stream+" "+party+" "), sequence, 10))
+	return failureKey(sum[:10])
+}
+
+func (id caseID) String() string {
+	return keyEncoding.EncodeToString(id.key[:]) + "-" + strconv.FormatInt(id.stamp, 36)
+}
+
+func parseID(text string) (id caseID, ok bool) {
+	key, stamp, _ := strings.Cut(strings.ToLower(strings.TrimSpace(text)), "-")
+	raw, err := keyEncoding.DecodeString(key)
+	if err != nil || len(raw) != len(id.key) {
+		return id, false
+	}
+	id.key = failureKey(raw)
+	id.stamp, err = strconv.ParseInt(stamp, 36, 64)
+	return id, err == nil && id.stamp >= 0
+}
+
+// serviceOf returns the service in a default name of a stream or consumer, or "".
+func serviceOf(name string) string {
+	if service, _, ok := strings.Cut(name, wire.Identity("")+"_"); ok {
+		return service
+	}
+	return ""
+}
+
+// partyOf is the same for an advisory, which names only the consumer, and for a
+// letter that names only the service.
+func partyOf(service, consumer string) string {
+	if consumer != "" {
+		if service = serviceOf(consumer); service == "" {
+			return consumer
+		}
+	}
+	return wire.Identity(service)
+}
+
+// report is a dead letter or an advisory, without its payload.
+type report struct {
+	// Case has neither ID nor status.
+	Case
+	id caseID
+	// holder is the stream that has the report, and sequences are its messages there.
+	holder    string
+	sequences []uint64
+	heldAt    time.Time
+	advisory  bool
+	// source is what the source stream has of an advisory's message. Unlike the
+	// rest, it changes.
+	source sourceState
+}
+
+type sourceState struct {
+	looked, found bool
+	subject       string
+	redrives      int
+}
+
+// opensCase is false for the Term that only says that a letter was stored.
+func (r *report) opensCase() bool { return !r.advisory || r.Reason != wire.DeadLettered }
+
+// standAlone gives the report a case of its own.
+func (r *report) standAlone() {
+	r.id = caseID{keyOf(r.holder, "/", r.sequences[0]), max(r.heldAt.UnixMilli(), 1)}
+}
+
+func letterReport(holder string, entry letter.Entry, heldAt time.Time, intern func(string) string) *report {
+	r := &report{holder: holder, sequences: entry.Sequences, heldAt: heldAt, Case: Case{
+		Type: TypeMaxDeliveries, Reason: intern(entry.Reason), Attempts: entry.Attempts, FailedAt: entry.FailedAt,
+		Subject: intern(entry.Subject), Service: intern(cmp.Or(entry.Service, serviceOf(holder))),
+		Stream: intern(entry.Stream), Consumer: intern(entry.Consumer), Sequence: entry.Sequence, Redrives: redrivesOf(entry.Header),
+	}}
+	if entry.Terminated {
+		r.Type = TypeTerminated
+	}
+	if entry.Fault != nil {
+		r.Type, r.Reason, r.Stream = TypeMalformed, "malformed dead letter: "+entry.Fault.Error(), cmp.Or(r.Stream, holder)
+	}
+	if r.id.stamp = entry.StoredAt.UnixMilli(); entry.Sequence == 0 || r.id.stamp <= 0 {
+		r.standAlone()
+	} else {
+		r.id.key = keyOf(r.Stream, partyOf(cmp.Or(r.Service, holder), r.Consumer), r.Sequence)
+	}
+	return r
+}
+
+func redrivesOf(h map[string][]string) (count int) {
+	if values := h[wire.RedriveCount]; len(values) > 0 {
+		count, _ = strconv.Atoi(values[0])
+	}
+	return max(count, 0)
+}
+
+// advisoryReport returns nil for a message on another subject, which a shared
+// capture stream may hold too.
+func advisoryReport(holder, domain string, m link.Stored, intern func(string) string) *report {
+	r := &report{holder: holder, sequences: []uint64{m.Sequence}, heldAt: m.Time, advisory: true, Case: Case{FailedAt: m.Time}}
+	switch {
+	case strings.HasPrefix(m.Subject, wire.MaxDeliveries):
+		r.Type, r.Reason = TypeMaxDeliveries, "its attempts are used up"
+	case strings.HasPrefix(m.Subject, wire.Terminated):
+		r.Type, r.Reason = TypeTerminated, "terminated without a reason"
+	default:
+		return nil
+	}
+	var body struct {
+		Stream, Consumer, Reason, Domain string
+		Sequence                         uint64 `json:"stream_seq"`
+		Deliveries                       int
+	}
+	err := json.Unmarshal(m.Data, &body)
+	if err == nil && (wire.ValidateName(body.Stream) != nil || body.Consumer == "" || body.Sequence == 0) {
+		err = errors.New("it lacks a stream, a consumer or a sequence")
+	}
+	if err != nil {
+		r.Type, r.Reason, r.Subject, r.Stream = TypeMalformed, fmt.Sprint("malformed advisory: ", err), m.Subject, holder
+		r.source.looked = true
+		r.standAlone()
+		return r
+	}
+	r.Stream, r.Consumer, r.Service = intern(body.Stream), intern(body.Consumer), intern(serviceOf(body.Consumer))
+	r.Sequence, r.Attempts, r.Reason = body.Sequence, body.Deliveries, intern(cmp.Or(body.Reason, r.Reason))
+	if body.Domain != "" && domain != "" && body.Domain != domain {
+		// A stream of that name here is another stream.
+		r.Stream, r.source.looked = body.Domain+"."+r.Stream, true
+	}
+	r.id.key = keyOf(r.Stream, partyOf("", r.Consumer), r.Sequence)
+	return r
+}

@@ -1,0 +1,113 @@
+package dlq
+
+import (
+	"cmp"
+	"context"
+	"maps"
+	"slices"
+
+	natsjs "github.com/nats-io/nats.go/jetstream"
+
+	"github.com/jetbind/jetbind/internal/consume"
+	"github.com/jetbind/jetbind/internal/letter"
+	"github.com/jetbind/jetbind/internal/link"
+)
+
+// lookUpSources finds out whether the messages of new advisories are still there,
+// and notes those that their streams have let go of since.
+func (x *index) lookUpSources(ctx context.Context, s *search) error {
+	byStream := map[string][]*report{}
+	for _, r := range x.unlooked {
+		if !r.source.looked {
+			byStream[r.Stream] = append(byStream[r.Stream], r)
+		}
+	}
+	x.unlooked = nil
+	var failure error
+	for _, stream := range slices.Sorted(maps.Keys(byStream)) {
+		reports := byStream[stream]
+		if x.streams[stream] == nil && slices.Contains(x.silent, stream) {
+			x.unlooked = append(x.unlooked, reports...)
+			continue
+		}
+		err := fetch(ctx, x.reader, x.streams[stream], reports, func(r *report, m link.Stored) {
+			r.source = sourceState{looked: true, found: true, subject: x.intern(m.Subject), redrives: redrivesOf(m.Header)}
+			x.sourced[stream] = append(x.sourced[stream], r)
+			x.touch(r.id.key)
+			s.judge(r, m.Data)
+		})
+		slices.SortFunc(x.sourced[stream], func(a, b *report) int { return cmp.Compare(a.Sequence, b.Sequence) })
+		if err != nil {
+			x.unlooked, failure = append(x.unlooked, reports...), cmp.Or(failure, x.tolerate(stream, err))
+		}
+	}
+	for stream, reports := range x.sourced {
+		info := x.streams[stream]
+		for len(reports) > 0 && !slices.Contains(x.silent, stream) &&
+			(info == nil || reports[0].Sequence < info.State.FirstSeq || reports[0].Sequence > info.State.LastSeq) {
+			x.lose(reports[0])
+			reports = reports[1:]
+		}
+		x.sourced[stream] = reports
+	}
+	return failure
+}
+
+// lose notes that an advisory's message has left its stream.
+func (x *index) lose(r *report) {
+	if r.source.found {
+		r.source.found = false
+		x.touch(r.id.key)
+	}
+}
+
+// place is where the message of a report is kept.
+func (r *report) place() (stream string, sequences []uint64) {
+	if r.advisory && r.Type != TypeMalformed {
+		return r.Stream, []uint64{r.Sequence}
+	}
+	return r.holder, r.sequences
+}
+
+// fetch visits the reports whose message the stream, which may be nil, still has.
+// The message is as it was first stored, where its report says.
+func fetch(ctx context.Context, reader *consume.Reader, stream *natsjs.StreamInfo, reports []*report, visit func(*report, link.Stored)) error {
+	if stream == nil {
+		return nil
+	}
+	bySequence := make(map[uint64][]*report, len(reports))
+	for _, r := range reports {
+		_, sequences := r.place()
+		for _, sequence := range sequences {
+			bySequence[sequence] = append(bySequence[sequence], r)
+		}
+	}
+	var decoder letter.Decoder
+	return reader.Pick(ctx, stream, slices.Sorted(maps.Keys(bySequence)), func(m link.Stored) {
+		for _, r := range bySequence[m.Sequence] {
+			if r.advisory {
+				if !m.Time.After(r.heldAt) { // or it is of a recreated stream
+					visit(r, m)
+				}
+			} else if entry, whole := decoder.Add(m); whole && (len(r.sequences) > 1 || m.Time.Equal(r.heldAt)) {
+				visit(r, link.Stored{Subject: entry.Subject, Header: entry.Header, Data: entry.Data, Sequence: entry.Sequence, Time: entry.StoredAt})
+			}
+		}
+	})
+}
+
+// message returns a case's message, or nil if no copy of it is left.
+func (d *Desk) message(ctx context.Context, streams map[string]*natsjs.StreamInfo, r *row) (found *link.Stored, err error) {
+	stream, _ := r.main.place()
+	err = fetch(ctx, d.reader, streams[stream], []*report{r.main}, func(_ *report, m link.Stored) { found = &m })
+	if link.IsNotFound(err) {
+		err = nil
+	}
+	if err == nil && found == nil && r.main.advisory {
+		err = d.withIndex(ctx, func(x *index) error {
+			x.lose(r.main)
+			return nil
+		})
+	}
+	return found, err
+}

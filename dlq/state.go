@@ -1,0 +1,116 @@
+package dlq
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"strconv"
+	"time"
+
+	"github.com/nats-io/nats.go"
+	natsjs "github.com/nats-io/nats.go/jetstream"
+
+	"github.com/jetbind/jetbind/internal/backoff"
+	"github.com/jetbind/jetbind/internal/link"
+)
+
+// formatVersion is that of states and audit records. docs/runbook.md describes them.
+const formatVersion = 1
+
+// errConflict means that another desk wrote a state first.
+var errConflict = errors.New("another operator changed the case")
+
+// state is what the case stream holds of a case that was acted on.
+type state struct {
+	Version int    `json:"version"`
+	Status  Status `json:"status,omitempty"`
+	Cause   string `json:"cause,omitempty"`
+	// Covers is the time of the report that was acted on.
+	Covers time.Time `json:"covers"`
+	// Refusals counts the retries that a stream refused. Each may have spent its ID.
+	Refusals int  `json:"refusals,omitempty"`
+	Purged   bool `json:"purged,omitempty"`
+	// Claimed says that the writer is acting on the case, or died doing so.
+	Claimed bool `json:"claimed,omitempty"`
+	// Token tells a writer its own state, if it did not get the confirmation.
+	Token string `json:"token"`
+
+	revision uint64
+}
+
+// decodeState takes what cannot be read for no state at all: the case is then
+// open, which is the safe side.
+func decodeState(m link.Stored) (s state) {
+	if json.Unmarshal(m.Data, &s) != nil {
+		s = state{}
+	}
+	s.revision = m.Sequence
+	return s
+}
+
+// about forgets a state that is of an earlier failure under the same ID.
+func (s state) about(id caseID, main *report) state {
+	if id.stamp == 0 && s.Version <= formatVersion && s.Covers.Before(main.heldAt) {
+		return state{revision: s.revision}
+	}
+	return s
+}
+
+func (d *Desk) stateSubject(id caseID) string { return d.cases + "." + id.String() }
+
+func (d *Desk) readState(ctx context.Context, r *row) (state, error) {
+	m, err := d.api.Get(ctx, d.cases, link.Query{Last: d.stateSubject(r.id)})
+	if err != nil || m == nil {
+		return state{}, err
+	}
+	return decodeState(*m).about(r.id, r.main), nil
+}
+
+// writeState replaces s.revision. With errConflict it returns the other state.
+func (d *Desk) writeState(ctx context.Context, r *row, s state) (state, error) {
+	s.Version, s.Covers = formatVersion, r.main.heldAt
+	data, err := json.Marshal(s)
+	if err != nil {
+		return s, err
+	}
+	ack, err := d.api.Publish(ctx, &nats.Msg{Subject: d.stateSubject(r.id), Data: data, Header: nats.Header{
+		natsjs.ExpectedLastSubjSeqHeader: {strconv.FormatUint(s.revision, 10)},
+	}})
+	if link.Code(err) != link.CodeWrongLastSequence {
+		s.revision = ack.Sequence
+		return s, err
+	}
+	found, err := d.readState(ctx, r)
+	if err == nil && (found.Token != s.Token || found.Claimed != s.Claimed) {
+		err = errConflict
+	}
+	return found, err
+}
+
+// claim makes the case the caller's to act on, or reports false if it is no
+// longer eligible. It waits for another's claim, and takes it over after the lease.
+func (d *Desk) claim(ctx context.Context, r *row, token string, eligible func(*row, state) bool) (s state, ok bool, err error) {
+	delay := backoff.Backoff{Min: 2 * time.Millisecond, Max: 200 * time.Millisecond}
+	s = r.state
+	for seen, since := s.revision, time.Now(); err == nil || errors.Is(err, errConflict); {
+		if s.revision != seen {
+			seen, since = s.revision, time.Now()
+		}
+		switch {
+		case s.Version > formatVersion:
+			return s, false, fmt.Errorf("its state has format version %d; a newer jetbind acts on it", s.Version)
+		case !eligible(r, s):
+			return s, false, nil
+		case s.Claimed && time.Since(since) < d.lease:
+			delay.Wait(ctx)
+			s, err = d.readState(ctx, r)
+		default:
+			s.Claimed, s.Token = true, token
+			if s, err = d.writeState(ctx, r, s); err == nil {
+				return s, true, nil
+			}
+		}
+	}
+	return s, false, err
+}

@@ -1,0 +1,350 @@
+package e2e
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"github.com/nats-io/nats.go"
+	natsjs "github.com/nats-io/nats.go/jetstream"
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/jetbind/jetbind/dlq"
+	"github.com/jetbind/jetbind/internal/wire"
+	"github.com/jetbind/jetbind/jetstream"
+	"github.com/jetbind/jetbind/provisioning"
+	"github.com/jetbind/jetbind/provisioning/natsconf"
+)
+
+type deskVerb = func(context.Context, dlq.Filter, dlq.Action) (dlq.Tally, error)
+
+func (w *world) act(verb deskVerb, f dlq.Filter, edits ...func(*dlq.Action)) dlq.Tally {
+	w.t.Helper()
+	action := dlq.Action{Actor: "on-call"}
+	for _, edit := range edits {
+		edit(&action)
+	}
+	tally, err := verb(w.t.Context(), f, action)
+	require.NoError(w.t, err)
+	return tally
+}
+
+func forced(a *dlq.Action) { a.Force = true }
+
+var openCases = dlq.Filter{Statuses: []dlq.Status{dlq.StatusOpen}}
+
+// failOrders leaves n dead letters behind, and nothing running.
+func (w *world) failOrders(yaml string, n int) {
+	w.t.Helper()
+	m := w.serveOrders(yaml, rejectOrder, quietly)
+	w.enqueueOrders(idsUpTo(n)...)
+	w.awaitLength(dlqStream, uint64(n))
+	require.NoError(w.t, m.Stop(w.t.Context()))
+	w.awaitQueueLength(0)
+}
+
+func TestRetryPassesTheDuplicateWindowAndKeepsTheMessagesIdentity(t *testing.T) {
+	t.Parallel()
+	w := newWorld(t)
+	d := w.desk(capturing)
+	var seen recorder[order]
+	m := w.serveOrders("", func(ctx context.Context, msg *jetstream.Message[order]) error {
+		if _ = seen.handle(ctx, msg); len(seen.all()) < 3 {
+			return jetstream.DeadLetter(errors.New("not yet"))
+		}
+		return nil
+	})
+	_, err := orderCreated.Publish(t.Context(), m.Target("orders"), order{7}, jetstream.WithID("X"), jetstream.WithHeader("tenant", "acme"))
+	require.NoError(t, err)
+	first := w.awaitCases(d, 1)[0]
+
+	assert.Equal(t, dlq.Tally{Selected: 1, Done: 1}, w.act(d.Retry, openCases, func(a *dlq.Action) { a.DryRun = true }))
+	assert.Equal(t, dlq.StatusOpen, w.detail(d, first.ID).Status, "a dry run changes nothing")
+	assert.Equal(t, dlq.Tally{Selected: 1, Done: 1}, w.act(d.Retry, openCases, func(a *dlq.Action) { a.Note = "fixed in 1.4" }))
+	second := w.awaitCases(d, 2)[0]
+	assert.Equal(t, []any{dlq.StatusOpen, 1}, []any{second.Status, second.Redrives})
+	assert.Equal(t, dlq.Tally{Selected: 2, Done: 1, Skipped: 1}, w.act(d.Retry, dlq.Filter{}))
+
+	messages := seen.await(t, 3)
+	origin, _ := messages[0].FirstStored()
+	last := messages[2]
+	position, _ := last.FirstStored()
+	assert.Equal(t, []any{"X", "2", "acme", origin}, []any{last.ID(), last.Header.Get(wire.RedriveCount), last.Header.Get("tenant"), position})
+
+	timeline := w.detail(d, first.ID).Timeline
+	retried := timeline[len(timeline)-1]
+	assert.Equal(t, []string{"on-call", "fixed in 1.4"}, []string{retried.Actor, retried.Note})
+	trail, err := d.Audit(t.Context(), dlq.Page{Offset: 2, Limit: 10})
+	require.NoError(t, err)
+	require.Len(t, trail.Records, 2)
+	assert.Equal(t, 4, trail.Total)
+	assert.Equal(t, []any{first.ID, dlq.ResultDone, dlq.ResultRequested}, []any{trail.Records[0].Case, trail.Records[0].Result, trail.Records[1].Result})
+	assert.WithinDuration(t, time.Now(), trail.Records[0].Time, time.Minute)
+
+	audit, err := w.js.Stream(t.Context(), "JETBIND_DLQ_AUDIT")
+	require.NoError(t, err)
+	assert.Error(t, audit.Purge(t.Context()), "the audit is append-only")
+	assert.Error(t, audit.DeleteMsg(t.Context(), 1))
+}
+
+func TestARetryThatWouldReachOthersNeedsAReplaySubjectOrForce(t *testing.T) {
+	t.Parallel()
+	w := newWorld(t)
+	d := w.desk(capturing)
+	w.foreignClient(natsjs.StreamConfig{Name: "LOG"})("log.a", "shared", natsjs.Msg.Term)
+	w.foreignClient(natsjs.StreamConfig{
+		Name: "IN", Retention: natsjs.WorkQueuePolicy, SubjectTransform: &natsjs.SubjectTransformConfig{Source: "in.>", Destination: "stored.>"},
+	})("in.a", "transformed", natsjs.Msg.Nak)
+	w.awaitCases(d, 2)
+	var why journal[string]
+	explain := func(a *dlq.Action) { a.Progress = func(r dlq.Record, _ dlq.Tally) { why.add(r.Detail) } }
+
+	assert.Equal(t, dlq.Tally{Selected: 1, Refused: 1}, w.act(d.Retry, dlq.Filter{Stream: "LOG"}, explain))
+	assert.Equal(t, dlq.Tally{Selected: 1, Refused: 1}, w.act(d.Retry, dlq.Filter{Stream: "IN"}, explain, forced))
+	assert.Contains(t, why.all()[0], "every consumer")
+	assert.Contains(t, why.all()[1], "a replay subject for IN/worker")
+	assert.Len(t, w.cases(d, openCases), 2)
+
+	assert.Equal(t, dlq.Tally{Selected: 1, Done: 1}, w.act(d.Retry, dlq.Filter{Stream: "LOG"}, forced))
+	assert.EqualValues(t, 2, w.stream("LOG").State.Msgs)
+
+	replaying := w.desk(dlq.Config{Replay: map[string]string{"IN/worker": "replay.>"}})
+	assert.Equal(t, dlq.Tally{Selected: 1, Failed: 1}, w.act(replaying.Retry, openCases))
+	failed := w.cases(d, dlq.Filter{Statuses: []dlq.Status{dlq.StatusFailed}})
+	require.Len(t, failed, 1)
+	assert.Contains(t, failed[0].Cause, "no stream takes the subject")
+
+	replay, err := w.js.CreateStream(t.Context(), natsjs.StreamConfig{Name: "REPLAY", Subjects: []string{"replay.>"}})
+	require.NoError(t, err)
+	assert.Equal(t, dlq.Tally{Selected: 1, Done: 1}, w.act(replaying.Retry, dlq.Filter{Stream: "IN"}))
+	copied, err := replay.GetMsg(t.Context(), 1)
+	require.NoError(t, err)
+	assert.Equal(t, []string{"replay.stored.a", "transformed", "id-transformed"}, []string{copied.Subject, string(copied.Data), copied.Header.Get(wire.OriginalID)})
+}
+
+func TestARetryIntoAFullQueueFailsAndLaterSucceeds(t *testing.T) {
+	t.Parallel()
+	for name, start := range map[string]func(*testing.T, ...string) *world{"1": newWorld, "3": newCluster} {
+		t.Run(name+" replicas", func(t *testing.T) {
+			t.Parallel()
+			w := start(t)
+			yaml := "events: {stream: {max_msgs: 1, num_replicas: " + name + "}}"
+			w.failOrders(yaml, 1)
+			w.enqueueOrders(2)
+			d := w.desk(dlq.Config{})
+			assert.Equal(t, dlq.Tally{Selected: 1, Failed: 1}, w.act(d.Retry, dlq.Filter{}))
+			assert.Contains(t, w.cases(d, dlq.Filter{})[0].Cause, "the stream is full")
+
+			var seen recorder[order]
+			w.serveOrders(yaml, seen.handle)
+			w.awaitQueueLength(0)
+			assert.Equal(t, dlq.Tally{Selected: 1, Done: 1}, w.act(d.Retry, dlq.Filter{}))
+			assert.Equal(t, []int{1, 2}, sortedIDs(seen.await(t, 2)))
+		})
+	}
+}
+
+func TestResolveLeavesTheSourceMessage(t *testing.T) {
+	t.Parallel()
+	w := newWorld(t)
+	d := w.desk(capturing)
+	w.foreignClient(natsjs.StreamConfig{Name: "JOBS", Retention: natsjs.WorkQueuePolicy})("jobs.a", "job", natsjs.Msg.Nak)
+	id := w.awaitCases(d, 1)[0].ID
+	assert.Equal(t, dlq.Tally{Selected: 1, Done: 1}, w.act(d.Resolve, dlq.Filter{}))
+	assert.Equal(t, dlq.StatusDiscarded, w.detail(d, id).Status)
+	assert.EqualValues(t, 1, w.stream("JOBS").State.Msgs)
+
+	assert.Equal(t, dlq.Tally{Selected: 1, Skipped: 1}, w.act(d.Retry, dlq.Filter{}))
+	assert.Equal(t, dlq.Tally{Selected: 1, Done: 1}, w.act(d.Retry, dlq.Filter{IDs: []string{id}}), "named, it can still be retried")
+}
+
+func TestTwoOperatorsRetryEachCaseOnce(t *testing.T) {
+	t.Parallel()
+	const n = 300
+	w := newWorld(t)
+	// With no window to speak of, only the claims keep a second copy out.
+	w.failOrders("events: {stream: {duplicate_window: 100ms}}", n)
+	var done atomic.Int64
+	var operators sync.WaitGroup
+	for i := range 3 {
+		d := w.desk(dlq.Config{})
+		w.cases(d, openCases)
+		operators.Go(func() {
+			tally, err := d.Retry(t.Context(), dlq.Filter{}, dlq.Action{Actor: fmt.Sprint("operator ", i)})
+			assert.NoError(t, err)
+			done.Add(int64(tally.Done))
+		})
+	}
+	operators.Wait()
+	assert.EqualValues(t, n, done.Load())
+	assert.EqualValues(t, n, w.stream(eventStream).State.Msgs)
+}
+
+// playOperator prints a line for each case that it has retried.
+func playOperator(url string) error {
+	nc, err := nats.Connect(url)
+	if err != nil {
+		return err
+	}
+	d, err := dlq.Open(context.Background(), nc, dlq.Config{})
+	if err == nil {
+		_, err = d.Retry(context.Background(), dlq.Filter{}, dlq.Action{Actor: "child", Progress: func(r dlq.Record, _ dlq.Tally) { fmt.Println(r.Case) }})
+	}
+	return err
+}
+
+func TestARetryThatIsKilledAndRerunLosesAndRepeatsNothing(t *testing.T) {
+	t.Parallel()
+	const n = 900
+	w := newWorld(t)
+	w.failOrders("", n)
+	child := startChild(t, "operator", w.URL())
+	for range 20 {
+		child.nextLine()
+	}
+	child.kill()
+
+	d := w.desk(dlq.Config{})
+	assert.Positive(t, w.act(d.Retry, dlq.Filter{}).Done, "the kill came too late to show anything")
+	assert.Empty(t, w.cases(d, openCases))
+	assert.EqualValues(t, n, w.stream(eventStream).State.Msgs)
+	var seen recorder[order]
+	w.serveOrders("", seen.handle)
+	requireEachRanOnce(t, seen.await(t, n), n)
+}
+
+func TestARateSpacesTheCasesAndACancelKeepsWhatWasDone(t *testing.T) {
+	t.Parallel()
+	w := newWorld(t)
+	w.failOrders("", 5)
+	d := w.desk(dlq.Config{})
+	ctx, cancel := context.WithCancel(t.Context())
+	tally, err := d.Retry(ctx, dlq.Filter{}, dlq.Action{Actor: "on-call", Rate: 0.001, Progress: func(dlq.Record, dlq.Tally) { cancel() }})
+	require.ErrorIs(t, err, context.Canceled)
+	assert.Equal(t, dlq.Tally{Selected: 5, Done: 1}, tally)
+	assert.Len(t, w.cases(d, openCases), 4)
+}
+
+func TestPurgeMakesRoomInAFullDLQ(t *testing.T) {
+	t.Parallel()
+	w := newWorld(t)
+	d := w.desk(capturing)
+	m := w.serveOrders("dlq: {stream: {max_msgs: 2}}\nevents: {concurrency: 1}", rejectOrder)
+	w.publish(m, 1, 2, 3)
+	awaitReadiness(t, m, false)
+	cases := w.awaitCases(d, 2)
+	assert.Equal(t, dlq.Tally{Selected: 2, Skipped: 2}, w.act(d.Purge, dlq.Filter{}), "open cases stay")
+
+	w.act(d.Resolve, dlq.Filter{IDs: []string{cases[0].ID}})
+	assert.Equal(t, dlq.Tally{Selected: 2, Done: 1, Skipped: 1}, w.act(d.Purge, dlq.Filter{}))
+	awaitReadiness(t, m, true)
+	w.awaitQueueLength(0)
+	assert.Len(t, w.cases(d, openCases), 2)
+	_, err := d.Get(t.Context(), cases[0].ID)
+	assert.ErrorIs(t, err, dlq.ErrNotFound)
+}
+
+func TestALetterInPartsIsSearchedRetriedAndPurgedWhole(t *testing.T) {
+	t.Parallel()
+	w := newWorld(t)
+	body := strings.Repeat("a", 20_000) + "needle"
+	var seen recorder[[]byte]
+	m := w.module("dlq: {stream: {max_msg_size: 4KiB}}")
+	jetstream.Event[[]byte]("big").Handle(m, func(ctx context.Context, msg *jetstream.Message[[]byte]) error {
+		if msg.Header.Get(wire.RedriveCount) == "" {
+			return jetstream.DeadLetter(errors.New("too big"))
+		}
+		return seen.handle(ctx, msg)
+	})
+	w.Start(m)
+	w.publishRaw(eventPrefix+"big", body, nil)
+	w.awaitLetters(m, 1)
+	d := w.desk(dlq.Config{})
+	assert.Equal(t, dlq.Tally{Selected: 1, Done: 1}, w.act(d.Retry, dlq.Filter{Text: "needle"}))
+	assert.Equal(t, body, string(seen.await(t, 1)[0].Data))
+	w.act(d.Purge, dlq.Filter{})
+	assert.Zero(t, w.stream(dlqStream).State.Msgs)
+}
+
+func TestNothingIsDoneThatTheAuditCannotRecord(t *testing.T) {
+	t.Parallel()
+	w := newWorld(t)
+	w.failOrders("", 1)
+	d := w.desk(dlq.Config{Audit: dlq.StreamConfig{MaxBytes: 1}})
+	_, err := d.Retry(t.Context(), dlq.Filter{}, dlq.Action{Actor: "on-call"})
+	require.ErrorContains(t, err, "audit")
+	_, err = w.desk(dlq.Config{}).Retry(t.Context(), dlq.Filter{}, dlq.Action{})
+	require.ErrorContains(t, err, "actor")
+	assert.Zero(t, w.stream(eventStream).State.Msgs)
+}
+
+func TestADeskWorksOnItsExportedStreamsAndPermissions(t *testing.T) {
+	t.Parallel()
+	for _, mode := range []provisioning.ManagementMode{provisioning.Auto, provisioning.Manual} {
+		t.Run(string(mode), func(t *testing.T) {
+			t.Parallel()
+			own := dlq.StreamConfig{Management: mode}
+			cfg := dlq.Config{Cases: own, Audit: own, Capture: own}
+			service, err := jetstream.NewModule(jetstream.Config{Name: "orders", Servers: []string{"127.0.0.1"}})
+			require.NoError(t, err)
+			orderCreated.Handle(service, acceptOrder)
+			servicePlan, err := service.Plan()
+			require.NoError(t, err)
+			plan, err := cfg.Plan(servicePlan)
+			require.NoError(t, err)
+			permissions := strings.TrimSuffix(strings.TrimPrefix(natsconf.PermissionsFor(plan, plan.Connections[0]).String(), "permissions: {"), "}\n")
+
+			w := newWorld(t, loginLimitedTo(permissions))
+			if mode == provisioning.Manual {
+				w.applyExport(plan.Connections[0])
+			}
+			nc, err := nats.Connect(w.URL(), nats.UserInfo("service", "secret"), nats.ErrorHandler(func(*nats.Conn, *nats.Subscription, error) {}))
+			require.NoError(t, err)
+			t.Cleanup(nc.Close)
+			d, err := dlq.Open(t.Context(), nc, cfg)
+			require.NoError(t, err)
+			t.Cleanup(d.Close)
+			const n = 300 // enough for it to try a consumer, which it may not create
+			w.failOrders("", n)
+
+			assert.Equal(t, dlq.Tally{Selected: n, Done: n}, w.act(d.Retry, dlq.Filter{Text: "id"}))
+			assert.Equal(t, dlq.Tally{Selected: n, Done: n}, w.act(d.Purge, dlq.Filter{}))
+			trail, err := d.Audit(t.Context(), dlq.Page{})
+			require.NoError(t, err)
+			assert.Len(t, trail.Records, 2*n+2)
+			_, err = d.Lag(t.Context())
+			assert.NoError(t, err)
+		})
+	}
+}
+
+// These bytes are format version 1. They must open in every later version.
+func TestStoredCasesAndRecordsOfVersion1Open(t *testing.T) {
+	t.Parallel()
+	const id = "nejxtbefajtj5vpv-mjx08agz"
+	w := newWorld(t)
+	for _, config := range []natsjs.StreamConfig{
+		{Name: dlqStream}, {Name: "JETBIND_DLQ_CASES", Subjects: []string{"JETBIND_DLQ_CASES.>"}}, {Name: "JETBIND_DLQ_AUDIT", Subjects: []string{"JETBIND_DLQ_AUDIT.>"}},
+	} {
+		_, err := w.js.CreateStream(t.Context(), config)
+		require.NoError(t, err)
+	}
+	w.publishRaw(dlqStream, `{"id":1}`, nats.Header{
+		"x-dead-letter-version": {"1"}, "x-dead-letter-reason": {"boom"}, "x-dead-letter-service": {"orders"}, "x-delivery-count": {"3"},
+		"x-original-subject": {createdSubject}, "x-original-stream": {eventStream}, "x-original-consumer": {eventConsumer},
+		"x-original-sequence": {"7"}, "x-original-stored-at": {"2026-01-02T15:04:05.123456789Z"}, "x-failed-at": {"2026-01-02T15:04:09.000Z"},
+	})
+	w.publishRaw("JETBIND_DLQ_CASES."+id, `{"version":1,"status":"failed","cause":"the stream is full","covers":"2026-01-02T15:04:09Z","refusals":1,"token":"t"}`, nil)
+	w.publishRaw("JETBIND_DLQ_AUDIT."+id[:16], `{"version":1,"actor":"on-call","action":"retry","case":"`+id+`","result":"failed","detail":"the stream is full","note":"n"}`, nil)
+
+	detail := w.detail(w.desk(dlq.Config{}), w.cases(w.desk(dlq.Config{}), dlq.Filter{})[0].ID)
+	assert.Equal(t, []any{id, dlq.StatusFailed, "the stream is full"}, []any{detail.ID, detail.Status, detail.Cause})
+	last := detail.Timeline[len(detail.Timeline)-1]
+	assert.Equal(t, dlq.Moment{Time: last.Time, What: "retry failed: the stream is full", Actor: "on-call", Note: "n"}, last)
+}
