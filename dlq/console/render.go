@@ -1,0 +1,87 @@
+package console
+
+import (
+	"bytes"
+	"embed"
+	"errors"
+	"fmt"
+	"html/template"
+	"net/http"
+	"path"
+	"time"
+
+	"github.com/dustin/go-humanize"
+	"github.com/nats-io/nats.go"
+
+	"github.com/jetbind/jetbind/internal/link"
+	"github.com/jetbind/jetbind/internal/wire"
+)
+
+//go:embed templates assets
+var files embed.FS
+
+var templates = template.Must(template.New("").Funcs(template.FuncMap{
+	// HTML escaping leaves in the characters that reorder or hide text.
+	"line":    func(text string) string { return wire.Line(text, 4096) },
+	"short":   func(text string) string { return wire.Line(text, 160) },
+	"count":   func(n int) string { return humanize.Comma(int64(n)) },
+	"big":     func(n uint64) string { return humanize.Comma(int64(n)) },
+	"bytes":   humanize.IBytes,
+	"ago":     humanize.Time,
+	"utc":     func(t time.Time) string { return t.UTC().Format(time.DateTime) },
+	"rounded": func(d time.Duration) time.Duration { return d.Round(time.Second) },
+	"cases":   plural,
+}).ParseFS(files, "templates/*.html"))
+
+func plural(n int) string {
+	if n == 1 {
+		return "1 case"
+	}
+	return humanize.Comma(int64(n)) + " cases"
+}
+
+// frame is what every template gets.
+type frame struct {
+	Title, Section, User         string
+	MayRead, MayManage, MayAudit bool
+	Warnings                     []string
+	Page                         any
+}
+
+func (v *visit) frame(title string, page any, warnings ...string) frame {
+	return frame{
+		Title: title, Section: v.section, User: v.user.Name, Warnings: warnings, Page: page,
+		MayRead: v.user.may(Read), MayManage: v.user.may(Manage), MayAudit: v.user.may(ReadAudit),
+	}
+}
+
+// render sends nothing unless the whole template ran.
+func (v *visit) render(status int, name string, data any) error {
+	var page bytes.Buffer
+	if err := templates.ExecuteTemplate(&page, name, data); err != nil {
+		return &problem{http.StatusInternalServerError, "The page cannot be shown", err.Error()}
+	}
+	v.w.Header().Set("Content-Type", "text/html; charset=utf-8")
+	v.w.WriteHeader(status)
+	_, _ = page.WriteTo(v.w) // the browser has left
+	return nil
+}
+
+func (v *visit) fail(err error) {
+	p := problemOf(err)
+	if err := v.render(p.Status, "problem.html", v.frame(p.Title, p)); err != nil {
+		http.Error(v.w, fmt.Sprint(p.Title, ": ", p.Text), p.Status)
+	}
+}
+
+func isUnreachable(err error) bool {
+	return link.IsTransient(err) || errors.Is(err, nats.ErrConnectionClosed) || errors.Is(err, link.ErrNoJetStream)
+}
+
+func (v *visit) asset() error {
+	data, err := files.ReadFile("assets/" + path.Base(v.r.URL.Path))
+	if err == nil {
+		http.ServeContent(v.w, v.r, v.r.URL.Path, time.Time{}, bytes.NewReader(data))
+	}
+	return err
+}

@@ -1,0 +1,29 @@
+// Package human reads times as operators type them, and shows them payloads.
+package human
+
+import (
+	"fmt"
+	"strings"
+	"time"
+
+	"github.com/xhit/go-str2duration/v2"
+)
+
+var layouts = []string{time.RFC3339Nano, "2006-01-02T15:04:05", "2006-01-02T15:04", time.DateOnly}
+
+// ParseTime reads a time, which is in UTC unless it says otherwise, or how long
+// before now it was. Empty text is the zero time.
+func ParseTime(text string, now time.Time) (time.Time, error) {
+	if text = strings.TrimSpace(text); text == "" {
+		return time.Time{}, nil
+	}
+	if ago, err := str2duration.ParseDuration(strings.ToLower(text)); err == nil && ago >= 0 {
+		return now.Add(-ago), nil
+	}
+	for _, layout := range layouts {
+		if t, err := time.Parse(layout, strings.Replace(strings.ToUpper(text), " ", "T", 1)); err == nil {
+			return t, nil
+		}
+	}
+	return time.Time{}, fmt.Errorf("%.80q is neither a time, such as 2030-01-02 15:04, nor an age, such as 2h or 7d", text)
+}
