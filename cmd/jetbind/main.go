@@ -1,5 +1,6 @@
 // Command jetbind proves that JetStream infrastructure fits a service before it
-// is deployed, writes that infrastructure, and shows how it fares.
+// is deployed, writes that infrastructure, shows how it fares, and works its
+// dead letters.
 //
 // Run "jetbind --help" for its commands.
 package main
@@ -37,9 +38,12 @@ type commands struct {
 	Lint   lintCommand   `cmd:"" help:"Give design advice on streams and consumers."`
 	Status statusCommand `cmd:"" help:"Show how full the streams are and whether consumers keep up."`
 	Dev    devCommand    `cmd:"" help:"Run a local JetStream server, with a service's infrastructure."`
+
+	DLQ     dlqCommand     `cmd:"" name:"dlq" help:"Find, retry and close dead letters."`
+	Console consoleCommand `cmd:"" help:"Serve the web console for dead letters."`
 }
 
-const description = `Prove, write and watch the JetStream infrastructure of a service.
+const description = `Prove, write and watch the JetStream infrastructure of a service, and work its dead letters.
 
 Examples:
 
@@ -47,6 +51,7 @@ Examples:
   jetbind check --plan orders.plan.json --terraform tfplan.json
   jetbind dev --plan orders.plan.json
   jetbind status --watch
+  jetbind dlq list --status open
 
 The exit status is 0 if all is sound, 1 for findings that are errors (or warnings, under --strict), and 2 if the command could not run.`
 

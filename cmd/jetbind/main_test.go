@@ -111,7 +111,10 @@ func devServer(t *testing.T, flags ...string) *jetstreamtest.Server {
 
 func TestHelpHasExamplesForEveryCommand(t *testing.T) {
 	t.Parallel()
-	for _, command := range []string{"", "check", "export", "lint", "status", "dev"} {
+	for _, command := range []string{
+		"", "check", "export", "lint", "status", "dev", "console",
+		"dlq", "dlq capture", "dlq list", "dlq show", "dlq retry", "dlq resolve", "dlq purge", "dlq audit", "dlq plan",
+	} {
 		assert.Contains(t, expect(t, exitSound, strings.Fields(command+" --help")...).stdout, "Examples:", command)
 	}
 	assert.Regexp(t, `^jetbind \S+\n$`, expect(t, exitSound, "--version").stdout)

@@ -10,6 +10,8 @@ import (
 	"sync"
 	"text/tabwriter"
 	"time"
+	"unicode"
+	"unicode/utf16"
 
 	"github.com/fatih/color"
 	"github.com/mattn/go-isatty"
@@ -73,7 +75,22 @@ func (t *terminal) printJSON(value any, indent string) error {
 	if err := encoder.Encode(value); err != nil {
 		return err
 	}
-	return t.print(text.String())
+	return t.print(escapeInvisible(text.String()))
+}
+
+// escapeInvisible escapes what JSON allows in a string, but a terminal may act on.
+func escapeInvisible(document string) string {
+	var text strings.Builder
+	for _, r := range document {
+		if r == '\n' || unicode.IsGraphic(r) {
+			text.WriteRune(r)
+			continue
+		}
+		for _, unit := range utf16.AppendRune(nil, r) {
+			fmt.Fprintf(&text, `\u%04x`, unit)
+		}
+	}
+	return text.String()
 }
 
 // note tells the user something that is no result.

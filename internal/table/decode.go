@@ -154,7 +154,7 @@ func (d *decoder) decodeStruct(n *yaml.Node, key string, v reflect.Value) {
 	}
 	delete(known, "")
 	var entries []entry
-	if n.Kind == yaml.ScalarNode {
+	if n.Kind == yaml.ScalarNode && d.shorthand != nil {
 		text, _ := d.expand(n, key)
 		for name, value := range d.shorthand(v.Type(), text) {
 			entries = append(entries, entry{name, n, &yaml.Node{Kind: yaml.ScalarNode, Value: value, Line: n.Line}})

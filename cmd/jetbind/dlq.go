@@ -1,0 +1,153 @@
+package main
+
+import (
+	"context"
+	"fmt"
+	"strings"
+
+	"github.com/dustin/go-humanize"
+	"github.com/xhit/go-str2duration/v2"
+
+	"github.com/jetbind/jetbind/dlq"
+	"github.com/jetbind/jetbind/provisioning"
+)
+
+type dlqCommand struct {
+	Capture captureCommand  `cmd:"" help:"Make the stream through which other clients' failures are seen."`
+	List    listCommand     `cmd:"" help:"List cases, newest first."`
+	Show    showCommand     `cmd:"" help:"Show one case with its message and timeline."`
+	Retry   retryCommand    `cmd:"" help:"Publish the messages of cases again."`
+	Resolve resolveCommand  `cmd:"" help:"Close cases without a retry."`
+	Purge   purgeCommand    `cmd:"" help:"Delete the dead letters of closed cases."`
+	Audit   auditCommand    `cmd:"" help:"Show who did what, newest first."`
+	Plan    deskPlanCommand `cmd:"" help:"Write the plan of these commands' own streams, for export and check."`
+}
+
+func (*dlqCommand) Help() string {
+	return `A case is one failure, however many dead letters and advisories report it.
+
+Examples:
+
+  jetbind dlq list --status open --summary
+  jetbind dlq retry --all --reason "connection refused" --rate 50
+  jetbind dlq audit`
+}
+
+// deskFlags are a [dlq.Config].
+type deskFlags struct {
+	CasesStream   string            `placeholder:"NAME" help:"The stream of case statuses. The default is JETBIND_DLQ_CASES."`
+	AuditStream   string            `placeholder:"NAME" help:"The stream of audit records. The default is JETBIND_DLQ_AUDIT."`
+	CaptureStream string            `placeholder:"NAME" help:"The stream of advisories. The default is STREAM_TRACE_DLQ."`
+	Manual        bool              `help:"Bind to these streams, and never create or change them."`
+	Replicas      int               `placeholder:"N" help:"The replicas of a stream that is created. The default is 1."`
+	Replay        map[string]string `placeholder:"STREAM/CONSUMER=SUBJECT" mapsep:"none" help:"Retry that consumer's cases on this subject. A last token > stands for the original subject."`
+}
+
+func (f deskFlags) config() dlq.Config {
+	cfg := dlq.Config{
+		Cases:   dlq.StreamConfig{Name: f.CasesStream, Replicas: f.Replicas},
+		Audit:   dlq.StreamConfig{Name: f.AuditStream, Replicas: f.Replicas},
+		Capture: dlq.StreamConfig{Name: f.CaptureStream, Replicas: f.Replicas},
+		Replay:  f.Replay,
+	}
+	if f.Manual {
+		cfg.Cases.Management, cfg.Audit.Management = provisioning.Manual, provisioning.Manual
+	}
+	if f.CaptureStream != "" {
+		cfg.Capture.Management = provisioning.Manual
+	}
+	return cfg
+}
+
+// deskAccess is what every command needs in order to reach a desk.
+type deskAccess struct {
+	Desk   deskFlags   `embed:"" group:"The desk"`
+	Server serverFlags `embed:"" group:"The server"`
+}
+
+func (a deskAccess) use(ctx context.Context, t *terminal, use func(*dlq.Desk) error) error {
+	return a.useWith(ctx, t, a.Desk.config(), use)
+}
+
+func (a deskAccess) useWith(ctx context.Context, t *terminal, cfg dlq.Config, use func(*dlq.Desk) error) error {
+	server, err := a.Server.connect(t)
+	if err != nil {
+		return err
+	}
+	defer server.Close()
+	cfg.Domain = server.domain
+	desk, err := dlq.Open(ctx, server.Conn, cfg)
+	if err != nil {
+		return err
+	}
+	defer desk.Close()
+	return use(desk)
+}
+
+type captureCommand struct {
+	MaxAge   string     `placeholder:"AGE" help:"How long advisories are kept. The default is 7d."`
+	MaxBytes string     `placeholder:"SIZE" help:"The stream's size limit, such as 1GiB. By default it has none."`
+	Access   deskAccess `embed:""`
+}
+
+func (*captureCommand) Help() string {
+	return `If a stream captures the advisories already, it is checked and left as it is.
+
+Examples:
+
+  jetbind dlq capture
+  jetbind dlq capture --capture-stream ADVISORIES --max-age 30d --replicas 3`
+}
+
+func (c *captureCommand) Run(ctx context.Context, t *terminal) (err error) {
+	cfg := c.Access.Desk.config()
+	if cfg.Capture.Management = provisioning.Auto; c.Access.Desk.Manual {
+		cfg.Capture.Management = provisioning.Manual
+	}
+	if c.MaxAge != "" {
+		if cfg.Capture.MaxAge, err = str2duration.ParseDuration(strings.ToLower(c.MaxAge)); err != nil {
+			return fmt.Errorf("--max-age: %w", err)
+		}
+	}
+	if c.MaxBytes != "" {
+		size, err := humanize.ParseBytes(c.MaxBytes)
+		if err != nil {
+			return fmt.Errorf("--max-bytes: %q is not a size such as 1GiB", c.MaxBytes)
+		}
+		cfg.Capture.MaxBytes = int64(size)
+	}
+	return c.Access.useWith(ctx, t, cfg, func(*dlq.Desk) error {
+		return t.print("the advisories of every consumer's failures are being captured\n")
+	})
+}
+
+type deskPlanCommand struct {
+	Plan   []string  `short:"p" placeholder:"FILE" sep:"none" help:"The plan of a service whose cases are to be retried and purged. Repeat it for several."`
+	Domain string    `name:"js-domain" placeholder:"NAME" help:"The JetStream domain."`
+	Desk   deskFlags `embed:"" group:"The desk"`
+}
+
+func (*deskPlanCommand) Help() string {
+	return `Examples:
+
+  jetbind dlq plan --manual --replicas 3 | jetbind export terraform --plan -
+  jetbind dlq plan --manual --plan orders.plan.json | jetbind export permissions --plan -`
+}
+
+func (c *deskPlanCommand) Run(t *terminal) (err error) {
+	services := make([]provisioning.Plan, len(c.Plan))
+	for i, path := range c.Plan {
+		if services[i], err = readFile(t, path, provisioning.ReadPlan); err != nil {
+			return err
+		}
+	}
+	cfg := c.Desk.config()
+	if cfg.Domain = c.Domain; !c.Desk.Manual {
+		cfg.Capture.Management = provisioning.Auto // for "dlq capture"
+	}
+	plan, err := cfg.Plan(services...)
+	if err != nil {
+		return err
+	}
+	return provisioning.WritePlan(t.stdout, plan)
+}

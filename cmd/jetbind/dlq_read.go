@@ -1,0 +1,228 @@
+package main
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"maps"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/dustin/go-humanize"
+
+	"github.com/jetbind/jetbind/dlq"
+	"github.com/jetbind/jetbind/internal/human"
+	"github.com/jetbind/jetbind/internal/wire"
+)
+
+// listFlags say how much of a list is printed, and how.
+type listFlags struct {
+	Limit *uint16 `placeholder:"N" help:"Print at most this many; 0 is all. The default is 100, or all with --json."`
+	JSON  bool    `help:"Print JSON, one line for each."`
+}
+
+func (f listFlags) page() dlq.Page {
+	switch {
+	case f.Limit != nil:
+		return dlq.Page{Limit: int(*f.Limit)}
+	case f.JSON:
+		return dlq.Page{}
+	}
+	return dlq.Page{Limit: 100}
+}
+
+func printList[T any](t *terminal, f listFlags, items []T, total int, heading []string, row func(T) []string) error {
+	if len(items) < total {
+		defer t.note("%d of %d are shown; --limit 0 shows all", len(items), total)
+	}
+	rows := [][]string{heading}
+	for _, item := range items {
+		if !f.JSON {
+			rows = append(rows, row(item))
+		} else if err := t.printJSON(item, ""); err != nil {
+			return err
+		}
+	}
+	if total == 0 {
+		t.note("there are none")
+	}
+	if len(rows) == 1 {
+		return nil
+	}
+	return t.print(table(rows))
+}
+
+func (t *terminal) warn(warnings []string) {
+	for _, warning := range warnings {
+		t.note("warning: %s", warning)
+	}
+}
+
+func utc(t time.Time) string { return t.UTC().Format(time.DateTime) }
+
+func brief(text string) string { return cmp.Or(wire.Line(text, 100), "-") }
+
+type listCommand struct {
+	List    listFlags   `embed:""`
+	Summary bool        `help:"Print the counts by status and by reason instead."`
+	Filter  filterFlags `embed:"" group:"The filter"`
+	Access  deskAccess  `embed:""`
+}
+
+func (*listCommand) Help() string {
+	return `Examples:
+
+  jetbind dlq list --status open,failed --since 2h
+  jetbind dlq list --status open --summary
+  jetbind dlq list --path '$.customer.id' --value 42 --json`
+}
+
+func (c *listCommand) Run(ctx context.Context, t *terminal) error {
+	f, err := c.Filter.filter()
+	if err != nil {
+		return err
+	}
+	return c.Access.use(ctx, t, func(desk *dlq.Desk) error {
+		if c.Summary {
+			return c.summarize(ctx, t, desk, f)
+		}
+		listing, err := listCases(ctx, t, desk, f, c.List.page())
+		if err != nil {
+			return err
+		}
+		heading := []string{"ID", "STATUS", "FAILED (UTC)", "CONSUMER", "SUBJECT", "REASON"}
+		return printList(t, c.List, listing.Cases, listing.Total, heading, func(c dlq.Case) []string {
+			return []string{c.ID, safe(string(c.Status)), utc(c.FailedAt), brief(cmp.Or(c.Service, c.Consumer)), brief(c.Subject), brief(c.Reason)}
+		})
+	})
+}
+
+func listCases(ctx context.Context, t *terminal, desk *dlq.Desk, f dlq.Filter, page dlq.Page) (dlq.Listing, error) {
+	done := t.progress("reading the cases")
+	listing, err := desk.List(ctx, f, page)
+	done()
+	t.warn(listing.Warnings)
+	return listing, err
+}
+
+func (c *listCommand) summarize(ctx context.Context, t *terminal, desk *dlq.Desk, f dlq.Filter) error {
+	done := t.progress("reading the cases")
+	summary, err := desk.Summarize(ctx, f)
+	if done(); err != nil {
+		return err
+	}
+	if t.warn(summary.Warnings); c.List.JSON {
+		return t.printJSON(summary, "")
+	}
+	for _, status := range slices.Sorted(maps.Keys(summary.Statuses)) {
+		if err := t.print(fmt.Sprintf("%s: %d\n", safe(string(status)), summary.Statuses[status])); err != nil {
+			return err
+		}
+	}
+	groups := summary.Groups[:min(len(summary.Groups), cmp.Or(c.List.page().Limit, len(summary.Groups)))]
+	return printList(t, c.List, groups, len(summary.Groups), []string{"CASES", "FIRST (UTC)", "LAST (UTC)", "REASON"}, func(g dlq.Group) []string {
+		return []string{strconv.Itoa(g.Count), utc(g.First), utc(g.Last), safe(g.Reason)}
+	})
+}
+
+type showCommand struct {
+	ID      string     `arg:"" help:"The case."`
+	JSON    bool       `xor:"form" help:"Print JSON, with the payload in base64."`
+	Payload bool       `xor:"form" help:"Write only the payload, byte for byte, to a file or a pipe."`
+	Access  deskAccess `embed:""`
+}
+
+func (*showCommand) Help() string {
+	return `Examples:
+
+  jetbind dlq show nejxtbefajtj5vpv-mjx08agz
+  jetbind dlq show nejxtbefajtj5vpv-mjx08agz --payload > order.json`
+}
+
+func (c *showCommand) Run(ctx context.Context, t *terminal) error {
+	return c.Access.use(ctx, t, func(desk *dlq.Desk) error {
+		done := t.progress("reading the cases")
+		detail, err := desk.Get(ctx, c.ID)
+		switch done(); {
+		case err != nil:
+			return err
+		case c.JSON:
+			return t.printJSON(detail, "  ")
+		case !c.Payload:
+			return t.print(describe(detail))
+		case t.liveOut:
+			return fmt.Errorf("a terminal could act on the payload's bytes; redirect them, as in --payload > %s.bin", detail.ID)
+		}
+		return t.print(string(detail.Data))
+	})
+}
+
+func describe(d dlq.Detail) string {
+	var facts, headers, timeline [][]string
+	for _, fact := range [][2]any{
+		{"case", d.ID}, {"status", d.Status}, {"cause", d.Cause}, {"type", d.Type}, {"reason", d.Reason}, {"attempts", d.Attempts}, {"redrives", d.Redrives},
+		{"subject", d.Subject}, {"service", d.Service}, {"stream", d.Stream}, {"consumer", d.Consumer}, {"sequence", d.Sequence},
+	} {
+		if value := fmt.Sprint(fact[1]); value != "" && value != "0" {
+			facts = append(facts, []string{fmt.Sprint(fact[0], ":"), safe(value)})
+		}
+	}
+	for _, name := range slices.Sorted(maps.Keys(d.Header)) {
+		for _, value := range d.Header[name] {
+			headers = append(headers, []string{brief(name) + ":", safe(value)})
+		}
+	}
+	for _, m := range d.Timeline {
+		what := m.What
+		if m.Actor != "" {
+			what += strings.TrimSuffix(" (by "+m.Actor+": "+m.Note, ": ") + ")"
+		}
+		timeline = append(timeline, []string{utc(m.Time), safe(what)})
+	}
+	payload, whole := human.Payload(d.Data)
+	size := humanize.IBytes(uint64(len(d.Data)))
+	if !whole {
+		size += "; --payload writes all of it"
+	}
+	text := table(facts) + section("headers", table(headers)) + section("payload ("+size+")", payload)
+	for _, advisory := range d.Advisories {
+		advisory, _ = human.Payload([]byte(advisory))
+		text += section("advisory", advisory)
+	}
+	return text + section("timeline (UTC)", table(timeline))
+}
+
+// section indents its body, so that no payload can pass for a part of the case.
+func section(title, body string) string {
+	if body == "" {
+		return ""
+	}
+	return "\n" + title + ":\n  " + strings.ReplaceAll(strings.TrimSuffix(body, "\n"), "\n", "\n  ") + "\n"
+}
+
+type auditCommand struct {
+	List   listFlags  `embed:""`
+	Access deskAccess `embed:""`
+}
+
+func (*auditCommand) Help() string {
+	return `Examples:
+
+  jetbind dlq audit --limit 20
+  jetbind dlq audit --json > audit.jsonl`
+}
+
+func (c *auditCommand) Run(ctx context.Context, t *terminal) error {
+	return c.Access.use(ctx, t, func(desk *dlq.Desk) error {
+		trail, err := desk.Audit(ctx, c.List.page())
+		if err != nil {
+			return err
+		}
+		heading := []string{"TIME (UTC)", "ACTOR", "ACTION", "RESULT", "CASE", "NOTE", "DETAIL"}
+		return printList(t, c.List, trail.Records, trail.Total, heading, func(r dlq.Record) []string {
+			return []string{utc(r.Time), brief(r.Actor), brief(r.Action), brief(string(r.Result)), brief(r.Case), brief(r.Note), safe(r.Detail)}
+		})
+	})
+}
