@@ -17,6 +17,8 @@ import (
 	"github.com/jetbind/jetbind/internal/subject"
 )
 
+const maxInterned = 4096
+
 // index is the desk's picture of the account: every case, without its payload.
 // It is a cache that each call brings up to date, and one goroutine uses it at a time.
 type index struct {
@@ -36,7 +38,6 @@ type index struct {
 	unlooked []*report
 	sourced  map[string][]*report
 	strings  map[string]string
-	groups   map[string]string
 
 	// rows are newest first. The slice is replaced, never changed.
 	rows     []*row
@@ -50,7 +51,7 @@ func newIndex(reader *consume.Reader, cases string) *index {
 	return &index{
 		reader: reader, cases: cases, tails: map[string]*tail{}, innocent: map[string]uint64{},
 		families: map[failureKey]*family{}, dirty: map[failureKey]bool{}, sourced: map[string][]*report{},
-		strings: map[string]string{}, groups: map[string]string{}, views: map[string]*view{}, searches: map[string]*search{},
+		strings: map[string]string{}, views: map[string]*view{}, searches: map[string]*search{},
 	}
 }
 
@@ -216,7 +217,7 @@ func (x *index) settle() {
 		fresh = append(fresh, f.rows...)
 	}
 	for _, r := range fresh {
-		r.group = remember(x.groups, r.Reason, groupOf)
+		r.group = x.intern(groupOf(r.Reason))
 	}
 	slices.SortFunc(fresh, newestFirst)
 	merged := make([]*row, 0, len(x.rows)+len(fresh))
@@ -249,20 +250,14 @@ func (x *index) find(id caseID) *row {
 }
 
 // intern shares equal strings, and lets go of the message that they are part of.
-func (x *index) intern(text string) string { return remember(x.strings, text, nil) }
-
-// remember caches what derive makes of key, or else the key, for a bounded number of keys.
-func remember(cache map[string]string, key string, derive func(string) string) string {
-	value, ok := cache[key]
+func (x *index) intern(text string) string {
+	shared, ok := x.strings[text]
 	if !ok {
-		if len(cache) >= 4096 {
-			clear(cache)
+		if len(x.strings) >= maxInterned {
+			clear(x.strings)
 		}
-		key = strings.Clone(key)
-		if value = key; derive != nil {
-			value = derive(key)
-		}
-		cache[key] = value
+		shared = strings.Clone(text)
+		x.strings[shared] = shared
 	}
-	return value
+	return shared
 }

@@ -4,13 +4,13 @@ import (
 	"cmp"
 	"crypto/sha256"
 	"encoding/base32"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"strconv"
 	"strings"
 	"time"
 
+	"github.com/jetbind/jetbind/internal/jsoncodec"
 	"github.com/jetbind/jetbind/internal/letter"
 	"github.com/jetbind/jetbind/internal/link"
 	"github.com/jetbind/jetbind/internal/wire"
@@ -138,11 +138,14 @@ func advisoryReport(holder, domain string, m link.Stored, intern func(string) st
 		return nil
 	}
 	var body struct {
-		Stream, Consumer, Reason, Domain string
-		Sequence                         uint64 `json:"stream_seq"`
-		Deliveries                       int
+		Stream     string `json:"stream"`
+		Consumer   string `json:"consumer"`
+		Reason     string `json:"reason"`
+		Domain     string `json:"domain"`
+		Sequence   uint64 `json:"stream_seq"`
+		Deliveries int    `json:"deliveries"`
 	}
-	err := json.Unmarshal(m.Data, &body)
+	err := jsoncodec.Codec{}.Unmarshal(m.Data, &body)
 	if err == nil && (wire.ValidateName(body.Stream) != nil || body.Consumer == "" || body.Sequence == 0) {
 		err = errors.New("it lacks a stream, a consumer or a sequence")
 	}

@@ -3,10 +3,10 @@ package dlq
 import (
 	"cmp"
 	"maps"
-	"regexp"
 	"slices"
 	"strings"
 	"time"
+	"unicode"
 )
 
 // Summary counts the cases that a filter selects.
@@ -36,14 +36,34 @@ type Group struct {
 
 const maxPeriods = 48
 
-var (
-	steps       = []time.Duration{time.Minute, 5 * time.Minute, 30 * time.Minute, time.Hour, 6 * time.Hour, 24 * time.Hour}
-	particulars = regexp.MustCompile(`"[^"]*"|[\w.-]+@[\w.-]+|(?:\w+[.:-])*\w*\d\w*(?:[.:-]\w+)*`)
-)
+var steps = []time.Duration{time.Minute, 5 * time.Minute, 30 * time.Minute, time.Hour, 6 * time.Hour, 24 * time.Hour}
 
+// groupOf replaces quoted text, and each word with a digit or an "@" in it. A
+// regular expression for that took a quarter of a cold desk's time.
 func groupOf(reason string) string {
 	reason, _, _ = strings.Cut(reason, `\n`) // the stack of a panic
-	return particulars.ReplaceAllLiteralString(reason, "#")
+	group := make([]byte, 0, 128)
+	for reason != "" {
+		word := reason[:len(reason)-len(strings.TrimLeftFunc(reason, isInWord))]
+		n, particular := max(len(word), 1), strings.ContainsAny(word, "0123456789@")
+		if particular {
+			n = len(strings.TrimRight(word, ".:-"))
+		} else if reason[0] == '"' {
+			n += strings.IndexByte(reason[1:], '"') + 1
+			particular = n > 1
+		}
+		if particular {
+			group = append(group, '#')
+		} else {
+			group = append(group, reason[:n]...)
+		}
+		reason = reason[n:]
+	}
+	return string(group)
+}
+
+func isInWord(r rune) bool {
+	return unicode.IsLetter(r) || unicode.IsDigit(r) || strings.ContainsRune("_.:@-", r)
 }
 
 // summarize takes rows that are newest first.

@@ -10,6 +10,7 @@ import (
 	"log"
 	"log/slog"
 	"os"
+	"runtime/pprof"
 	"time"
 
 	"github.com/nats-io/nats-server/v2/server"
@@ -120,7 +121,7 @@ func (a *arena) stage(ctx context.Context, c contestant, scale float64) (s sampl
 		_, err = provisioning.Apply(ctx, a.js.Conn(), plan.Connections[0])
 	}
 	if err == nil {
-		s, err = c.run(ctx, a, max(int(float64(c.messages)*scale), 2))
+		s, err = c.run(pprof.WithLabels(ctx, pprof.Labels("contestant", c.name)), a, max(int(float64(c.messages)*scale), 2))
 	}
 	return s, errors.Join(err, a.js.DeleteStream(ctx, streamName))
 }

@@ -149,7 +149,7 @@ func drain(l load, start consumer) func(context.Context, *arena, int) (sample, e
 		}
 		var handled atomic.Int64
 		done := make(chan struct{})
-		return measure(messages, func() error {
+		return measure(ctx, messages, func() error {
 			err := start(ctx, a, l.workers, func(*order) {
 				if l.work > 0 {
 					time.Sleep(l.work)

@@ -7,6 +7,7 @@ package main
 
 import (
 	"context"
+	"errors"
 	"flag"
 	"fmt"
 	"io"
@@ -14,6 +15,7 @@ import (
 	"os"
 	"regexp"
 	"runtime"
+	"runtime/pprof"
 )
 
 type options struct {
@@ -28,10 +30,27 @@ func main() {
 	flag.IntVar(&o.runs, "runs", 9, "how many times each contestant runs")
 	flag.Float64Var(&o.scale, "scale", 1, "multiplies the number of messages")
 	flag.TextVar(o.only, "only", o.only, "runs only the races whose names match this `regexp`")
+	profile := flag.String("cpuprofile", "", "writes a CPU profile to this `file`")
 	flag.Parse()
-	if err := run(context.Background(), os.Stdout, o); err != nil {
+	if err := profiled(*profile, func() error { return run(context.Background(), os.Stdout, o) }); err != nil {
 		log.Fatal(err)
 	}
+}
+
+func profiled(path string, work func() error) error {
+	if path == "" {
+		return work()
+	}
+	file, err := os.Create(path)
+	if err == nil {
+		err = pprof.StartCPUProfile(file)
+	}
+	if err != nil {
+		return err
+	}
+	err = work()
+	pprof.StopCPUProfile()
+	return errors.Join(err, file.Close())
 }
 
 func run(ctx context.Context, out io.Writer, o options) error {

@@ -3,10 +3,12 @@
 package main
 
 import (
+	"context"
 	"fmt"
 	"io"
 	"runtime/debug"
 	"runtime/metrics"
+	"runtime/pprof"
 	"slices"
 	"strings"
 	"syscall"
@@ -42,13 +44,14 @@ func readMemory() (held, allocations uint64) {
 	return read[0].Value.Uint64() - read[1].Value.Uint64(), read[2].Value.Uint64() + read[3].Value.Uint64()
 }
 
-func measure(messages int, work func() error) (sample, error) {
+func measure(ctx context.Context, messages int, work func() error) (sample, error) {
 	debug.FreeOSMemory()
 	s := sample{messages: messages}
 	_, allocated := readMemory()
 	began, used := time.Now(), processCPU()
 	done := make(chan error)
-	go func() { done <- work() }()
+	// Labelled, so that a profile can be narrowed to what is measured.
+	go pprof.Do(ctx, pprof.Labels("phase", "measured"), func(context.Context) { done <- work() })
 	ticker := time.NewTicker(20 * time.Millisecond)
 	defer ticker.Stop()
 	for {
@@ -78,6 +81,7 @@ var (
 	median      = column{"p50 µs", func(s sample) float64 { return 1e6 * quantile(s.latencies, 0.5).Seconds() }}
 	tail        = column{"p99 µs", func(s sample) float64 { return 1e6 * quantile(s.latencies, 0.99).Seconds() }}
 	memory      = column{"MiB", func(s sample) float64 { return float64(s.peakBytes) / (1 << 20) }}
+	duration    = column{"ms", func(s sample) float64 { return 1e3 * s.elapsed.Seconds() }}
 	idleCPU     = column{"CPU ms/s", func(s sample) float64 { return 1e3 * s.cpu.Seconds() / s.elapsed.Seconds() }}
 	goroutines  = column{"Goroutines", func(s sample) float64 { return float64(s.goroutines) }}
 )

@@ -67,12 +67,16 @@ func natsMsg(i, padding int) *nats.Msg {
 
 // fill is also the baseline of bulk publishing. It keeps no futures.
 func fill(ctx context.Context, js natsjs.JetStream, messages, padding int) error {
+	return publishAll(ctx, js, messages, min(4000, 1+(16<<20)/(padding+1)), func(i int) *nats.Msg { return natsMsg(i, padding) })
+}
+
+func publishAll(ctx context.Context, js natsjs.JetStream, messages, window int, message func(int) *nats.Msg) error {
 	var once sync.Once
 	var failure error
-	js, err := natsjs.New(js.Conn(), natsjs.WithPublishAsyncMaxPending(min(4000, 1+(16<<20)/(padding+1))),
+	js, err := natsjs.New(js.Conn(), natsjs.WithPublishAsyncMaxPending(window),
 		natsjs.WithPublishAsyncErrHandler(func(_ natsjs.JetStream, _ *nats.Msg, err error) { once.Do(func() { failure = err }) }))
 	for i := 0; i < messages && err == nil; i++ {
-		_, err = js.PublishMsgAsync(natsMsg(i, padding), natsjs.WithStallWait(time.Minute))
+		_, err = js.PublishMsgAsync(message(i), natsjs.WithStallWait(time.Minute))
 	}
 	if err != nil {
 		return err
@@ -86,7 +90,7 @@ func fill(ctx context.Context, js natsjs.JetStream, messages, padding int) error
 }
 
 func natsAsync(ctx context.Context, a *arena, messages int) (sample, error) {
-	s, err := measure(messages, func() error { return fill(ctx, a.js, messages, 0) })
+	s, err := measure(ctx, messages, func() error { return fill(ctx, a.js, messages, 0) })
 	return s, errors.Join(err, a.checkStored(ctx, messages))
 }
 
@@ -95,7 +99,7 @@ func jetbindBulk(ctx context.Context, a *arena, messages int) (sample, error) {
 	if err := a.start(ctx, m); err != nil {
 		return sample{}, err
 	}
-	s, err := measure(messages, func() error {
+	s, err := measure(ctx, messages, func() error {
 		var bulk jetstream.Bulk
 		for i := range messages {
 			events[i%len(events)].Add(&bulk, newOrder(i))
@@ -116,7 +120,7 @@ func concurrently(goroutines int, setUp sender) func(context.Context, *arena, in
 			return sample{}, err
 		}
 		latencies, errs := make([]time.Duration, messages), make([]error, goroutines)
-		s, err := measure(messages, func() error {
+		s, err := measure(ctx, messages, func() error {
 			var wg sync.WaitGroup
 			for g := range goroutines {
 				wg.Go(func() {

@@ -94,6 +94,12 @@ var races = []race{
 		{"jetbind", 3000, idle(withJetbind(1))},
 		{"`Consume`, 64 workers", 3000, idle(withConsume(json.Unmarshal))},
 	}},
+	searchRace("search10k", "Search the payloads of 10,000 cases", 10_000),
+	searchRace("search100k", "Search the payloads of 100,000 cases", 100_000),
+	{name: "page", title: "A page of the console's list, once warm", columns: []column{median, tail, memory}, contestants: []contestant{
+		{"100,000 cases", 100_000, turnPages},
+		{"10,000 cases", 10_000, turnPages},
+	}},
 }
 
 // run returns each contestant's samples. The order rotates, so that none always
