@@ -30,9 +30,9 @@ func (c *chores) run(f func(context.Context)) { c.running.Go(func() { f(c.ctx) }
 
 // every calls f at each interval, or sooner when hurried.
 func (c *chores) every(interval time.Duration, f func(context.Context)) {
-	nudge := make(chan struct{}, 1)
+	nudged := make(chan struct{}, 1)
 	c.mu.Lock()
-	c.nudges = append(c.nudges, nudge)
+	c.nudges = append(c.nudges, nudged)
 	c.mu.Unlock()
 	c.run(func(ctx context.Context) {
 		ticker := time.NewTicker(interval)
@@ -42,7 +42,7 @@ func (c *chores) every(interval time.Duration, f func(context.Context)) {
 			case <-ctx.Done():
 				return
 			case <-ticker.C:
-			case <-nudge:
+			case <-nudged:
 			}
 			f(ctx)
 		}
@@ -53,11 +53,15 @@ func (c *chores) every(interval time.Duration, f func(context.Context)) {
 func (c *chores) hurry() {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	for _, nudge := range c.nudges {
-		select {
-		case nudge <- struct{}{}:
-		default:
-		}
+	for _, nudged := range c.nudges {
+		nudge(nudged)
+	}
+}
+
+func nudge(c chan<- struct{}) {
+	select {
+	case c <- struct{}{}:
+	default:
 	}
 }
 

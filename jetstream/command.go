@@ -120,7 +120,7 @@ func (l *loop) serve(commands dispatch.Commands) error {
 		},
 	}
 	err := server.Start(c.run.life, c.api.Load().Link, commandKind.prefix(service, c.RPC.SubjectPrefix)+">", commandQueue(service))
-	l.stop = server.Stop
+	l.stop, l.server = server.Stop, server
 	return err
 }
 

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"log/slog"
 	"net/url"
+	"slices"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -15,6 +16,7 @@ import (
 	"github.com/nats-io/nats.go"
 
 	"github.com/jetbind/jetbind/binder"
+	"github.com/jetbind/jetbind/internal/consume"
 	"github.com/jetbind/jetbind/internal/dispatch"
 	"github.com/jetbind/jetbind/internal/holder"
 	"github.com/jetbind/jetbind/internal/link"
@@ -34,11 +36,15 @@ type connection struct {
 	caller        atomic.Pointer[rpc.Caller]
 	scheduler     holder.Scheduler
 	stopObserving func()
+	// leaving is shut while the connection moves to another server.
+	leaving  consume.Valve
+	lameDuck chan struct{}
 
 	mu            sync.Mutex
 	server        string
 	up            bool
 	fault         error // why it has not booted
+	outage        error // why its latest reconnect failed
 	scheduleFault error // why its declared schedules are not in place
 	snapshot      provisioning.Snapshot
 	findings      []binder.Finding
@@ -48,7 +54,7 @@ type connection struct {
 }
 
 func newConnection(r *run, s *connectionSettings, plan provisioning.Connection) *connection {
-	c := &connection{connectionSettings: s, run: r, plan: plan, log: r.module.log}
+	c := &connection{connectionSettings: s, run: r, plan: plan, log: r.module.log, lameDuck: make(chan struct{}, 1)}
 	if !s.critical() {
 		c.fault = errors.New("it has not connected yet")
 	}
@@ -157,6 +163,8 @@ func (c *connection) options() ([]nats.Option, error) {
 		// Credentials that have expired may yet be replaced.
 		nats.IgnoreAuthErrorAbort(),
 		nats.ErrorHandler(func(_ *nats.Conn, _ *nats.Subscription, err error) { c.onAsyncError(err) }),
+		nats.ReconnectErrHandler(func(_ *nats.Conn, err error) { c.noteOutage(err) }),
+		nats.LameDuckModeHandler(func(*nats.Conn) { nudge(c.lameDuck) }),
 	}
 	if c.plan.InboxPrefix != "" {
 		options = append(options, nats.CustomInboxPrefix(c.plan.InboxPrefix))
@@ -185,6 +193,9 @@ func (c *connection) options() ([]nats.Option, error) {
 }
 
 func (c *connection) onAsyncError(err error) {
+	if slices.Contains([]error{nats.ErrAuthorization, nats.ErrAuthExpired, nats.ErrAuthRevoked, nats.ErrAccountAuthExpired}, err) {
+		c.noteOutage(err)
+	}
 	level := slog.LevelWarn
 	if errors.Is(err, nats.ErrPermissionViolation) && strings.Contains(err.Error(), `"$JS.`) {
 		level = slog.LevelDebug // some are optional, and whoever needs one says so
@@ -193,16 +204,28 @@ func (c *connection) onAsyncError(err error) {
 	c.run.module.hooks.failure.call(c.log, failure{c.name, err})
 }
 
+func (c *connection) noteOutage(cause error) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.outage = fmt.Errorf("%w: %w", ErrDisconnected, cause)
+}
+
 // observe follows the connection going down and coming back.
 func (c *connection) observe(event error) {
 	api := c.api.Load()
 	if api == nil || event != nil && !errors.Is(event, link.ErrDisconnected) {
 		return
 	}
+	var server string
+	if event == nil { // otherwise nats.go may be busy dialling
+		server = hostOf(api.Conn.ConnectedUrl())
+	}
 	c.mu.Lock()
 	changed := c.up != (event == nil)
-	c.up, c.server = event == nil, cmp.Or(hostOf(api.Conn.ConnectedUrl()), c.server)
-	server := c.server
+	if c.up, c.server = event == nil, cmp.Or(server, c.server); c.up {
+		c.outage = nil
+	}
+	server = c.server
 	c.mu.Unlock()
 	if !changed {
 		return

@@ -41,6 +41,8 @@ var (
 	ErrDuplicateID = link.ErrDuplicateID
 	// ErrNotAtomic means that a stream cannot store several messages as one.
 	ErrNotAtomic = bulk.ErrNotAtomic
+	// ErrLameDuck tells [Hooks.OnError] that the connected server is about to shut down.
+	ErrLameDuck = errors.New("the server is in lame duck mode")
 	// ErrCannotSchedule means that a stream would refuse a schedule, or lose it.
 	ErrCannotSchedule = holder.ErrRefused
 )

@@ -7,6 +7,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/jetbind/jetbind/internal/consume"
 	"github.com/jetbind/jetbind/internal/subject"
 )
 
@@ -42,6 +43,8 @@ type handler struct {
 	retry   []time.Duration
 	meta    []byte
 	metaErr error
+	valves  consume.Valves
+	batch   *BatchLimits // nil for a handler of single messages
 	invoke  invoker
 }
 
@@ -59,12 +62,20 @@ func typed[T any](fn func(context.Context, *Message[T]) error) invoker {
 		return nil
 	}
 	return func(ctx context.Context, codec Codec, raw Message[[]byte]) error {
-		msg := retype[T](&raw)
-		if err := decode(codec, raw.Data, &msg.Data); err != nil {
-			return DeadLetter(fmt.Errorf("decode the payload: %w", err))
+		msg, err := decoded[T](codec, &raw)
+		if err != nil {
+			return err
 		}
 		return fn(ctx, msg)
 	}
+}
+
+func decoded[T any](codec Codec, raw *Message[[]byte]) (*Message[T], error) {
+	msg := retype[T](raw)
+	if err := decode(codec, raw.Data, &msg.Data); err != nil {
+		return nil, DeadLetter(fmt.Errorf("decode the payload: %w", err))
+	}
+	return msg, nil
 }
 
 func (m *Module) register(k *kind, pattern string, invoke invoker, opts []HandleOption) {
@@ -89,6 +100,15 @@ func (m *Module) register(k *kind, pattern string, invoke invoker, opts []Handle
 	}
 	if k == commandKind && h.retry != nil {
 		mistake("a command is answered, not retried")
+	}
+	if k == commandKind && h.valves != nil {
+		mistake("a command's caller is waiting, so it takes no valve")
+	}
+	if slices.Contains(h.valves, nil) {
+		mistake("a valve is nil")
+	}
+	if b := h.batch; b != nil && (b.Size < 0 || b.Bytes < 0 || b.Wait < 0) {
+		mistake("a limit of its batches is negative")
 	}
 	c, invalid := m.connection(h.connection), subject.ValidatePattern(pattern)
 	if invalid != nil {

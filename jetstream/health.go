@@ -21,6 +21,9 @@ const (
 
 // Health is a Module's condition at one moment.
 type Health struct {
+	// Live says that the Module is started, and that no critical connection is
+	// closed for good. It mends every other fault by itself.
+	Live bool `json:"live"`
 	// Ready says that the Module is running and every critical connection is ready.
 	Ready bool `json:"ready"`
 	// Degraded says that a connection that is not critical is not ready.
@@ -57,7 +60,7 @@ const (
 	LoopRecovering LoopState = "recovering"
 	// LoopWaiting means that someone else must mend the infrastructure.
 	LoopWaiting LoopState = "waiting"
-	// LoopPaused means that consumption is paused on purpose.
+	// LoopPaused means that the server or a [Valve] has paused the consumer.
 	LoopPaused LoopState = "paused"
 )
 
@@ -78,6 +81,13 @@ type LoopHealth struct {
 	// answers. An ordered loop counts for itself, as of its latest message.
 	Pending  uint64 `json:"pending"`
 	InFlight int    `json:"in_flight"`
+	// Redelivered counts those in flight that were delivered more than once, and
+	// Pulls the requests for messages that wait at the server.
+	Redelivered int `json:"redelivered"`
+	Pulls       int `json:"pulls"`
+	// Warning is set while an unhandled message has reached three quarters of its
+	// stream's max_age. It does not affect readiness.
+	Warning string `json:"warning,omitempty"`
 }
 
 // Health reports what the Module knows, without a network call.
@@ -87,9 +97,12 @@ func (m *Module) Health() Health {
 		return Health{State: Stopped}
 	}
 	h := Health{State: r.currentState()}
-	h.Ready = h.State == Running
+	h.Live, h.Ready = h.State != Stopped, h.State == Running
 	for _, c := range r.connections {
 		ch := c.health()
+		if _, closed := c.state(); closed && ch.Critical && h.State == Running {
+			h.Live = false
+		}
 		h.Connections = append(h.Connections, ch)
 		h.Ready = h.Ready && (ch.Ready || !ch.Critical)
 		h.Degraded = h.Degraded || !ch.Ready && !ch.Critical
@@ -97,15 +110,22 @@ func (m *Module) Health() Health {
 	return h
 }
 
+func (c *connection) state() (up, closed bool) {
+	if api := c.api.Load(); api != nil {
+		return api.State()
+	}
+	return false, false
+}
+
 func (c *connection) health() ConnectionHealth {
 	c.mu.Lock()
 	h := ConnectionHealth{Name: c.name, Critical: c.critical(), Server: c.server, Findings: slices.Clone(c.findings)}
 	loops, deadLetters, fault := c.loops, c.deadLetters, cmp.Or(c.fault, c.scheduleFault)
+	outage := cmp.Or(c.outage, ErrDisconnected)
 	c.mu.Unlock()
 
-	api := c.api.Load()
-	if h.Connected = api != nil && api.Conn.IsConnected(); !h.Connected && fault == nil {
-		fault = ErrDisconnected
+	if h.Connected, _ = c.state(); !h.Connected && fault == nil {
+		fault = outage
 	}
 	if fault != nil {
 		h.Reason = brief(fault)

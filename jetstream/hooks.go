@@ -55,6 +55,8 @@ type Result struct {
 	// Pattern is empty if no handler matches.
 	Pattern string
 	Subject string
+	// Header is the message's. Do not change it.
+	Header  Header
 	Attempt int
 	Outcome Outcome
 	// Err is why the message was not acked.

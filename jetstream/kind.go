@@ -16,7 +16,9 @@ const (
 	mib = 1 << 20
 	day = 24 * time.Hour
 
-	defaultConcurrency  = 64
+	defaultConcurrency = 64
+	// defaultAckPending leaves room for a full fetch ahead while acks are on their way.
+	defaultAckPending   = 4000
 	defaultMaxKeepAlive = 5 * time.Minute
 	defaultShutdown     = 10 * time.Second
 )

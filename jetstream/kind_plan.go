@@ -112,7 +112,7 @@ func (k *kind) planConsumer(c *connectionSettings, service string, s provisionin
 	}
 	wanted := &consumer.Config
 	wanted.Durable = wire.Identity(service) + "_" + k.token + "-consumer"
-	wanted.MaxAckPending = max(1000, 4*config.Concurrency)
+	wanted.MaxAckPending = max(defaultAckPending, 4*config.Concurrency)
 	consumer.Stated = state(wanted, config.Consumer)
 	wanted.MaxDeliver = cmp.Or(wanted.MaxDeliver, -1)
 	wanted.MaxAckPending = cmp.Or(wanted.MaxAckPending, -1)

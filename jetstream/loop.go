@@ -4,21 +4,19 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"sync"
 	"time"
 
 	"github.com/jetbind/jetbind/binder"
-	"github.com/jetbind/jetbind/dlq"
 	"github.com/jetbind/jetbind/internal/consume"
 	"github.com/jetbind/jetbind/internal/dispatch"
-	"github.com/jetbind/jetbind/internal/letter"
+	"github.com/jetbind/jetbind/internal/rpc"
 	"github.com/jetbind/jetbind/provisioning"
 )
 
 // reminderInterval is how often a loop that stays down says so again.
 const reminderInterval = time.Minute
-
-var errDeleteMarker = Drop("it is the server's marker of a subject whose messages have expired")
 
 // loop is the consumption of one kind on one connection.
 type loop struct {
@@ -28,6 +26,7 @@ type loop struct {
 	stop       func(context.Context) error
 	stopOnce   sync.Once
 	lag        func() consume.Lag // nil for commands in core mode
+	server     *rpc.Server        // nil for all but those
 
 	mu     sync.Mutex
 	status LoopHealth
@@ -46,6 +45,7 @@ func (c *connection) prepare(ctx context.Context) error {
 	}
 	c.watchDrift(chores)
 	c.watchMigrations(chores)
+	chores.run(c.watchLameDuck)
 	return c.startLoops(ctx, false)
 }
 
@@ -112,66 +112,6 @@ func (c *connection) stopLoops(ctx context.Context) error {
 	return c.wrap(errors.Join(err, chores.stop(ctx)))
 }
 
-func (c *connection) newDeadLetters() *dispatch.DeadLetters {
-	var writer *letter.Writer
-	if s := c.planned(provisioning.KindDLQ); s.Name() != "" {
-		writer = &letter.Writer{API: *c.api.Load(), Stream: s.Name(), Mend: func(ctx context.Context) error {
-			_, err := c.rebind(ctx, s)
-			return err
-		}}
-	}
-	var callback func(context.Context, letter.Letter) error
-	if f := c.run.module.onDeadLetter; f != nil {
-		callback = func(ctx context.Context, l letter.Letter) error { return f(ctx, dlq.Letter(l)) }
-	}
-	return dispatch.NewDeadLetters(writer, callback, c.log)
-}
-
-func (l *loop) newDispatcher(deadLetters *dispatch.DeadLetters) *dispatch.Dispatcher {
-	c, m := l.connection, l.connection.run.module
-	config := l.kind.config(c.connectionSettings)
-	d := &dispatch.Dispatcher{Service: m.service, Retry: orElse(config.Retry, defaultRetry), DeadLetters: deadLetters, Log: c.log}
-	if l.stream.Consumer != nil {
-		d.Attempts = l.stream.Consumer.Attempts
-	}
-	template := Message[[]byte]{
-		Kind: l.kind.name, Connection: c.name, Stream: l.status.Stream, Consumer: l.status.Consumer,
-		prefix: l.kind.prefix(m.service, config.SubjectPrefix),
-	}
-	for _, h := range m.handlersOf(c.connectionSettings, l.kind) {
-		invoke := m.wrapped(h, c.Codec)
-		d.Routes.Put(template.prefix+h.pattern, &dispatch.Route{
-			Pattern: h.pattern, Timeout: *cmp.Or(h.timeout, &config.Timeout), Retry: orElse(h.retry, d.Retry),
-			Run: func(ctx context.Context, delivery *consume.Delivery) error {
-				if len(delivery.Data) == 0 && delivery.Header["Nats-Marker-Reason"] != nil {
-					return errDeleteMarker
-				}
-				msg := template
-				msg.Data, msg.Subject, msg.Header, msg.Pattern = delivery.Data, delivery.Subject, delivery.Header, h.pattern
-				msg.Attempt, msg.Sequence, msg.StoredAt = delivery.Attempt, delivery.Sequence, delivery.StoredAt
-				return invoke(ctx, c.Codec, msg)
-			},
-		})
-	}
-	if len(m.hooks.result) > 0 {
-		d.Observe = func(r dispatch.Result) {
-			m.hooks.result.call(c.log, Result{
-				Connection: c.name, Kind: l.kind.name, Stream: template.Stream, Pattern: r.Pattern, Subject: r.Subject,
-				Attempt: r.Attempt, Outcome: Outcome(r.Outcome), Err: r.Err, Duration: r.Duration,
-			})
-		}
-	}
-	return d
-}
-
-// orElse tells an unset list from an empty one.
-func orElse[T any](list, fallback []T) []T {
-	if list == nil {
-		return fallback
-	}
-	return list
-}
-
 // consume starts the pull loop of a durable consumer, and the rescue beside it.
 func (l *loop) consume(d *dispatch.Dispatcher, handle func(context.Context, *consume.Delivery) consume.Settlement) error {
 	c := l.connection
@@ -180,15 +120,19 @@ func (l *loop) consume(d *dispatch.Dispatcher, handle func(context.Context, *con
 		return err
 	}
 	config := l.kind.config(c.connectionSettings)
-	longest := max(defaultMaxKeepAlive, config.Timeout)
+	longest, gathering := max(defaultMaxKeepAlive, config.Timeout), time.Duration(0)
 	for _, h := range c.run.module.handlersOf(c.connectionSettings, l.kind) {
 		longest = max(longest, *cmp.Or(h.timeout, &longest))
+		if h.batch != nil {
+			gathering = max(gathering, h.batch.Wait)
+		}
 	}
 	pulling, err := consume.Start(c.run.life, consume.Options{
 		API:          *c.api.Load(),
 		Concurrency:  cmp.Or(config.Concurrency, defaultConcurrency),
 		KeepAlive:    config.AckExtension.Interval,
-		MaxKeepAlive: cmp.Or(config.AckExtension.MaxDuration, longest),
+		MaxKeepAlive: cmp.Or(config.AckExtension.MaxDuration, longest) + gathering,
+		Valves:       append(l.valves(), &c.leaving),
 		Attempts:     d.Attempts,
 		Handle:       handle,
 		Report:       l.report,
@@ -253,7 +197,10 @@ func (l *loop) health() LoopHealth {
 	l.mu.Unlock()
 	if l.lag != nil {
 		lag := l.lag()
-		h.Pending, h.InFlight = lag.Pending, lag.InFlight
+		h.Pending, h.InFlight, h.Redelivered, h.Pulls = lag.Pending, lag.InFlight, lag.Redelivered, lag.Pulls
+		if lag.Oldest > 0 {
+			h.Warning = fmt.Sprintf("a message has waited %v, and the stream deletes it unhandled at its max_age of %v", lag.Oldest.Round(time.Second), lag.MaxAge)
+		}
 	}
 	return h
 }

@@ -7,6 +7,7 @@ import (
 
 	"github.com/nats-io/nats.go"
 
+	"github.com/jetbind/jetbind/internal/batch"
 	"github.com/jetbind/jetbind/internal/subject"
 	"github.com/jetbind/jetbind/internal/wire"
 )
@@ -35,6 +36,7 @@ type Message[T any] struct {
 	StoredAt time.Time
 
 	prefix string
+	ticket *batch.Ticket // nil unless it is for a batch handler
 }
 
 // ID returns the ID that the message was first published with, or "". It is the

@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"fmt"
-	"slices"
 	"time"
 
 	natsjs "github.com/nats-io/nats.go/jetstream"
@@ -13,7 +12,6 @@ import (
 	"github.com/jetbind/jetbind/internal/dispatch"
 	"github.com/jetbind/jetbind/internal/graceful"
 	"github.com/jetbind/jetbind/internal/link"
-	"github.com/jetbind/jetbind/internal/subject"
 	"github.com/jetbind/jetbind/internal/wire"
 )
 
@@ -25,9 +23,11 @@ func (l *loop) consumeInOrder(boot context.Context, d *dispatch.Dispatcher) erro
 
 	handlers, cancelHandlers := context.WithCancel(context.WithoutCancel(c.run.life))
 	running, stopReading := context.WithCancel(c.run.life)
+	valves := l.valves()
+	await := func() bool { return valves.Await(running, l.report) }
 	ordered := &consume.Ordered{
 		API: *c.api.Load(), Config: config, Tidy: l.stream.Management == Auto, Report: l.report,
-		Handle: func(delivery *consume.Delivery) { d.HandleInPlace(handlers, running, delivery) },
+		Handle: func(delivery *consume.Delivery) { d.HandleInPlace(handlers, running, delivery, await) },
 		Bind: func(ctx context.Context) (*natsjs.StreamInfo, error) {
 			snapshot, err := c.rebind(ctx, l.stream)
 			return new(snapshot.Streams[l.stream.Name()].StreamInfo), err
@@ -68,14 +68,6 @@ func (l *loop) orderedConsumer() natsjs.ConsumerConfig {
 		MemoryStorage: true, Replicas: 1, InactiveThreshold: 30 * time.Second,
 	}
 	state(&config, c.Ordered.Consumer)
-	filters := subject.Minimize(l.stream.Handled)
-	wild := slices.DeleteFunc(slices.Clone(filters), subject.IsLiteral)
-	for i := range wild {
-		// Servers before 2.12 refuse filters that partly overlap.
-		if _, _, clash := subject.FirstOverlap(wild[:i], wild[i:i+1]); clash {
-			filters = []string{orderedKind.prefix(service, c.Ordered.SubjectPrefix) + ">"}
-		}
-	}
-	link.SetFilters(&config, filters)
+	link.SetFilters(&config, l.stream.OrderedFilters)
 	return config
 }

@@ -91,6 +91,9 @@ func (m *Module) planStream(c *connectionSettings, k *kind, patterns []string) p
 	if k == orderedKind {
 		s.OrderedFilters = orderedFilters(s)
 	}
+	if s.Consumer != nil && !slices.Contains(s.Consumer.Stated, "max_ack_pending") {
+		s.Consumer.Config.MaxAckPending = max(s.Consumer.Config.MaxAckPending, 4*largestBatch(m.handlersOf(c, k)))
+	}
 	return s
 }
 

@@ -35,6 +35,10 @@ type Outgoing struct {
 	// Pattern is the contract's value, and Subject the same with its prefix.
 	Pattern string
 	Subject string
+	// Template is the declared pattern that matches Pattern best, such as
+	// "order.*.cancelled", or "". The patterns under [Config.Targets] count and, for
+	// a broadcast or what the service sends to itself, those of its handlers.
+	Template string
 	// Header and Data may be changed.
 	Header Header
 	Data   []byte
@@ -48,6 +52,8 @@ type Outgoing struct {
 	id         string
 	ownID      bool // the caller chose it
 	ttl        time.Duration
+	// set stores the recurring schedule whose ticks this describes.
+	set func(context.Context, *Outgoing) error
 	// divert offers the message to the Bulk that it is part of.
 	divert func(*Outgoing) (outcome Published, taken bool)
 }
@@ -140,6 +146,9 @@ func prepare[T any](to Target, k *kind, pattern string, data T, opts []SendOptio
 
 // stamp adds the library's headers. The caller may have set the first two.
 func (out *Outgoing) stamp(caller string) {
+	if out.kind == scheduleKind {
+		return // every tick would have the same ones
+	}
 	if out.id == "" {
 		out.id = nuid.Next()
 	}
@@ -173,6 +182,8 @@ func deliver(ctx context.Context, out *Outgoing) (Receipt, error) {
 	}
 	var ack link.Ack
 	switch msg := out.msg(); {
+	case out.set != nil:
+		return Receipt{}, out.set(ctx, out)
 	case out.kind == commandKind:
 		ack, err = out.call(ctx, msg)
 	case !out.at.IsZero():

@@ -36,21 +36,29 @@ func (r Recurring[T]) Declare(m *Module, spec schedule.Spec, data T) {
 // is any text of up to 256 bytes, and is unique among all the target's schedules:
 // setting it again replaces the schedule or, if nothing differs, does nothing.
 func (r Recurring[T]) Set(ctx context.Context, to Target, id string, spec schedule.Spec, data T) error {
-	err := r.onSchedule(ctx, to, id, func(ctx context.Context, store holder.Store, name string) error {
-		spec, err := spec.Normalize()
-		var body []byte
-		if err == nil {
-			body, err = encode(to.codec, data)
-		}
-		if err != nil {
-			return fmt.Errorf("%w: %w", ErrInvalidMessage, err)
-		}
-		return store.Set(ctx, recurring(name, string(r), spec, body))
-	})
-	if err != nil {
+	if err := r.set(ctx, to, id, spec, data); err != nil {
 		return fmt.Errorf("set schedule %q: %w", id, err)
 	}
 	return nil
+}
+
+func (r Recurring[T]) set(ctx context.Context, to Target, id string, spec schedule.Spec, data T) error {
+	out, err := prepare(to, scheduleKind, string(r), data, nil)
+	if err != nil {
+		return err
+	}
+	if spec, err = spec.Normalize(); err != nil {
+		return fmt.Errorf("%w: %w", ErrInvalidMessage, err)
+	}
+	out.set = func(ctx context.Context, out *Outgoing) error {
+		return r.onSchedule(ctx, to, id, func(ctx context.Context, store holder.Store, name string) error {
+			ticks := recurring(name, string(r), spec, out.Data)
+			ticks.Header = out.Header
+			return store.Set(ctx, ticks)
+		})
+	}
+	_, err = out.connection.run.send(ctx, out)
+	return err
 }
 
 // Cancel ends the schedule that was set with id. It succeeds if there is none.

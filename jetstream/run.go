@@ -36,7 +36,7 @@ type run struct {
 func newRun(ctx context.Context, m *Module, plan provisioning.Plan) *run {
 	r := &run{module: m, plan: plan, began: time.Now(), booted: make(chan struct{}), stopped: make(chan struct{})}
 	r.life, r.endLife = context.WithCancel(context.WithoutCancel(ctx))
-	r.send = chain(m.wrapSend, deliver)
+	r.send = m.sender()
 	r.state.Store(Starting)
 	for i, s := range m.connections {
 		r.connections = append(r.connections, newConnection(r, s, plan.Connections[i]))

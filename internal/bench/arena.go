@@ -7,17 +7,14 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"log"
 	"log/slog"
 	"os"
 	"runtime/pprof"
 	"time"
 
-	"github.com/nats-io/nats-server/v2/server"
 	"github.com/nats-io/nats.go"
 	natsjs "github.com/nats-io/nats.go/jetstream"
 
-	"github.com/jetbind/jetbind/internal/embedded"
 	"github.com/jetbind/jetbind/internal/testbed"
 	"github.com/jetbind/jetbind/jetstream"
 	"github.com/jetbind/jetbind/provisioning"
@@ -28,24 +25,6 @@ const (
 	streamName   = "orders__microservice_ev-stream"
 	consumerName = "orders__microservice_ev-consumer"
 )
-
-// serveIfChild turns the process into a server when it is started as nats-server is.
-func serveIfChild() {
-	if len(os.Args) < 3 || os.Args[1] != "-c" {
-		return
-	}
-	opts, err := server.ProcessConfigFile(os.Args[2])
-	if err != nil {
-		log.Fatal(err)
-	}
-	if _, err := embedded.Start(opts); err != nil {
-		log.Fatal(err)
-	}
-	for parent := os.Getppid(); os.Getppid() == parent; {
-		time.Sleep(time.Second)
-	}
-	os.Exit(0)
-}
 
 // arena is a race's servers, and a client that sets up each run and judges it.
 type arena struct {

@@ -10,10 +10,12 @@ import (
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+
+	"github.com/jetbind/jetbind/internal/testbed"
 )
 
 func TestMain(m *testing.M) {
-	serveIfChild()
+	testbed.ServeIfChild()
 	os.Exit(m.Run())
 }
 

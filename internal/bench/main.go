@@ -16,6 +16,8 @@ import (
 	"regexp"
 	"runtime"
 	"runtime/pprof"
+
+	"github.com/jetbind/jetbind/internal/testbed"
 )
 
 type options struct {
@@ -25,7 +27,7 @@ type options struct {
 }
 
 func main() {
-	serveIfChild()
+	testbed.ServeIfChild()
 	o := options{only: regexp.MustCompile("")}
 	flag.IntVar(&o.runs, "runs", 9, "how many times each contestant runs")
 	flag.Float64Var(&o.scale, "scale", 1, "multiplies the number of messages")

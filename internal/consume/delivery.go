@@ -19,6 +19,8 @@ import (
 type Binding struct {
 	Stream   *natsjs.StreamInfo
 	Consumer *natsjs.ConsumerInfo
+
+	oldest time.Duration // as in [Lag]
 }
 
 // AckWait is the shortest time that the server gives a delivery.
@@ -45,6 +47,8 @@ type Delivery struct {
 	prev, next *Delivery
 	touched    instant // when the server last restarted ack_wait
 	started    instant // zero unless a handler is running
+	seated     bool    // it counts against the concurrency
+	paced      bool    // the pace has its time
 	void       bool    // the server must hear no more of this delivery
 }
 

@@ -1,6 +1,7 @@
 package consume
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -26,17 +27,23 @@ type intake struct {
 	keepAlive time.Duration
 	arrived   []*Delivery
 	pulling   bool
-	unproven  bool // rebound, and not yet reported as consuming
+	unproven  bool  // rebound, and not yet reported as consuming
+	shut      error // why a valve is
+	reopening *time.Timer
 }
 
 func newIntake(l *Loop, b *Binding) *intake {
 	in := &intake{Loop: l, current: b, bindings: l.bound, ticker: time.NewTicker(maxTick), pulling: true}
+	in.shut = l.Valves.pass(0).closed
+	in.reopening = time.AfterFunc(time.Hour, func() { nudge(l.pool.wake) })
 	in.adopt(b)
 	return in
 }
 
 func (in *intake) run() error {
 	defer in.ticker.Stop()
+	defer in.reopening.Stop()
+	defer in.Valves.watch(in.pool.wake)()
 	in.serve(in.stopping, func() bool { return false })
 	in.pulling, in.bindings = false, nil
 	in.pool.acks.unpark(true) // no rebind will come to judge them
@@ -84,7 +91,7 @@ func (in *intake) step(until <-chan struct{}) bool {
 }
 
 func (in *intake) refill() {
-	demand := in.pool.admit(in.arrived, in.puller.requested())
+	demand := in.throttle(in.pool.admit(in.arrived, in.puller.requested()))
 	clear(in.arrived)
 	in.arrived = in.arrived[:0]
 	if demand > 0 && in.pulling {
@@ -95,8 +102,18 @@ func (in *intake) refill() {
 	// Busy workers leave no pull to be answered; then the bind is proof enough.
 	if in.unproven && in.pulling && (in.puller.answered || demand == 0 && in.puller.requested() == 0) {
 		in.unproven = false
-		in.Report(pauseOf(in.current))
+		in.Report(cmp.Or(in.shut, pauseOf(in.current)))
 	}
+}
+
+// throttle returns as much of the demand as the valves allow.
+func (in *intake) throttle(demand int) int {
+	f := in.Valves.pass(len(in.arrived))
+	in.unproven, in.shut = in.unproven || (f.closed == nil) != (in.shut == nil), f.closed
+	if f.room == 0 && f.closed == nil {
+		in.reopening.Reset(f.wait)
+	}
+	return max(min(demand, f.room-in.puller.requested()), 0)
 }
 
 // collect reads first, unless it is nil, and all that waits behind it.

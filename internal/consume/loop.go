@@ -1,6 +1,7 @@
 package consume
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -18,7 +19,7 @@ import (
 // watchInterval is how often a loop reads its consumer's limits and lag.
 const watchInterval = 5 * time.Second
 
-// ErrPaused is reported while the consumer is paused on the server.
+// ErrPaused is reported while the server or a valve has the consumer paused.
 var ErrPaused = errors.New("the consumer is paused")
 
 // Options describe a [Loop].
@@ -32,6 +33,7 @@ type Options struct {
 	KeepAlive time.Duration
 	// MaxKeepAlive is how long a running handler's message is kept alive.
 	MaxKeepAlive time.Duration
+	Valves       Valves
 	// Bind makes or checks the stream and consumer, after each fault.
 	Bind func(context.Context) (*Binding, error)
 	// Handle runs on a worker. Its context ends at the deadline of [Loop.Stop].
@@ -77,8 +79,9 @@ func Start(ctx context.Context, o Options, b *Binding) (*Loop, error) {
 	l.patience, l.losePatience = context.WithCancel(context.Background())
 	pulling, stop := context.WithCancel(context.WithoutCancel(ctx))
 	l.stopping, l.stopPulling = pulling.Done(), stop
-	l.Report(pauseOf(b))
-	go func() { l.done <- newIntake(l, b).run() }()
+	in := newIntake(l, b)
+	l.Report(cmp.Or(in.shut, pauseOf(b)))
+	go func() { l.done <- in.run() }()
 	l.supervisor.Go(func() { l.supervise(pulling) })
 	return l, nil
 }
@@ -163,6 +166,7 @@ func (l *Loop) watch(ctx context.Context) error {
 				fresh = mended
 			}
 		}
+		l.measureAge(ctx, fresh)
 		l.hand(ctx, fresh)
 	}
 }

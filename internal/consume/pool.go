@@ -29,6 +29,7 @@ type pool struct {
 	queue     []*Delivery // held, and waiting for a worker from head on
 	head      int
 	running   int
+	reclaims  []*reclaim
 	requested int  // asked of the server, and not yet here
 	lastTry   bool // a crash would cost a waiting message its only attempt
 	pace      pace
@@ -146,7 +147,7 @@ func (p *pool) take(w *worker, at instant) *Delivery {
 		p.queue, p.head = slices.Delete(p.queue, 0, p.head), 0
 	}
 	d.started = at
-	p.running++
+	p.seat(d)
 	p.rouse()
 	return d
 }
@@ -165,8 +166,7 @@ func (p *pool) run(w *worker, d *Delivery) (next *Delivery) {
 func (p *pool) finish(w *worker, d *Delivery, s Settlement) (next *Delivery) {
 	at := now()
 	p.mu.Lock()
-	p.running--
-	p.pace.record(at, at-d.started)
+	p.vacate(d, at)
 	d.started = 0
 	flush := s != Later && p.release(d, s)
 	if w != nil {
@@ -203,10 +203,7 @@ func (p *pool) release(d *Delivery, s Settlement) (flush bool) {
 
 func (p *pool) signal(at instant) {
 	if p.draining && p.heldCount == 0 || !p.draining && p.demand(at) > 0 {
-		select {
-		case p.wake <- struct{}{}:
-		default:
-		}
+		nudge(p.wake)
 	}
 }
 

@@ -15,9 +15,9 @@ import (
 )
 
 const (
-	// pullExpiry is short so that the expiry serves as the heartbeat, and so
+	// PullExpiry is short so that the expiry serves as the heartbeat, and so
 	// that a stopping service can outwait its pulls.
-	pullExpiry = time.Second
+	PullExpiry = time.Second
 	// briskExpiry applies for briskSpell after a start or a delivery, so that a
 	// service with work to do stops sooner still.
 	briskExpiry = 100 * time.Millisecond
@@ -121,7 +121,7 @@ func (p *puller) pull(n int) {
 func (p *puller) request(n int) pullRequest {
 	r := pullRequest{
 		Batch:    within(n, p.config.MaxRequestBatch),
-		Expires:  within(pullExpiry, p.config.MaxRequestExpires*9/10),
+		Expires:  within(PullExpiry, p.config.MaxRequestExpires*9/10),
 		MaxBytes: within(pullBytes, p.config.MaxRequestMaxBytes),
 		PinID:    p.pinID,
 	}
@@ -154,7 +154,7 @@ func (p *puller) send(slot *pull, r pullRequest) {
 		reply:    strings.TrimSuffix(slot.sub.Subject, "*") + strconv.FormatUint(p.serial, 36),
 		messages: r.Batch,
 		bytes:    r.MaxBytes,
-		deadline: now() + pullExpiry + pullGrace,
+		deadline: now() + PullExpiry + pullGrace,
 	}
 	body, _ := json.Marshal(r)
 	_ = p.api.Conn.PublishRequest(p.subject, slot.reply, body) // a lost pull shows as silence

@@ -49,7 +49,7 @@ func (c Commands) HandleStored(ctx context.Context, d *consume.Delivery) consume
 		return c.leave(d)
 	}
 	to, correlation := d.Header.Get(wire.ReplyTo), d.Header.Get(wire.CorrelationID)
-	result := Result{Subject: d.Subject, Attempt: d.Attempt}
+	result := Result{Subject: d.Subject, Header: d.Header, Attempt: d.Attempt}
 	deadline, bounded := deadlineOf(d.Header, d.StoredAt)
 	switch limit := c.limit(d); {
 	case correlation == "" || !mayReplyTo(to):
@@ -67,7 +67,7 @@ func (c Commands) HandleStored(ctx context.Context, d *consume.Delivery) consume
 
 // HandleRequest answers a core request that arrived at the given time.
 func (c Commands) HandleRequest(ctx context.Context, msg *nats.Msg, arrived time.Time) {
-	result := Result{Subject: msg.Subject, Attempt: 1, Outcome: Dropped}
+	result := Result{Subject: msg.Subject, Header: msg.Header, Attempt: 1, Outcome: Dropped}
 	switch deadline, bounded := deadlineOf(msg.Header, arrived); {
 	case msg.Header.Get(wire.ReplyTo) != "" && msg.Header.Get(wire.CorrelationID) != "":
 		// Its caller awaits a stream's ack, and would not learn that it had run.
@@ -87,7 +87,7 @@ func (c Commands) HandleRequest(ctx context.Context, msg *nats.Msg, arrived time
 // Refuse answers a core request with err, without running it.
 func (c Commands) Refuse(msg *nats.Msg, err error) {
 	if mayReplyTo(msg.Reply) {
-		c.fail(&nats.Msg{Subject: msg.Reply}, Result{Subject: msg.Subject, Attempt: 1, Err: err})
+		c.fail(&nats.Msg{Subject: msg.Reply}, Result{Subject: msg.Subject, Header: msg.Header, Attempt: 1, Err: err})
 	}
 }
 
@@ -109,7 +109,7 @@ func deadlineOf(h nats.Header, sent time.Time) (time.Time, bool) {
 func (c Commands) answer(ctx context.Context, d *consume.Delivery, sent time.Time, reply *nats.Msg) {
 	route, routed := c.Routes.Find(d.Subject)
 	if !routed {
-		c.fail(reply, Result{Subject: d.Subject, Attempt: d.Attempt, Err: &rpc.Fault{Message: rpc.NoHandler + d.Subject, Cause: ErrNoHandler}})
+		c.fail(reply, Result{Subject: d.Subject, Header: d.Header, Attempt: d.Attempt, Err: &rpc.Fault{Message: rpc.NoHandler + d.Subject, Cause: ErrNoHandler}})
 		return
 	}
 	if deadline, bounded := deadlineOf(d.Header, sent); bounded {

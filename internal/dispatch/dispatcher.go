@@ -10,6 +10,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/nats-io/nats.go"
 	natsjs "github.com/nats-io/nats.go/jetstream"
 
 	"github.com/jetbind/jetbind/internal/consume"
@@ -34,6 +35,7 @@ type Route struct {
 type Result struct {
 	Pattern  string // empty if no handler ran
 	Subject  string
+	Header   nats.Header
 	Attempt  int
 	Outcome  Outcome
 	Err      error
@@ -57,7 +59,7 @@ type Dispatcher struct {
 
 // Handle runs d's handler and returns what to tell the server.
 func (p *Dispatcher) Handle(ctx context.Context, d *consume.Delivery) consume.Settlement {
-	result := Result{Subject: d.Subject, Attempt: d.Attempt}
+	result := Result{Subject: d.Subject, Header: d.Header, Attempt: d.Attempt}
 	route, routed := p.Routes.Find(d.Subject)
 	curve := p.Retry
 	if routed {
@@ -103,7 +105,6 @@ func (p *Dispatcher) settle(ctx context.Context, d *consume.Delivery, curve []ti
 		return consume.Ack
 	}
 	verdict := verdictOn(result.Err, d.Attempt, curve)
-	limit := p.limit(d)
 	switch {
 	case verdict.Outcome == Dropped:
 		result.Outcome = Dropped
@@ -111,7 +112,7 @@ func (p *Dispatcher) settle(ctx context.Context, d *consume.Delivery, curve []ti
 		return consume.Term(wire.Dropped + wire.Line(Reason(result.Err), 256))
 	case ctx.Err() != nil: // Stop ran out of time; the message is not to blame
 		verdict.Delay = 0
-	case verdict.Outcome == DeadLettered, limit > 0 && d.Attempt >= limit:
+	case verdict.Outcome == DeadLettered, p.IsLast(d):
 		return p.deadLetter(ctx, d, result)
 	}
 	result.Outcome = Retried
@@ -130,6 +131,12 @@ func verdictOn(err error, attempt int, curve []time.Duration) (verdict Verdict) 
 		return *chosen
 	}
 	return verdict
+}
+
+// IsLast reports whether d is its message's last attempt.
+func (p *Dispatcher) IsLast(d *consume.Delivery) bool {
+	limit := p.limit(d)
+	return limit > 0 && d.Attempt >= limit
 }
 
 func (p *Dispatcher) limit(d *consume.Delivery) int {

@@ -12,14 +12,14 @@ import (
 
 // HandleInPlace retries a message of an ordered stream until it is handled,
 // dropped or dead-lettered. The handler gets ctx; the waits end with running,
-// and the stream keeps the message for the next start.
-func (p *Dispatcher) HandleInPlace(ctx, running context.Context, d *consume.Delivery) {
+// and the stream keeps the message for the next start. await lets each attempt begin.
+func (p *Dispatcher) HandleInPlace(ctx, running context.Context, d *consume.Delivery, await func() bool) {
 	route, routed := p.Routes.Find(d.Subject)
 	if !routed {
-		p.report(Result{Subject: d.Subject, Attempt: 1, Outcome: Skipped})
+		p.report(Result{Subject: d.Subject, Header: d.Header, Attempt: 1, Outcome: Skipped})
 		return
 	}
-	for d.Attempt = 1; running.Err() == nil; d.Attempt++ {
+	for d.Attempt = 1; await(); d.Attempt++ {
 		result := route.Timed(ctx, d)
 		verdict := Verdict{Outcome: Acked}
 		if result.Err != nil {
@@ -43,7 +43,7 @@ func (p *Dispatcher) HandleInPlace(ctx, running context.Context, d *consume.Deli
 func (r *Route) Timed(ctx context.Context, d *consume.Delivery) Result {
 	began := time.Now()
 	err := r.Call(ctx, d)
-	return Result{Pattern: r.Pattern, Subject: d.Subject, Attempt: d.Attempt, Err: err, Duration: time.Since(began)}
+	return Result{Pattern: r.Pattern, Subject: d.Subject, Header: d.Header, Attempt: d.Attempt, Err: err, Duration: time.Since(began)}
 }
 
 func (p *Dispatcher) deadLetterInPlace(ctx, running context.Context, d *consume.Delivery, result Result) {

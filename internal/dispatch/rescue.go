@@ -174,7 +174,7 @@ func (r *Rescuer) rescue(ctx context.Context, q link.Query, limit uint64, result
 	if r.givenUp.has(m.Sequence, m.Time) {
 		return m.Sequence, nil
 	}
-	result.Subject, result.Outcome = m.Subject, DeadLettered
+	result.Subject, result.Header, result.Outcome = m.Subject, m.Header, DeadLettered
 	if route, ok := r.Routes.Find(m.Subject); ok {
 		result.Pattern = route.Pattern
 	}

@@ -1,6 +1,7 @@
 package dispatch
 
 import (
+	"errors"
 	"fmt"
 	"runtime/debug"
 	"time"
@@ -33,6 +34,16 @@ func (v *Verdict) Error() string {
 }
 
 func (v *Verdict) Unwrap() error { return v.Cause }
+
+// VerdictOf returns the outcome that err asks for, or "".
+func VerdictOf(err error) Outcome {
+	var brokenUnwrap error
+	defer Recover(&brokenUnwrap)
+	if verdict, ok := errors.AsType[*Verdict](err); ok {
+		return verdict.Outcome
+	}
+	return ""
+}
 
 // Recover turns a panic into an error with its stack. It must be deferred.
 func Recover(err *error) {

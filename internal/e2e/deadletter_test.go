@@ -129,7 +129,7 @@ func TestCallbackFollowsTheStoredLetter(t *testing.T) {
 	assert.True(t, letter.StoredAt.Equal(stored[0].StoredAt))
 	for _, l := range []dlq.Letter{letter, stored[0]} {
 		assert.Equal(t, dlq.Letter{
-			Subject: createdSubject, Header: letter.Header, Data: []byte(`{"id":7}`), Reason: "order 7 is refused", Attempts: 1,
+			Subject: createdSubject, Header: letter.Header, Data: []byte(`{"id":7}`), Reason: "order 7 is refused", Attempts: 1, Terminated: true,
 			Service: "orders", Stream: eventStream, Consumer: eventConsumer, Sequence: 1, FailedAt: l.FailedAt, StoredAt: l.StoredAt,
 		}, l)
 	}

@@ -191,8 +191,9 @@ func TestHooksAreToldAndMayPanic(t *testing.T) {
 	result := receive(t, results)
 	assert.Equal(t, jetstream.Result{
 		Connection: "default", Kind: "event", Stream: eventStream, Pattern: "order.created", Subject: createdSubject,
-		Attempt: 1, Outcome: jetstream.Acked, Duration: result.Duration,
+		Attempt: 1, Outcome: jetstream.Acked, Duration: result.Duration, Header: result.Header,
 	}, result)
+	assert.Equal(t, createdSubject, result.Header.Get("x-subject"))
 	w.awaitQueueLength(0)
 	require.NoError(t, m.Stop(t.Context()))
 	assert.Equal(t, []jetstream.State{jetstream.Starting, jetstream.Running, jetstream.Stopping, jetstream.Stopped}, states.all())

@@ -3,10 +3,13 @@ package e2e
 import (
 	"bufio"
 	"context"
+	"flag"
 	"fmt"
 	"io"
 	"os"
 	"os/exec"
+	"runtime"
+	"strconv"
 	"sync"
 	"testing"
 	"time"
@@ -29,6 +32,8 @@ var childRoles = map[string]func(argument string) error{
 func TestMain(m *testing.M) {
 	play := childRoles[os.Getenv(childRole)]
 	if play == nil {
+		// The tests mostly wait, so more can run than there are cores. -parallel still wins.
+		_ = flag.Set("test.parallel", strconv.Itoa(max(runtime.GOMAXPROCS(0), 6)))
 		os.Exit(m.Run())
 	}
 	if err := play(os.Args[1]); err != nil {

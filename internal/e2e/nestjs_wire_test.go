@@ -101,7 +101,7 @@ func assertNestResponse(t *testing.T, c *nestCase, recorded nestMessage, got *na
 	switch {
 	case strings.HasSuffix(want.Subject, "_dlq-stream"):
 		assert.Equal(t, string(want.Data), string(got.Data))
-		assertNestHeader(t, want.Header, got.Header, "Nats-Msg-Id", "x-original-nats-Msg-Id", "x-dead-letter-version",
+		assertNestHeader(t, want.Header, got.Header, "Nats-Msg-Id", "x-original-nats-Msg-Id", "x-dead-letter-version", "x-dead-letter-terminated",
 			"x-dead-letter-service", "x-original-consumer", "x-original-sequence", "x-original-stored-at")
 		return
 	case strings.HasSuffix(recorded.Body, "…"):

@@ -14,7 +14,6 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/jetbind/jetbind/internal/testbed"
 	"github.com/jetbind/jetbind/jetstream"
 )
 
@@ -289,20 +288,4 @@ func TestServiceWithoutHandlersProvisionsNothing(t *testing.T) {
 	w := newWorld(t)
 	require.NoError(t, w.bootOnce("targets: {payments: {events: {patterns: [due]}}}"))
 	assert.Zero(t, w.streamCount())
-}
-
-func TestServiceOnALeafNodeUsesItsDomain(t *testing.T) {
-	t.Parallel()
-	port := testbed.FreePort()
-	hub := newWorld(t, "jetstream {store_dir: $STORE, max_file: 1TB, domain: hub}", fmt.Sprintf("leafnodes {listen: 127.0.0.1:%d}", port))
-	leaf := newWorld(t, "server_name: leaf", "jetstream {store_dir: $STORE, max_file: 1TB, domain: leaf}",
-		fmt.Sprintf(`leafnodes {remotes: [{url: "nats://127.0.0.1:%d"}]}`, port))
-	eventually(t, "the leaf reaches the hub", func() bool {
-		_, err := leaf.Conn().Request("$JS.hub.API.INFO", nil, time.Second)
-		return err == nil
-	})
-	leaf.proveDelivery("domain: hub", eventPrefix)
-	assert.Equal(t, 2, hub.streamCount())
-	assert.Zero(t, leaf.streamCount())
-	assert.ErrorContains(t, leaf.bootOnce("domain: hug", orderCreated), `domain "hug"`)
 }

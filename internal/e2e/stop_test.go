@@ -11,6 +11,7 @@ import (
 	"github.com/stretchr/testify/require"
 	"go.uber.org/goleak"
 
+	"github.com/jetbind/jetbind/dlq"
 	"github.com/jetbind/jetbind/internal/backoff"
 	"github.com/jetbind/jetbind/jetstream"
 	"github.com/jetbind/jetbind/jetstream/jetstreamtest"
@@ -194,4 +195,21 @@ func TestStartAndStopLeaveNothingBehind(t *testing.T) {
 	goleak.VerifyNone(t, goroutines)
 	assert.Zero(t, late.Load(), "handlers that ran after Stop")
 	assert.True(t, nc.IsConnected(), "the caller's connection stays open")
+}
+
+func TestStopDoesNotWaitForEverForADeadLetterCallback(t *testing.T) {
+	t.Parallel()
+	w := newWorld(t)
+	called, release := make(chan struct{}), make(chan struct{})
+	defer close(release)
+	m := w.serveOrders("shutdown_timeout: 100ms", rejectOrder, quietly, func(cfg *jetstream.Config) {
+		cfg.OnDeadLetter = func(context.Context, dlq.Letter) error {
+			close(called)
+			<-release
+			return nil
+		}
+	})
+	w.publish(m, 1)
+	receive(t, called)
+	assert.ErrorIs(t, m.Stop(t.Context()), context.DeadlineExceeded)
 }

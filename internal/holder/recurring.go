@@ -5,6 +5,7 @@ import (
 	"crypto/sha256"
 	"encoding/hex"
 	"fmt"
+	"maps"
 	"strconv"
 	"strings"
 	"time"
@@ -31,6 +32,9 @@ type Recurring struct {
 	Zone    string
 	TickTTL time.Duration // none unless positive
 	Data    []byte
+	// Header is passed on to the ticks. It is not compared or read back, so a new
+	// trace context alone does not restart a timer.
+	Header nats.Header
 
 	// SetAt and the rest are known only of one that was read back.
 	SetAt    time.Time
@@ -82,10 +86,12 @@ func (s Store) Set(ctx context.Context, r Recurring) error {
 
 // replace fails with [link.CodeWrongLastSequence] if old is no longer there.
 func (s Store) replace(ctx context.Context, old, r Recurring) error {
-	header := nats.Header{
+	header := nats.Header{}
+	maps.Copy(header, r.Header)
+	maps.Copy(header, nats.Header{
 		headerWhen: {r.When}, headerTarget: {s.TickPrefix + r.Pattern}, headerPattern: {r.Pattern},
 		headerHash: {r.digest()}, headerExpected: {strconv.FormatUint(old.sequence, 10)}, wire.TTL: {forever},
-	}
+	})
 	if strings.HasPrefix(r.When, "@at") {
 		// Its tick removes it, after which the condition would let a repeated try in.
 		header.Set(wire.MsgID, nuid.Next())

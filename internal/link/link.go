@@ -137,6 +137,14 @@ func (l *Link) Observe(f func(error)) (stop func()) {
 	}
 }
 
+// State tells whether the connection is up, or closed for good. Unlike nats.go,
+// it does not wait for a dial that is under way.
+func (l *Link) State() (up, closed bool) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return isClosed(l.connected), isClosed(l.watching)
+}
+
 // AwaitConnection returns once the connection is up, or can no longer come up.
 func (l *Link) AwaitConnection(ctx context.Context) error {
 	l.mu.Lock()

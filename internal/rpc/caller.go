@@ -15,6 +15,8 @@ import (
 	natsjs "github.com/nats-io/nats.go/jetstream"
 	"github.com/nats-io/nuid"
 
+	"github.com/jetbind/jetbind/internal/backoff"
+	"github.com/jetbind/jetbind/internal/graceful"
 	"github.com/jetbind/jetbind/internal/link"
 	"github.com/jetbind/jetbind/internal/wire"
 )
@@ -57,6 +59,7 @@ type Caller struct {
 	mu      sync.Mutex
 	serial  uint64
 	pending map[string]*call
+	held    chan struct{} // nil unless new calls wait for it
 }
 
 type inbox struct {
@@ -90,6 +93,27 @@ func (c *Caller) Close() {
 		waiting.notify(nats.ErrConnectionClosed)
 	}
 	c.pending = nil
+}
+
+// Hold keeps new calls back until release is called. It returns once those under
+// way have their replies, or when ctx ends.
+func (c *Caller) Hold(ctx context.Context) (release func()) {
+	held := make(chan struct{})
+	idle := func() bool {
+		c.mu.Lock()
+		defer c.mu.Unlock()
+		c.held = held
+		return len(c.pending) == 0
+	}
+	for waiting := true; waiting && !idle(); {
+		waiting = backoff.Sleep(ctx, time.Millisecond)
+	}
+	return func() {
+		c.mu.Lock()
+		defer c.mu.Unlock()
+		c.held = nil
+		close(held)
+	}
 }
 
 func (c *call) notify(event any) {
@@ -136,10 +160,15 @@ func (c *Caller) begin(ctx context.Context, in *inbox, msg *nats.Msg) (token str
 	if err := errors.Join(ctx.Err(), c.api.AwaitConnection(ctx)); err != nil {
 		return "", nil, err
 	}
+	c.mu.Lock()
+	if held := c.held; held != nil {
+		c.mu.Unlock()
+		graceful.Wait(ctx, held)
+		return c.begin(ctx, in, msg)
+	}
+	defer c.mu.Unlock()
 	deadline, _ := ctx.Deadline()
 	msg.Header.Set(wire.Timeout, strconv.FormatInt(max(time.Until(deadline).Milliseconds()+1, 1), 10))
-	c.mu.Lock()
-	defer c.mu.Unlock()
 	if c.pending == nil {
 		return "", nil, nats.ErrConnectionClosed
 	}

@@ -35,6 +35,8 @@ type Server struct {
 	workers  sync.WaitGroup
 	// stopKeeping returns once sub changes no more.
 	stopKeeping func()
+	absences    chan absence
+	kept        <-chan struct{} // closed when it stops
 
 	mu           sync.Mutex
 	running      int
@@ -68,6 +70,7 @@ func (s *Server) Start(ctx context.Context, l *link.Link, subject, queue string)
 	}
 	s.Report(nil)
 	keeping, cancel := context.WithCancel(ctx)
+	s.absences, s.kept = make(chan absence), keeping.Done()
 	var keeper sync.WaitGroup
 	keeper.Go(func() { s.keepSubscribed(keeping, denials) })
 	s.stopKeeping = func() {
@@ -78,17 +81,22 @@ func (s *Server) Start(ctx context.Context, l *link.Link, subject, queue string)
 	return nil
 }
 
-// keepSubscribed asks again for a subscription that the server has revoked.
-// nats.go renews it only after a reconnect.
+// keepSubscribed owns the subscription. It asks again for one that the server has
+// revoked, which nats.go does only after a reconnect.
 func (s *Server) keepSubscribed(ctx context.Context, denials <-chan struct{}) {
 	for {
+		var fault error = &link.DeniedError{Subject: s.sub.Subject, Subscribe: true}
 		select {
 		case <-ctx.Done():
 			return
 		case <-denials:
+			_ = s.sub.Unsubscribe() // fails only on a closed connection
+		case a := <-s.absences:
+			s.leave(a.ctx)
+			a.meanwhile()
+			fault = s.resubscribe(ctx)
+			close(a.over)
 		}
-		var fault error = &link.DeniedError{Subject: s.sub.Subject, Subscribe: true}
-		_ = s.sub.Unsubscribe() // fails only on a closed connection
 		for delay := (backoff.Backoff{Min: 100 * time.Millisecond, Max: 2 * time.Second}); fault != nil; {
 			if s.Report(fault); !delay.Wait(ctx) {
 				return
@@ -97,13 +105,46 @@ func (s *Server) keepSubscribed(ctx context.Context, denials <-chan struct{}) {
 			case <-denials: // the previous try's
 			default:
 			}
-			var sub *nats.Subscription
-			if sub, fault = s.link.Subscribe(ctx, s.sub.Subject, s.sub.Queue, s.admit); fault == nil {
-				s.sub = sub
-			}
+			fault = s.resubscribe(ctx)
 		}
 		s.Report(nil)
 	}
+}
+
+func (s *Server) resubscribe(ctx context.Context) error {
+	sub, err := s.link.Subscribe(ctx, s.sub.Subject, s.sub.Queue, s.admit)
+	if err == nil {
+		s.sub = sub
+	}
+	return err
+}
+
+type absence struct {
+	ctx       context.Context
+	meanwhile func()
+	over      chan struct{}
+}
+
+// StepOut leaves the requests to the other replicas while f runs, so that none is
+// on its way here. ctx bounds the leaving. Once the server stops, f is not called.
+func (s *Server) StepOut(ctx context.Context, f func()) {
+	a := absence{ctx, f, make(chan struct{})}
+	select {
+	case s.absences <- a:
+		<-a.over
+	case <-s.kept:
+	}
+}
+
+// leave ends the subscription, but lets in what was sent to it.
+func (s *Server) leave(ctx context.Context) {
+	if drained := s.sub.StatusChanged(nats.SubscriptionClosed); s.sub.IsValid() && s.link.Conn.IsConnected() && s.sub.Drain() == nil {
+		select {
+		case <-drained:
+		case <-ctx.Done():
+		}
+	}
+	_ = s.sub.Unsubscribe() // fails only if it is gone already
 }
 
 func (s *Server) admit(msg *nats.Msg) {
@@ -150,13 +191,7 @@ func (s *Server) next() (r request, ok bool) {
 func (s *Server) Stop(ctx context.Context) (err error) {
 	defer s.cancel()
 	s.stopKeeping()
-	if drained := s.sub.StatusChanged(nats.SubscriptionClosed); s.sub.IsValid() && s.link.Conn.IsConnected() && s.sub.Drain() == nil {
-		select {
-		case <-drained:
-		case <-ctx.Done():
-		}
-	}
-	_ = s.sub.Unsubscribe() // fails only if it is gone already
+	s.leave(ctx)
 	s.mu.Lock()
 	s.closed = true
 	s.mu.Unlock()

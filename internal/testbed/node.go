@@ -100,6 +100,18 @@ func (n *Node) await(path string) error {
 	return fmt.Errorf("node %s is not healthy", n.Name)
 }
 
+// Signal is for a node that runs as a process.
+func (n *Node) Signal(s os.Signal) error { return n.process.Process.Signal(s) }
+
+// EnterLameDuck has the node warn its clients, and shut down slowly.
+func (n *Node) EnterLameDuck() error {
+	if n.server != nil {
+		go n.server.LameDuckShutdown() // Stop ends it
+		return nil
+	}
+	return exec.CommandContext(context.Background(), n.Binary, "--signal", fmt.Sprint("ldm=", n.process.Process.Pid)).Run()
+}
+
 // Stop ends the node, if it runs: a process is killed, an embedded one shut down.
 func (n *Node) Stop() {
 	if n.server != nil {

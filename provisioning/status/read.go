@@ -123,16 +123,13 @@ func (r reader) oldestWaiting(ctx context.Context, info *natsjs.ConsumerInfo) (o
 	if info.NumPending == 0 {
 		return 0, nil
 	}
-	for _, filter := range link.Filters(info.Config) {
-		first, err := r.api.Get(ctx, info.Stream, link.Query{Sequence: info.Delivered.Stream + 1, Next: filter})
-		switch {
-		case errors.Is(err, link.ErrDenied):
-			return 0, nil
-		case err != nil:
-			return 0, err
-		case first != nil:
-			oldest = max(oldest, info.TimeStamp.Sub(first.Time))
-		}
+	switch first, err := r.api.FirstAfter(ctx, info, info.Delivered.Stream); {
+	case errors.Is(err, link.ErrDenied):
+		return 0, nil
+	case err != nil:
+		return 0, err
+	case !first.IsZero():
+		oldest = info.TimeStamp.Sub(first)
 	}
 	// It may have been handled meanwhile, and 0 would say that the age is unknown.
 	return max(oldest, time.Nanosecond), nil

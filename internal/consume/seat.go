@@ -1,0 +1,68 @@
+package consume
+
+import (
+	"context"
+	"slices"
+)
+
+// Yield lets another delivery start while this one's handler only waits.
+func (d *Delivery) Yield() {
+	p, at := d.pool, now()
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if d.started != 0 {
+		p.vacate(d, at)
+		p.rouse()
+		p.signal(at)
+	}
+}
+
+// Reclaim undoes [Delivery.Yield], ahead of the deliveries that have not started.
+func (d *Delivery) Reclaim(ctx context.Context) error {
+	p := d.pool
+	p.mu.Lock()
+	if d.started == 0 || d.seated || p.running < p.concurrency {
+		p.seat(d)
+		p.mu.Unlock()
+		return nil
+	}
+	r := &reclaim{d, make(chan struct{})}
+	p.reclaims = append(p.reclaims, r)
+	p.mu.Unlock()
+	select {
+	case <-r.seated:
+		return nil
+	case <-ctx.Done():
+	}
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.reclaims = slices.DeleteFunc(p.reclaims, func(other *reclaim) bool { return other == r })
+	return ctx.Err()
+}
+
+type reclaim struct {
+	delivery *Delivery
+	seated   chan struct{}
+}
+
+// seat counts a delivery as running, unless it is so counted or has finished.
+func (p *pool) seat(d *Delivery) {
+	if d.started != 0 && !d.seated {
+		d.seated = true
+		p.running++
+	}
+}
+
+func (p *pool) vacate(d *Delivery, at instant) {
+	if !d.seated {
+		return
+	}
+	if !d.paced { // the pace is of how soon a delivery makes way
+		p.pace.record(at, at-d.started)
+	}
+	d.seated, d.paced = false, true
+	for p.running--; len(p.reclaims) > 0 && p.running < p.concurrency; p.reclaims = p.reclaims[1:] {
+		p.seat(p.reclaims[0].delivery)
+		close(p.reclaims[0].seated)
+	}
+}

@@ -1,0 +1,93 @@
+package e2e
+
+import (
+	"context"
+	"encoding/json"
+	"net"
+	"net/http"
+	"net/http/httptest"
+	"sync/atomic"
+	"testing"
+
+	"github.com/nats-io/nats.go"
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/jetbind/jetbind/jetstream"
+)
+
+func probe(t *testing.T, handler http.Handler) (status int, h jetstream.Health) {
+	t.Helper()
+	response := httptest.NewRecorder()
+	handler.ServeHTTP(response, httptest.NewRequest(http.MethodGet, "/", nil))
+	require.NoError(t, json.Unmarshal(response.Body.Bytes(), &h))
+	return response.Code, h
+}
+
+func TestAnOutageFailsReadinessAndOnlyAClosedConnectionLiveness(t *testing.T) {
+	t.Parallel()
+	w := newWorld(t)
+	nc, err := nats.Connect(w.URL(), nats.MaxReconnects(-1))
+	require.NoError(t, err)
+	m := w.serveOrders("", acceptOrder, func(cfg *jetstream.Config) { cfg.Servers, cfg.Conn = nil, nc })
+	statuses := func() [2]int {
+		live, _ := probe(t, m.Liveness())
+		ready, _ := probe(t, m.Readiness())
+		return [2]int{live, ready}
+	}
+	assert.Equal(t, [2]int{200, 200}, statuses())
+	w.nodes[0].Stop()
+	eventually(t, "it is live and not ready", func() bool { return statuses() == [2]int{200, 503} })
+	_, h := probe(t, m.Readiness())
+	assert.Equal(t, jetstream.LoopRecovering, h.Connections[0].Loops[0].State)
+	nc.Close()
+	eventually(t, "it is not live", func() bool { return statuses() == [2]int{503, 503} })
+}
+
+func TestHealthWarnsOfABacklogThatNearsMaxAge(t *testing.T) {
+	t.Parallel()
+	w := newWorld(t)
+	var valve jetstream.Valve
+	valve.Pause()
+	// The loop looks every 5 s, and so at least once in the last quarter.
+	m, _ := w.serveBehind(&valve, "events: {stream: {max_age: 25s}}")
+	w.publish(m, 1, 2)
+	var loop jetstream.LoopHealth
+	eventually(t, "the lag shows", func() bool {
+		loop = m.Health().Connections[0].Loops[0]
+		return loop.Pending == 2
+	})
+	assert.Empty(t, loop.Warning)
+	eventually(t, "it warns", func() bool {
+		loop = m.Health().Connections[0].Loops[0]
+		return loop.Warning != ""
+	})
+	assert.Contains(t, loop.Warning, "max_age of 25s")
+}
+
+// stuckDialer lets one connection through, and then hangs as a black hole does.
+type stuckDialer struct {
+	dials          atomic.Int32
+	stuck, release chan struct{}
+}
+
+func (d *stuckDialer) Dial(network, address string) (net.Conn, error) {
+	if d.dials.Add(1) == 2 {
+		close(d.stuck)
+		<-d.release
+	}
+	return new(net.Dialer).DialContext(context.Background(), network, address)
+}
+
+func TestAProbeDoesNotWaitForADial(t *testing.T) {
+	t.Parallel()
+	w := newWorld(t)
+	dialer := &stuckDialer{stuck: make(chan struct{}), release: make(chan struct{})}
+	defer close(dialer.release)
+	m := w.serveOrders("", acceptOrder, func(cfg *jetstream.Config) { cfg.Options = []nats.Option{nats.SetCustomDialer(dialer)} })
+	w.nodes[0].Stop()
+	receive(t, dialer.stuck)
+	answer := make(chan jetstream.Health, 1)
+	go func() { answer <- m.Health() }()
+	assert.True(t, receive(t, answer).Live)
+}

@@ -1,0 +1,142 @@
+package testbed
+
+import (
+	"context"
+	"crypto/rand"
+	"errors"
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strconv"
+	"sync"
+	"syscall"
+	"testing"
+	"time"
+
+	"github.com/jetbind/jetbind/internal/backoff"
+)
+
+var errNoPostgres = errors.New("PostgreSQL is not installed: initdb is neither under /usr/lib/postgresql nor on PATH")
+
+// Postgres returns the DSN of a server that ends with the test.
+func Postgres(t testing.TB) string {
+	t.Helper()
+	NeedPostgres(t)
+	dsn, stop, err := StartPostgres()
+	if err != nil {
+		t.Fatal(err)
+	}
+	t.Cleanup(stop)
+	return dsn
+}
+
+// NeedPostgres skips the test without PostgreSQL, or fails it in CI.
+func NeedPostgres(t testing.TB) {
+	t.Helper()
+	if _, err := postgresBin(); err != nil {
+		lacks(t, err.Error())
+	}
+}
+
+// StartPostgres starts an empty server on loopback, which does not sync its
+// files. stop ends it and removes them.
+func StartPostgres() (dsn string, stop func(), err error) {
+	p := &postgres{port: strconv.Itoa(FreePort()), password: rand.Text()}
+	if p.bin, err = postgresBin(); err != nil {
+		return "", nil, err
+	}
+	if p.dir, err = os.MkdirTemp("", "jetbind-postgres-"); err != nil {
+		return "", nil, err
+	}
+	if err = p.initialize(); err == nil {
+		err = p.start()
+	}
+	if err != nil {
+		p.stop()
+		return "", nil, fmt.Errorf("start PostgreSQL: %w", err)
+	}
+	return fmt.Sprintf("postgres://jetbind:%s@127.0.0.1:%s/postgres?sslmode=disable", p.password, p.port), sync.OnceFunc(p.stop), nil
+}
+
+func postgresBin() (string, error) {
+	if found, _ := filepath.Glob("/usr/lib/postgresql/*/bin/initdb"); len(found) > 0 {
+		return filepath.Dir(found[len(found)-1]), nil
+	}
+	initdb, err := exec.LookPath("initdb")
+	if err != nil {
+		return "", errNoPostgres
+	}
+	initdb, err = filepath.EvalSymlinks(initdb)
+	return filepath.Dir(initdb), err
+}
+
+type postgres struct {
+	bin, dir       string
+	port, password string
+	owner          *syscall.SysProcAttr
+	server         *os.Process
+	exited         chan struct{}
+}
+
+func (p *postgres) command(name string, args ...string) *exec.Cmd {
+	cmd := exec.CommandContext(context.Background(), filepath.Join(p.bin, name), args...)
+	cmd.Dir, cmd.SysProcAttr = p.dir, p.owner
+	return cmd
+}
+
+func (p *postgres) initialize() (err error) {
+	password := filepath.Join(p.dir, "password")
+	if err := os.WriteFile(password, []byte(p.password), 0o600); err != nil {
+		return err
+	}
+	if p.owner, err = unprivileged(p.dir, password); err != nil {
+		return err
+	}
+	output, err := p.command("initdb", "--pgdata=data", "--username=jetbind", "--pwfile=password",
+		"--auth=scram-sha-256", "--encoding=UTF8", "--no-locale", "--no-sync").CombinedOutput()
+	if err != nil {
+		return fmt.Errorf("initdb in %s: %w\n%s", p.dir, err, output)
+	}
+	return nil
+}
+
+func (p *postgres) start() error {
+	log, err := os.Create(filepath.Join(p.dir, "log"))
+	if err != nil {
+		return err
+	}
+	defer func() { _ = log.Close() }()
+	cmd := p.command("postgres", "-D", "data", "-p", p.port, "--listen_addresses=127.0.0.1",
+		"--unix_socket_directories=", "--fsync=off", "--max_connections=200")
+	cmd.Stdout, cmd.Stderr = log, log
+	if err := cmd.Start(); err != nil {
+		return err
+	}
+	ctx, giveUp := context.WithTimeout(context.Background(), 2*time.Minute)
+	defer giveUp()
+	p.server, p.exited = cmd.Process, make(chan struct{})
+	go func() {
+		defer close(p.exited)
+		defer giveUp()
+		_ = cmd.Wait()
+	}()
+	for backoff.Sleep(ctx, 50*time.Millisecond) {
+		if p.command("pg_isready", "--host=127.0.0.1", "--port="+p.port, "--username=jetbind", "--dbname=postgres").Run() == nil {
+			return nil
+		}
+	}
+	output, _ := os.ReadFile(log.Name())
+	return fmt.Errorf("the server did not become ready:\n%s", output)
+}
+
+func (p *postgres) stop() {
+	if p.server != nil {
+		// Unlike a kill, this takes the server's children and shared memory with it.
+		if p.server.Signal(syscall.SIGQUIT) != nil {
+			_ = p.server.Kill()
+		}
+		<-p.exited
+	}
+	_ = os.RemoveAll(p.dir)
+}

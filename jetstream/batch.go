@@ -1,0 +1,113 @@
+package jetstream
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/jetbind/jetbind/internal/batch"
+)
+
+// BatchLimits say when a batch is complete: at whichever is reached first. A zero
+// field takes its default.
+type BatchLimits struct {
+	// Size is the most messages, 100 by default. The consumer's max_ack_pending
+	// must leave room for that in each replica.
+	Size int
+	// Bytes is the most payload, 4 MiB by default. A larger message goes alone.
+	// A replica holds no more than 32 MiB of a consumer's messages.
+	Bytes int
+	// Wait is how long the first message waits for others, 1 s by default.
+	Wait time.Duration
+}
+
+// Batch is what a batch handler receives. Its methods are safe for concurrent use.
+type Batch[T any] struct {
+	// Messages are in no certain order.
+	Messages []*Message[T]
+
+	mu       sync.Mutex
+	failures map[*Message[T]]error
+}
+
+// Fail gives one message an outcome of its own, whatever the handler returns. err
+// may be a verdict; nil takes the failure back.
+func (b *Batch[T]) Fail(msg *Message[T], err error) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	if b.failures == nil {
+		b.failures = map[*Message[T]]error{}
+	}
+	b.failures[msg] = err
+}
+
+// Err returns what [Batch.Fail] was told of the message, or nil.
+func (b *Batch[T]) Err(msg *Message[T]) error {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	return b.failures[msg]
+}
+
+// HandleBatch is as [Event.Handle], but fn gets several messages. They are kept
+// alive while they gather, and acked only once fn has returned nil. Stop flushes.
+//
+// If fn fails, it is called again at once with halves of the batch, to find a
+// message that is to blame; what still fails is retried on the curve. No message
+// is dead-lettered or dropped without having failed alone or by [Batch.Fail].
+// [RetryAfter] says that no message is to blame, and skips the halving.
+//
+// A batch counts as one toward the concurrency, and the timeout is for each call.
+// Middleware wraps each message, and fn gets the context of the first.
+func (e Event[T]) HandleBatch(m *Module, limits BatchLimits, fn func(context.Context, *Batch[T]) error, opts ...HandleOption) {
+	registerBatch(m, eventKind, string(e), limits, fn, opts)
+}
+
+// HandleBatch is as [Event.HandleBatch].
+func (b Broadcast[T]) HandleBatch(m *Module, limits BatchLimits, fn func(context.Context, *Batch[T]) error, opts ...HandleOption) {
+	registerBatch(m, broadcastKind, string(b), limits, fn, opts)
+}
+
+func registerBatch[T any](m *Module, k *kind, pattern string, limits BatchLimits, fn func(context.Context, *Batch[T]) error, opts []HandleOption) {
+	limits = BatchLimits{cmp.Or(limits.Size, 100), cmp.Or(limits.Bytes, 4*mib), cmp.Or(limits.Wait, time.Second)}
+	m.register(k, pattern, batched(limits, fn), append(slices.Clip(opts), HandleOption{func(h *handler) { h.batch = &limits }}))
+}
+
+func batched[T any](limits BatchLimits, fn func(context.Context, *Batch[T]) error) invoker {
+	if fn == nil {
+		return nil
+	}
+	gatherer := &batch.Gatherer[*Message[T]]{
+		Size: limits.Size, Bytes: limits.Bytes, Wait: limits.Wait,
+		Call: func(ctx context.Context, messages []*Message[T], failures []error) error {
+			b := &Batch[T]{Messages: slices.Clone(messages)} // fn may sort them
+			err := fn(ctx, b)
+			for i, msg := range messages {
+				failures[i] = b.Err(msg)
+			}
+			return err
+		},
+	}
+	return func(ctx context.Context, codec Codec, raw Message[[]byte]) error {
+		if raw.ticket == nil {
+			return errors.New("middleware gave a batch handler a new Message; it must pass on the one it got, or a copy")
+		}
+		msg, err := decoded[T](codec, &raw)
+		if err != nil {
+			return err
+		}
+		return gatherer.Handle(ctx, raw.ticket, msg, len(raw.Data))
+	}
+}
+
+// largestBatch is 0 without a batch handler.
+func largestBatch(handlers []*handler) (size int) {
+	for _, h := range handlers {
+		if h.batch != nil {
+			size = max(size, h.batch.Size)
+		}
+	}
+	return size
+}
