@@ -1,0 +1,171 @@
+package inbox
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"time"
+
+	"github.com/nats-io/nats.go"
+	natsjs "github.com/nats-io/nats.go/jetstream"
+
+	"github.com/jetbind/jetbind/internal/backoff"
+	"github.com/jetbind/jetbind/internal/link"
+	"github.com/jetbind/jetbind/jetstream"
+)
+
+// The values of a key.
+const (
+	claimed  = "claimed"
+	released = "released"
+	done     = "done"
+)
+
+const kvTimeout = 5 * time.Second
+
+// KVConfig describes a [KV] inbox. Only Scope is required.
+type KVConfig struct {
+	// Scope is as in [SQLConfig].
+	Scope string
+	// Bucket is "jetbind_inbox" by default, and Domain the JetStream domain, if any.
+	Bucket, Domain string
+	// Management says whether a missing bucket is created. The default is
+	// [jetstream.Auto], which creates it with Replicas and MaxBytes: by default 1
+	// and 256 MiB, which is about two million keys. A full one fails the handlers.
+	Management jetstream.ManagementMode
+	Replicas   int
+	MaxBytes   int64
+	// Retention is how long a key is kept, at least. The default is 30 days.
+	Retention time.Duration
+	// Lease is how long a message waits for another with its key, before it takes
+	// that one's handler for dead. The default is 30 s.
+	Lease time.Duration
+	// Logger is as in [SQLConfig].
+	Logger *slog.Logger
+}
+
+// KV is an inbox in a JetStream key-value bucket. It is safe for concurrent use.
+//
+// It cannot commit with the handler's effect, and so promises less than [SQL]: an
+// effect repeats if the process dies between it and the recording of its key, or
+// if a handler outlasts the lease.
+type KV struct {
+	bucket natsjs.KeyValue
+	scope  string
+	lease  time.Duration
+	log    *slog.Logger
+}
+
+// OpenKV creates the bucket if it is missing and Auto, and proves that it keeps
+// keys for long enough. The caller keeps nc and closes it. A mistake in cfg
+// matches [jetstream.ErrInvalidConfig].
+func OpenKV(ctx context.Context, nc *nats.Conn, cfg KVConfig) (*KV, error) {
+	cfg.Management, cfg.Bucket = cmp.Or(cfg.Management, jetstream.Auto), cmp.Or(cfg.Bucket, "jetbind_inbox")
+	err := errors.Join(checkScope(cfg.Scope), checkManagement(cfg.Management), checkDuration("Retention", cfg.Retention), checkDuration("Lease", cfg.Lease))
+	if nc == nil {
+		err = errors.Join(err, invalid("connection", "is nil"))
+	}
+	if err != nil {
+		return nil, err
+	}
+	bucket, err := openBucket(ctx, nc, cfg)
+	if err != nil {
+		return nil, fmt.Errorf("open the inbox's bucket %s: %w", cfg.Bucket, err)
+	}
+	return &KV{bucket, cfg.Scope, cmp.Or(cfg.Lease, 30*time.Second), cmp.Or(cfg.Logger, slog.Default()).With("inbox", cfg.Scope)}, nil
+}
+
+func openBucket(ctx context.Context, nc *nats.Conn, cfg KVConfig) (natsjs.KeyValue, error) {
+	js, err := natsjs.NewWithAPIPrefix(nc, link.API{Domain: cfg.Domain}.Subject(""))
+	if err != nil {
+		return nil, err
+	}
+	retention := cmp.Or(cfg.Retention, defaultRetention)
+	bucket, err := js.KeyValue(ctx, cfg.Bucket)
+	if errors.Is(err, natsjs.ErrBucketNotFound) && cfg.Management == jetstream.Auto {
+		bucket, err = js.CreateKeyValue(ctx, natsjs.KeyValueConfig{
+			Bucket: cfg.Bucket, TTL: retention, Replicas: cfg.Replicas, MaxBytes: cmp.Or(cfg.MaxBytes, 256<<20),
+		})
+	}
+	if err != nil {
+		return nil, err
+	}
+	status, err := bucket.Status(ctx)
+	if err == nil && status.TTL() > 0 && status.TTL() < retention {
+		err = fmt.Errorf("it keeps keys for %v, and Retention is %v; lower that, or raise its TTL", status.TTL(), retention)
+	}
+	return bucket, err
+}
+
+// KVHandler returns a handler that runs fn, and records the message's key if fn
+// returns nil. A message whose key is recorded is acked without fn; one whose key
+// is being handled waits for that to end, or for the lease.
+//
+// If an argument is nil, so is the handler, which Handle reports as a mistake.
+func KVHandler[T any](box *KV, key Key[T], fn func(context.Context, *jetstream.Message[T]) error) func(context.Context, *jetstream.Message[T]) error {
+	if box == nil || key == nil || fn == nil {
+		return nil
+	}
+	return func(ctx context.Context, msg *jetstream.Message[T]) error {
+		digest, err := key.digest(msg)
+		if err != nil {
+			return err
+		}
+		name := hash(box.scope + " " + digest)
+		revision, err := box.claim(ctx, name)
+		if err != nil {
+			return fmt.Errorf("claim a key in bucket %s: %w", box.bucket.Bucket(), err)
+		}
+		if revision == 0 {
+			logDuplicate(ctx, box.log, msg)
+			return nil
+		}
+		handled := false // also after a panic
+		defer func() { box.settle(ctx, name, revision, handled) }()
+		err = fn(ctx, msg)
+		handled = err == nil
+		return err
+	}
+}
+
+// claim returns the revision of its claim, or 0 if the key is recorded.
+func (box *KV) claim(ctx context.Context, name string) (uint64, error) {
+	delay := backoff.Backoff{Min: 2 * time.Millisecond, Max: 200 * time.Millisecond}
+	for seen, since, vacant := uint64(0), time.Now(), true; ; {
+		if vacant {
+			revision, err := box.bucket.Update(ctx, name, []byte(claimed), seen)
+			if code := link.Code(err); code != link.CodeWrongLastSequence && code != link.CodeSequenceInFlight {
+				return revision, err
+			}
+		}
+		if !delay.Wait(ctx) {
+			return 0, ctx.Err()
+		}
+		entry, err := box.bucket.Get(ctx, name)
+		switch {
+		case errors.Is(err, natsjs.ErrKeyNotFound): // it has expired, or was deleted by hand
+			if revision, err := box.bucket.Create(ctx, name, []byte(claimed)); !errors.Is(err, natsjs.ErrKeyExists) {
+				return revision, err
+			}
+			continue
+		case err != nil || string(entry.Value()) == done:
+			return 0, err
+		case entry.Revision() != seen:
+			seen, since = entry.Revision(), time.Now()
+		}
+		vacant = string(entry.Value()) != claimed || time.Since(since) >= box.lease
+	}
+}
+
+// settle only logs a failure, since failing a message that was handled would repeat it.
+func (box *KV) settle(ctx context.Context, name string, revision uint64, handled bool) {
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), kvTimeout)
+	defer cancel()
+	if !handled {
+		_, _ = box.bucket.Update(ctx, name, []byte(released), revision) // or the lease ends the claim
+	} else if _, err := box.bucket.Put(ctx, name, []byte(done)); err != nil {
+		box.log.Warn("a handled message's key was not recorded, so a duplicate of it would run", "bucket", box.bucket.Bucket(), "error", err)
+	}
+}
