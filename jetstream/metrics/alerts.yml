@@ -1,0 +1,48 @@
+# Prometheus rules for the metrics of this package. Every replica reports its
+# consumers' lag, so those rules take the maximum over the instances.
+groups:
+  - name: jetbind
+    rules:
+      - alert: JetbindLagGrowing
+        expr: >-
+          max by (job, connection, stream, consumer) (jetstream_consumer_num_pending) > 1000
+          and max by (job, connection, stream, consumer) (deriv(jetstream_consumer_num_pending[10m])) > 0
+        for: 10m
+        labels: {severity: warning}
+        annotations: {summary: "{{ $labels.stream }} is filled faster than it is consumed"}
+
+      - alert: JetbindMessagesNearMaxAge
+        expr: max by (job, connection, stream, consumer) (jetstream_consumer_near_max_age) == 1
+        labels: {severity: critical}
+        annotations: {summary: "{{ $labels.stream }} is about to delete messages that nobody has handled"}
+
+      - alert: JetbindDeadLetters
+        expr: sum by (job, stream, subject) (increase(jetstream_messages_dead_letter_total[10m])) > 0
+        labels: {severity: warning}
+        annotations: {summary: "Messages on {{ $labels.subject }} have failed for good"}
+
+      - alert: JetbindDeadLettersBlocked
+        expr: sum by (job, connection) (jetstream_dead_letters_blocked) > 0
+        for: 2m
+        labels: {severity: critical}
+        annotations: {summary: "The DLQ of {{ $labels.job }} takes no dead letters"}
+
+      - alert: JetbindLoopStalled
+        expr: jetstream_loop_state{state="consuming"} == 0
+        for: 5m
+        labels: {severity: critical}
+        annotations: {summary: "The {{ $labels.kind }} loop of {{ $labels.instance }} does not consume"}
+
+      - alert: JetbindHandlersStuck
+        expr: >-
+          max by (job, stream, kind) (jetstream_consumer_num_pending) > 0
+          unless sum by (job, stream, kind) (increase(jetstream_messages_processed_total[10m])) > 0
+        for: 10m
+        labels: {severity: critical}
+        annotations: {summary: "Messages wait in {{ $labels.stream }}, and no handler finishes"}
+
+      - alert: JetbindDrift
+        expr: max by (job, connection, code) (jetstream_findings{severity="error"} or jetstream_findings{code="config-drift"}) > 0
+        for: 10m
+        labels: {severity: warning}
+        annotations: {summary: "The infrastructure of {{ $labels.job }} no longer fits it: {{ $labels.code }}"}

@@ -1,0 +1,148 @@
+package metrics
+
+import (
+	"context"
+	"errors"
+	"sync"
+	"time"
+
+	"github.com/prometheus/client_golang/prometheus"
+
+	"github.com/jetbind/jetbind/jetstream"
+)
+
+// pollTimeout keeps a slow server from failing the whole scrape.
+const pollTimeout = 2 * time.Second
+
+func gauge(name, help string, labels ...string) *prometheus.Desc {
+	return prometheus.NewDesc(prefix+name, help, append([]string{"connection"}, labels...), nil)
+}
+
+var (
+	pending     = gauge("consumer_num_pending", "Messages that wait for their first delivery.", "stream", "consumer", "kind")
+	inFlight    = gauge("consumer_num_ack_pending", "Messages that are delivered and not settled.", "stream", "consumer", "kind")
+	redelivered = gauge("consumer_num_redelivered", "Unsettled messages that were delivered more than once.", "stream", "consumer", "kind")
+	pulls       = gauge("consumer_num_waiting", "Requests for messages that wait at the server.", "stream", "consumer", "kind")
+	nearMaxAge  = gauge("consumer_near_max_age", "1 while an unhandled message nears its stream's max_age.", "stream", "consumer", "kind")
+	loopState   = gauge("loop_state", "1 for the state that the loop is in.", "kind", "state")
+	messages    = gauge("stream_messages", "Messages in the stream.", "stream")
+	bytes       = gauge("stream_bytes", "Bytes in the stream.", "stream")
+	up          = gauge("connection_up", "1 while the connection is up.", "server")
+	blocked     = gauge("dead_letters_blocked", "Messages that wait for the DLQ to take them.")
+	findings    = gauge("findings", "Findings of the latest check of the infrastructure.", "code", "severity")
+
+	loopStates = []jetstream.LoopState{jetstream.LoopConsuming, jetstream.LoopRecovering, jetstream.LoopWaiting, jetstream.LoopPaused}
+)
+
+// collector counts events as they happen, and reads the gauges at each scrape.
+type collector struct {
+	module   *jetstream.Module
+	subjects subjects
+	faulted  sync.Map // the loops that have yet to recover
+
+	received, processed, unhandled, deadLetters        *prometheus.CounterVec
+	published, timeouts, recovered, errors, pollErrors *prometheus.CounterVec
+	handling, publishing, calling                      *prometheus.HistogramVec
+	vectors                                            []prometheus.Collector
+}
+
+func newCollector(m *jetstream.Module, buckets []float64) *collector {
+	c := &collector{module: m}
+	counter := func(name, help string, labels ...string) *prometheus.CounterVec {
+		v := prometheus.NewCounterVec(prometheus.CounterOpts{Name: prefix + name, Help: help}, labels)
+		c.vectors = append(c.vectors, v)
+		return v
+	}
+	histogram := func(name, help string, labels ...string) *prometheus.HistogramVec {
+		v := prometheus.NewHistogramVec(prometheus.HistogramOpts{Name: prefix + name, Help: help, Buckets: buckets}, labels)
+		c.vectors = append(c.vectors, v)
+		return v
+	}
+	c.received = counter("messages_received_total", "Deliveries that reached a handler.", "stream", "subject", "kind")
+	c.processed = counter("messages_processed_total", "Handler runs that have ended.", "stream", "subject", "kind", "status")
+	c.handling = histogram("handler_duration_seconds", "How long handlers ran.", "stream", "subject", "kind", "status")
+	c.unhandled = counter("messages_unhandled_total", "Deliveries that no handler matches.", "subject")
+	c.deadLetters = counter("messages_dead_letter_total", "Messages that failed for good.", "stream", "subject")
+	c.published = counter("publish_total", "Publishes that have ended.", "subject", "kind", "status")
+	c.publishing = histogram("publish_duration_seconds", "How long publishes took, with their retries.", "subject", "kind", "status")
+	c.calling = histogram("rpc_duration_seconds", "How long calls took.", "subject", "status")
+	c.timeouts = counter("rpc_timeout_total", "Commands whose deadline passed.", "subject", "side")
+	c.recovered = counter("consumer_recovered_total", "Faults from which a loop has recovered.", "kind")
+	c.errors = counter("errors_total", "Faults outside handlers and sends.", "context")
+	c.pollErrors = counter("metrics_poll_errors_total", "Scrapes at which a stream did not answer.", "target")
+	return c
+}
+
+func (c *collector) Describe(descs chan<- *prometheus.Desc) {
+	for _, v := range c.vectors {
+		v.Describe(descs)
+	}
+	for _, d := range []*prometheus.Desc{pending, inFlight, redelivered, pulls, nearMaxAge, loopState, messages, bytes, up, blocked, findings} {
+		descs <- d
+	}
+}
+
+func (c *collector) Collect(out chan<- prometheus.Metric) {
+	for _, h := range c.module.Health().Connections {
+		gauges{out, h.Name}.health(h)
+	}
+	ctx, cancel := context.WithTimeout(context.Background(), pollTimeout)
+	defer cancel()
+	usage, err := c.module.Usage(ctx)
+	if err != nil && !errors.Is(err, jetstream.ErrNotRunning) {
+		c.pollErrors.WithLabelValues("stream.info").Inc()
+	}
+	for _, u := range usage {
+		g := gauges{out, u.Connection}
+		g.set(messages, float64(u.Messages), u.Stream)
+		g.set(bytes, float64(u.Bytes), u.Stream)
+	}
+	for _, v := range c.vectors {
+		v.Collect(out)
+	}
+}
+
+// gauges are those of one connection.
+type gauges struct {
+	out        chan<- prometheus.Metric
+	connection string
+}
+
+func (g gauges) set(d *prometheus.Desc, value float64, labels ...string) {
+	metric, err := prometheus.NewConstMetric(d, prometheus.GaugeValue, value, append([]string{g.connection}, labels...)...)
+	if err != nil {
+		metric = prometheus.NewInvalidMetric(d, err)
+	}
+	g.out <- metric
+}
+
+func (g gauges) health(h jetstream.ConnectionHealth) {
+	g.set(up, one(h.Connected), h.Server)
+	g.set(blocked, float64(h.BlockedDeadLetters))
+	counts := map[[2]string]float64{}
+	for _, f := range h.Findings {
+		counts[[2]string{string(f.Code), string(f.Severity)}]++
+	}
+	for labels, count := range counts {
+		g.set(findings, count, labels[:]...)
+	}
+	for _, l := range h.Loops {
+		for _, state := range loopStates {
+			g.set(loopState, one(l.State == state), string(l.Kind), string(state))
+		}
+		if labels := []string{l.Stream, l.Consumer, string(l.Kind)}; l.Stream != "" {
+			g.set(pending, float64(l.Pending), labels...)
+			g.set(inFlight, float64(l.InFlight), labels...)
+			g.set(redelivered, float64(l.Redelivered), labels...)
+			g.set(pulls, float64(l.Pulls), labels...)
+			g.set(nearMaxAge, one(l.Warning != ""), labels...)
+		}
+	}
+}
+
+func one(is bool) float64 {
+	if is {
+		return 1
+	}
+	return 0
+}

@@ -1,0 +1,153 @@
+// Package metrics exports what a Module does to Prometheus, under the names that
+// nestjs-jetstream uses. alerts.yml, beside this file, has rules for them.
+package metrics
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/prometheus/client_golang/prometheus"
+
+	"github.com/jetbind/jetbind/jetstream"
+	"github.com/jetbind/jetbind/provisioning"
+)
+
+const (
+	prefix    = "jetstream_"
+	unmatched = "<unmatched>"
+)
+
+// Config says where the metrics go. The zero value works.
+type Config struct {
+	// Registerer defaults to the global one. For several Modules in one registry,
+	// tell them apart with [prometheus.WrapRegistererWith].
+	Registerer prometheus.Registerer
+	// Buckets are those of the durations, in seconds. The default goes from 1 ms to 60 s.
+	Buckets []float64
+}
+
+// Install measures m. Like [jetstream.Module.Use], it panics once m has been started.
+func Install(m *jetstream.Module, cfg Config) error {
+	if cfg.Registerer == nil {
+		cfg.Registerer = prometheus.DefaultRegisterer
+	}
+	if cfg.Buckets == nil {
+		cfg.Buckets = []float64{.001, .005, .01, .025, .05, .1, .25, .5, 1, 2.5, 5, 10, 30, 60}
+	}
+	for i := 1; i < len(cfg.Buckets); i++ {
+		if !(cfg.Buckets[i-1] < cfg.Buckets[i]) { // Prometheus would panic at the first message
+			return fmt.Errorf("%w: the metrics' buckets must rise", jetstream.ErrInvalidConfig)
+		}
+	}
+	c := newCollector(m, cfg.Buckets)
+	if err := cfg.Registerer.Register(c); err != nil {
+		return fmt.Errorf("register the metrics: %w", err)
+	}
+	m.Use(jetstream.Middleware{Handle: c.handle, Send: c.send})
+	m.Observe(jetstream.Hooks{OnResult: c.onResult, OnLoop: c.onLoop, OnState: c.onState, OnConnection: c.onConnection, OnError: c.onError})
+	return nil
+}
+
+func (c *collector) handle(next jetstream.HandlerFunc) jetstream.HandlerFunc {
+	return func(ctx context.Context, msg *jetstream.Message[[]byte]) error {
+		labels := []string{msg.Stream, msg.Pattern, string(msg.Kind), "error"} // unless next returns
+		c.received.WithLabelValues(labels[:3]...).Inc()
+		defer func(began time.Time) {
+			c.processed.WithLabelValues(labels...).Inc()
+			c.handling.WithLabelValues(labels...).Observe(time.Since(began).Seconds())
+		}(time.Now())
+		err := next(ctx, msg)
+		if labels[3] = handlerStatus(err); msg.Kind == provisioning.KindCommand && errors.Is(ctx.Err(), context.DeadlineExceeded) {
+			c.timeouts.WithLabelValues(msg.Pattern, "server").Inc()
+		}
+		return err
+	}
+}
+
+func handlerStatus(err error) string {
+	switch verdict := jetstream.VerdictOf(err); {
+	case err == nil:
+		return "success"
+	case verdict == jetstream.Retried:
+		return "retried"
+	case verdict != "":
+		return "terminated"
+	}
+	return "error"
+}
+
+func (c *collector) send(next jetstream.SendFunc) jetstream.SendFunc {
+	return func(ctx context.Context, out *jetstream.Outgoing) (jetstream.Receipt, error) {
+		subject, began := c.subjects.of(out), time.Now()
+		receipt, err := next(ctx, out)
+		took, status := time.Since(began).Seconds(), "success"
+		if err != nil {
+			status = "error"
+		}
+		if out.Kind != provisioning.KindCommand {
+			c.published.WithLabelValues(subject, string(out.Kind), status).Inc()
+			c.publishing.WithLabelValues(subject, string(out.Kind), status).Observe(took)
+			return receipt, err
+		}
+		if errors.Is(err, context.DeadlineExceeded) {
+			status = "timeout"
+			c.timeouts.WithLabelValues(subject, "client").Inc()
+		} else if errors.Is(err, context.Canceled) {
+			status = "cancelled"
+		}
+		c.calling.WithLabelValues(subject, status).Observe(took)
+		return receipt, err
+	}
+}
+
+func (c *collector) onResult(r jetstream.Result) {
+	if r.Pattern == "" {
+		if r.Pattern = unmatched; r.Outcome == jetstream.Skipped || errors.Is(r.Err, jetstream.ErrNoHandler) {
+			c.unhandled.WithLabelValues(unmatched).Inc()
+		}
+	}
+	if r.Outcome == jetstream.DeadLettered {
+		c.deadLetters.WithLabelValues(r.Stream, r.Pattern).Inc()
+	}
+}
+
+// onState starts the dead letter counters at 0, or increase() would miss the first.
+func (c *collector) onState(state jetstream.State) {
+	if state != jetstream.Starting {
+		return
+	}
+	c.faulted.Clear()
+	plan, _ := c.module.Plan() // Start has just made it
+	for _, connection := range plan.Connections {
+		for _, s := range connection.Streams {
+			for _, handled := range s.Handled {
+				c.deadLetters.WithLabelValues(s.Name(), handled[len(s.Prefix):])
+				c.deadLetters.WithLabelValues(s.Name(), unmatched)
+			}
+		}
+	}
+}
+
+func (c *collector) onLoop(l jetstream.LoopHealth) {
+	key := [2]string{l.Connection, string(l.Kind)}
+	switch l.State {
+	case jetstream.LoopRecovering, jetstream.LoopWaiting:
+		if _, known := c.faulted.LoadOrStore(key, true); !known {
+			c.errors.WithLabelValues("consume").Inc()
+		}
+	default:
+		if _, known := c.faulted.LoadAndDelete(key); known {
+			c.recovered.WithLabelValues(string(l.Kind)).Inc()
+		}
+	}
+}
+
+func (c *collector) onConnection(h jetstream.ConnectionHealth) {
+	if !h.Connected {
+		c.errors.WithLabelValues("connection").Inc()
+	}
+}
+
+func (c *collector) onError(string, error) { c.errors.WithLabelValues("server").Inc() }

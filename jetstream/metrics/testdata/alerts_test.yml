@@ -1,0 +1,37 @@
+rule_files: [../alerts.yml]
+tests:
+  - name: a healthy service raises nothing
+    interval: 1m
+    input_series:
+      - {series: 'jetstream_consumer_num_pending{job="j",stream="S",kind="event"}', values: 5000-50x60}
+      - {series: 'jetstream_messages_processed_total{job="j",stream="S",kind="event"}', values: 0+50x60}
+      - {series: 'jetstream_consumer_near_max_age{job="j",stream="S"}', values: 0x60}
+      - {series: 'jetstream_messages_dead_letter_total{job="j",subject="a"}', values: 3x60}
+      - {series: 'jetstream_dead_letters_blocked{job="j"}', values: 0x60}
+      - {series: 'jetstream_loop_state{job="j",state="consuming"}', values: 1x28 0 1x30}
+      - {series: 'jetstream_loop_state{job="j",state="paused"}', values: 0x60}
+      - {series: 'jetstream_findings{job="j",code="retention",severity="warning"}', values: 1x60}
+    promql_expr_test:
+      - {expr: 'ALERTS{alertstate="firing"}', eval_time: 30m, exp_samples: []}
+
+  - name: each fault raises its alert
+    interval: 1m
+    input_series:
+      - {series: 'jetstream_consumer_num_pending{job="j",stream="S",kind="event"}', values: 1000+50x60}
+      - {series: 'jetstream_messages_processed_total{job="j",stream="S",kind="event"}', values: 7x60}
+      - {series: 'jetstream_consumer_near_max_age{job="j",stream="S"}', values: 1x60}
+      - {series: 'jetstream_messages_dead_letter_total{job="j",subject="a"}', values: 0x25 1x35}
+      - {series: 'jetstream_dead_letters_blocked{job="j"}', values: 2x60}
+      - {series: 'jetstream_loop_state{job="j",state="consuming"}', values: 0x60}
+      - {series: 'jetstream_findings{job="j",code="filter-uncovered",severity="error"}', values: 1x60}
+    promql_expr_test:
+      - expr: count by (alertname) (ALERTS{alertstate="firing"})
+        eval_time: 30m
+        exp_samples:
+          - {labels: '{alertname="JetbindLagGrowing"}', value: 1}
+          - {labels: '{alertname="JetbindMessagesNearMaxAge"}', value: 1}
+          - {labels: '{alertname="JetbindDeadLetters"}', value: 1}
+          - {labels: '{alertname="JetbindDeadLettersBlocked"}', value: 1}
+          - {labels: '{alertname="JetbindLoopStalled"}', value: 1}
+          - {labels: '{alertname="JetbindHandlersStuck"}', value: 1}
+          - {labels: '{alertname="JetbindDrift"}', value: 1}

@@ -1,0 +1,95 @@
+package tracing
+
+import (
+	"strconv"
+	"strings"
+
+	"go.opentelemetry.io/otel/attribute"
+	semconv "go.opentelemetry.io/otel/semconv/v1.45.0"
+
+	"github.com/jetbind/jetbind/internal/wire"
+	"github.com/jetbind/jetbind/jetstream"
+)
+
+const deadLetter = "dead_letter"
+
+// What the conventions have no name for.
+const (
+	kindKey       = attribute.Key("jetstream.kind")
+	connectionKey = attribute.Key("jetstream.connection")
+	streamKey     = attribute.Key("jetstream.stream")
+	sequenceKey   = attribute.Key("jetstream.sequence")
+	duplicateKey  = attribute.Key("jetstream.duplicate")
+	attemptKey    = attribute.Key("jetstream.attempt")
+	redrivesKey   = attribute.Key("jetstream.redrive_count")
+	verdictKey    = attribute.Key("jetstream.verdict")
+)
+
+type attributes []attribute.KeyValue
+
+func newAttributes(operation string, operationType attribute.KeyValue, kind jetstream.Kind, connection string) attributes {
+	return append(make(attributes, 0, 14),
+		semconv.MessagingSystemNameKey.String("nats"), semconv.MessagingOperationName(operation), operationType,
+		kindKey.String(string(kind)), connectionKey.String(connection))
+}
+
+// text adds a value unless it is empty. A peer's subject or ID may be any bytes,
+// and OTLP refuses a whole batch of spans for one string that is not UTF-8.
+func (a attributes) text(key attribute.Key, value string) attributes {
+	if value == "" {
+		return a
+	}
+	return append(a, key.String(strings.ToValidUTF8(value, "\uFFFD")))
+}
+
+// count adds a value unless it is 0.
+func (a attributes) count(key attribute.Key, value int64) attributes {
+	if value == 0 {
+		return a
+	}
+	return append(a, key.Int64(value))
+}
+
+func (a attributes) delivery(stream string, attempt int, h jetstream.Header) attributes {
+	a = a.text(streamKey, stream).count(attemptKey, int64(attempt))
+	if text := h.Get(wire.RedriveCount); text != "" {
+		redrives, _ := strconv.ParseInt(text, 10, 64)
+		a = a.count(redrivesKey, redrives)
+	}
+	return a
+}
+
+func sendAttributes(operation string, out *jetstream.Outgoing) attributes {
+	return newAttributes(operation, semconv.MessagingOperationTypeSend, out.Kind, out.Connection).
+		text(semconv.MessagingDestinationNameKey, out.Subject).
+		text(semconv.MessagingDestinationTemplateKey, out.Template).
+		text(semconv.MessagingMessageIDKey, out.Header.Get(wire.MsgID)).
+		count(semconv.MessagingMessageBodySizeKey, int64(len(out.Data)))
+}
+
+func receiptAttributes(r jetstream.Receipt) attributes {
+	a := make(attributes, 0, 3).text(streamKey, r.Stream).count(sequenceKey, int64(r.Sequence))
+	if r.Duplicate {
+		a = append(a, duplicateKey.Bool(true))
+	}
+	return a
+}
+
+func processAttributes(msg *jetstream.Message[[]byte]) attributes {
+	return newAttributes("process", semconv.MessagingOperationTypeProcess, msg.Kind, msg.Connection).
+		text(semconv.MessagingDestinationNameKey, msg.Subject).
+		text(semconv.MessagingDestinationTemplateKey, msg.Pattern).
+		text(semconv.MessagingConsumerGroupNameKey, msg.Consumer).
+		text(semconv.MessagingMessageIDKey, msg.ID()).
+		count(semconv.MessagingMessageBodySizeKey, int64(len(msg.Data))).
+		count(sequenceKey, int64(msg.Sequence)).
+		delivery(msg.Stream, msg.Attempt, msg.Header)
+}
+
+func deadLetterAttributes(r jetstream.Result) attributes {
+	return newAttributes(deadLetter, semconv.MessagingOperationTypeSettle, r.Kind, r.Connection).
+		text(semconv.MessagingDestinationNameKey, r.Subject).
+		text(semconv.MessagingDestinationTemplateKey, r.Pattern).
+		text(semconv.MessagingMessageIDKey, (&jetstream.Message[[]byte]{Header: r.Header}).ID()).
+		delivery(r.Stream, r.Attempt, r.Header)
+}
