@@ -12,9 +12,13 @@
 // The other packages are for those who need them:
 //
 //   - [github.com/jetbind/jetbind/schedule] says when a recurring schedule fires.
+//   - [github.com/jetbind/jetbind/jetstream/inbox] makes a handler's effects happen once.
+//   - [github.com/jetbind/jetbind/jetstream/metrics] exports to Prometheus.
+//   - [github.com/jetbind/jetbind/jetstream/tracing] makes OpenTelemetry spans.
 //   - [github.com/jetbind/jetbind/jetstream/msgpack] is a MessagePack codec.
 //   - [github.com/jetbind/jetbind/jetstream/jetstreamtest] gives a test a real server.
 //   - [github.com/jetbind/jetbind/provisioning] holds the plan of what a service needs, and applies it.
 //   - [github.com/jetbind/jetbind/binder] checks a plan against infrastructure.
-//   - [github.com/jetbind/jetbind/dlq] is for dead letters.
+//   - [github.com/jetbind/jetbind/dlq] finds, retries and closes dead letters.
+//   - [github.com/jetbind/jetbind/dlq/console] does that in a browser.
 package jetbind

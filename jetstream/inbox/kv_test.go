@@ -10,6 +10,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/jetbind/jetbind/internal/testbed"
 	"github.com/jetbind/jetbind/jetstream"
 	"github.com/jetbind/jetbind/jetstream/inbox"
 	"github.com/jetbind/jetbind/jetstream/jetstreamtest"
@@ -89,4 +90,21 @@ func TestKVKeysExpireAndABucketMustKeepThemLongEnough(t *testing.T) {
 	require.Eventually(t, func() bool { return handle(t.Context(), paying("a")) == nil && runs.Load() == 2 }, patience, tick)
 	_, err = inbox.OpenKV(t.Context(), s.Conn(), inbox.KVConfig{Scope: "billing"})
 	assert.ErrorContains(t, err, "keeps keys for 1s")
+}
+
+func TestKVWorksOnTheDocumentedPermissions(t *testing.T) {
+	t.Parallel()
+	node, err := testbed.NewNode(t.TempDir(), "solo", `no_auth_user: mailer
+authorization { users: [{user: mailer, password: secret, permissions: {publish: [
+  "$KV.jetbind_inbox.>", "$JS.API.STREAM.INFO.KV_jetbind_inbox", "$JS.API.DIRECT.GET.KV_jetbind_inbox.>",
+  "$JS.API.INFO", "$JS.API.STREAM.CREATE.KV_jetbind_inbox"]}}] }`)
+	require.NoError(t, err)
+	t.Cleanup(node.Stop)
+	require.NoError(t, node.Start())
+	var runs atomic.Int32
+	handle := inbox.KVHandler(openKV(t, jetstreamtest.Connect(t, node.URL()), inbox.KVConfig{Scope: "mailer"}), byID, counting(&runs))
+	for range 2 {
+		require.NoError(t, handle(t.Context(), paying("a")))
+	}
+	assert.EqualValues(t, 1, runs.Load())
 }
