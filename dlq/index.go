@@ -229,7 +229,8 @@ func (x *index) settle() {
 			merged = append(merged, old)
 		}
 	}
-	x.rows, x.dirty = append(merged, fresh...), map[failureKey]bool{}
+	merged = append(merged, fresh...)
+	x.rows, x.dirty = merged, map[failureKey]bool{}
 	clear(x.views)
 }
 

@@ -92,7 +92,7 @@ func TestNoMessageCanActOnTheTerminal(t *testing.T) {
 	for _, command := range commands {
 		for _, form := range []string{"--json=false", "--json"} {
 			out := expect(t, exitSound, append([]string{"dlq"}, append(command, server, form)...)...).stdout
-			assert.Equal(t, -1, strings.IndexFunc(out, func(r rune) bool { return r != '\n' && !unicode.IsGraphic(r) }), command, form)
+			assert.Equal(t, -1, strings.IndexFunc(out, func(r rune) bool { return r != '\n' && !unicode.IsGraphic(r) }), "%v %s", command, form)
 		}
 	}
 }

@@ -83,7 +83,8 @@ func (s service) await(samples ...string) {
 		text := s.scrape()
 		for _, sample := range samples {
 			if !strings.Contains(text, "\njetstream_"+sample+"\n") {
-				t.Errorf("no %s among %q", sample, regexp.MustCompile("\njetstream_"+sample[:strings.Index(sample, "{")]+".*").FindAllString(text, -1))
+				name, _, _ := strings.Cut(sample, "{")
+				t.Errorf("no %s among %q", sample, regexp.MustCompile("\njetstream_"+name+".*").FindAllString(text, -1))
 			}
 		}
 	}, 30*time.Second, 10*time.Millisecond)

@@ -54,8 +54,11 @@ func end(span trace.Span, err error) {
 func errorType(err error) (name attribute.KeyValue) {
 	// An error's methods are user code, and a typed nil's panic. Tracing must not
 	// change what becomes of the message.
-	name = semconv.ErrorTypeOther
-	defer func() { _ = recover() }()
+	defer func() {
+		if recover() != nil {
+			name = semconv.ErrorTypeOther
+		}
+	}()
 	for _, known := range errorTypes {
 		if errors.Is(err, known.err) {
 			return semconv.ErrorTypeKey.String(known.name)
