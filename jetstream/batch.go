@@ -26,7 +26,8 @@ type BatchLimits struct {
 
 // Batch is what a batch handler receives. Its methods are safe for concurrent use.
 type Batch[T any] struct {
-	// Messages are in no certain order.
+	// Messages are in no certain order. Do not change one: if the call fails, a
+	// later call gets it again.
 	Messages []*Message[T]
 
 	mu       sync.Mutex
@@ -57,10 +58,11 @@ func (b *Batch[T]) Err(msg *Message[T]) error {
 // If fn fails, it is called again at once with halves of the batch, to find a
 // message that is to blame; what still fails is retried on the curve. No message
 // is dead-lettered or dropped without having failed alone or by [Batch.Fail].
-// [RetryAfter] says that no message is to blame, and skips the halving.
+// [RetryAfter] says that no message is to blame, and skips the halving until the
+// last attempt.
 //
 // A batch counts as one toward the concurrency, and the timeout is for each call.
-// Middleware wraps each message, and fn gets the context of the first.
+// Middleware wraps each message, and fn's context has the values of the first one's.
 func (e Event[T]) HandleBatch(m *Module, limits BatchLimits, fn func(context.Context, *Batch[T]) error, opts ...HandleOption) {
 	registerBatch(m, eventKind, string(e), limits, fn, opts)
 }

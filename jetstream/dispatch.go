@@ -69,7 +69,7 @@ func (c *connection) newRoute(d *dispatch.Dispatcher, h *handler, template Messa
 		msg.Data, msg.Subject, msg.Header, msg.Pattern = delivery.Data, delivery.Subject, delivery.Header, h.pattern
 		msg.Attempt, msg.Sequence, msg.StoredAt = delivery.Attempt, delivery.Sequence, delivery.StoredAt
 		if h.batch != nil {
-			msg.ticket = &batch.Ticket{Delivery: delivery, Last: d.IsLast(delivery), Timeout: timeout, Stopping: c.run.life.Done()}
+			msg.ticket = &batch.Ticket{Delivery: delivery, Last: d.IsLast(delivery), Timeout: timeout, Running: c.run.life, Handlers: ctx}
 		}
 		return invoke(ctx, c.Codec, msg)
 	}

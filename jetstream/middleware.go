@@ -17,8 +17,8 @@ type SendFunc func(context.Context, *Outgoing) (Receipt, error)
 // Middleware wraps handling, sending, or both; either field may be nil.
 // The wrapping is done at Start, not for each message.
 type Middleware struct {
-	// Handle wraps each handler call, inside its timeout. To change the payload,
-	// give the message a new Data slice; a dead letter is made from the old one.
+	// Handle wraps each handler call, inside its timeout unless it is a batch's.
+	// To change the payload, give the message a new Data slice; a dead letter is made from the old one.
 	Handle func(next HandlerFunc) HandlerFunc
 	// Send wraps each publish with all its retries, each message of a [Bulk], each
 	// call until its reply, and each [Recurring.Set], whose headers and payload the

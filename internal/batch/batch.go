@@ -4,12 +4,10 @@ package batch
 import (
 	"context"
 	"errors"
-	"slices"
 	"sync"
 	"time"
 
 	"github.com/jetbind/jetbind/internal/consume"
-	"github.com/jetbind/jetbind/internal/dispatch"
 )
 
 // flushWait lets the messages that were fetched before a stop join one batch.
@@ -23,12 +21,13 @@ type Ticket struct {
 	// Last says that another failure would dead-letter the message.
 	Last bool
 	// Timeout bounds each call; 0 is none.
-	Timeout  time.Duration
-	Stopping <-chan struct{}
+	Timeout time.Duration
+	// Running ends when a stop begins, and Handlers at its deadline.
+	Running, Handlers context.Context
 }
 
 // Gatherer makes the batches of one handler. A message waits on its own goroutine,
-// and the first of each batch makes the call.
+// and the first of each batch makes the calls.
 type Gatherer[M any] struct {
 	Size, Bytes int
 	Wait        time.Duration
@@ -40,39 +39,37 @@ type Gatherer[M any] struct {
 }
 
 type batch[M any] struct {
-	members      []*member[M]
-	bytes        int
-	full, called chan struct{}
-	returned     bool // false after a runtime.Goexit
+	members []*member[M]
+	bytes   int
+	full    chan struct{}
 }
 
 type member[M any] struct {
+	*Ticket
 	message M
-	last    bool
-	outcome error
+	outcome chan error
+	decided bool
+}
+
+// decide does nothing for a member that has its outcome.
+func decide[M any](err error, members ...*member[M]) {
+	for _, m := range members {
+		if !m.decided {
+			m.decided = true
+			m.outcome <- err
+		}
+	}
 }
 
 // Handle returns what became of the message in its batch.
 func (g *Gatherer[M]) Handle(ctx context.Context, t *Ticket, message M, bytes int) error {
-	m := &member[M]{message: message, last: t.Last}
+	m := &member[M]{Ticket: t, message: message, outcome: make(chan error, 1)}
 	b, first := g.join(m, bytes)
-	t.Delivery.Yield()
-	if !first {
-		<-b.called
-		if !b.returned {
-			return errAbandoned
-		}
-		return m.outcome
+	if t.Delivery.Yield(); first {
+		g.gather(b, t.Running.Done())
+		g.lead(ctx, t, b.members)
 	}
-	defer close(b.called)
-	g.gather(b, t.Stopping)
-	if err := t.Delivery.Reclaim(ctx); err != nil {
-		conclude(b.members, err)
-	} else if failed, err := g.try(ctx, t.Timeout, b.members); err != nil {
-		g.isolate(ctx, t.Timeout, failed, err)
-	}
-	b.returned = true
-	return m.outcome
+	return <-m.outcome
 }
 
 func (g *Gatherer[M]) join(m *member[M], bytes int) (b *batch[M], first bool) {
@@ -82,7 +79,7 @@ func (g *Gatherer[M]) join(m *member[M], bytes int) (b *batch[M], first bool) {
 		g.seal()
 	}
 	if first = g.open == nil; first {
-		g.open = &batch[M]{full: make(chan struct{}), called: make(chan struct{})}
+		g.open = &batch[M]{full: make(chan struct{})}
 	}
 	b = g.open
 	if b.members, b.bytes = append(b.members, m), b.bytes+bytes; len(b.members) >= g.Size || b.bytes >= g.Bytes {
@@ -117,61 +114,17 @@ func (g *Gatherer[M]) gather(b *batch[M], stopping <-chan struct{}) {
 	}
 }
 
-// try makes one call. If that fails, it returns the members that were not failed
-// singly, and so share its error.
-func (g *Gatherer[M]) try(ctx context.Context, timeout time.Duration, members []*member[M]) (failed []*member[M], err error) {
-	messages, failures := make([]M, len(members)), make([]error, len(members))
-	for i, m := range members {
-		messages[i] = m.message
-	}
-	err = g.call(ctx, timeout, messages, failures)
-	for i, m := range members {
-		if m.outcome = failures[i]; m.outcome == nil && err != nil {
-			m.outcome, failed = err, append(failed, m)
-		}
-	}
-	return failed, err
-}
-
-func (g *Gatherer[M]) call(ctx context.Context, timeout time.Duration, messages []M, failures []error) (err error) {
-	defer dispatch.Recover(&err)
-	if timeout > 0 {
-		var cancel context.CancelFunc
-		ctx, cancel = context.WithTimeout(ctx, timeout)
-		defer cancel()
-	}
-	return g.Call(ctx, messages, failures)
-}
-
-// isolate halves members that failed together, in search of one that is to blame.
-// When both halves fail it looks like an outage, which more calls would not help;
-// but no message is given up on for what may be another's fault.
-func (g *Gatherer[M]) isolate(ctx context.Context, timeout time.Duration, members []*member[M], err error) {
-	if len(members) < 2 || dispatch.VerdictOf(err) == dispatch.Retried && !isFinal(members, err) {
+// lead decides every member. It keeps the values of ctx but not its end, which
+// concerns only the first message.
+func (g *Gatherer[M]) lead(ctx context.Context, t *Ticket, members []*member[M]) {
+	defer decide(errAbandoned, members...) // after a runtime.Goexit
+	ctx, cancel := context.WithCancel(context.WithoutCancel(ctx))
+	defer cancel()
+	defer context.AfterFunc(t.Handlers, cancel)()
+	if err := t.Delivery.Reclaim(ctx); err != nil {
+		decide(err, members...)
 		return
 	}
-	if ctx.Err() != nil {
-		conclude(members, ctx.Err()) // a shared verdict must not stand
-		return
-	}
-	left, leftErr := g.try(ctx, timeout, members[:len(members)/2])
-	right, rightErr := g.try(ctx, timeout, members[len(members)/2:])
-	if leftErr != nil && (rightErr == nil || isFinal(left, leftErr)) {
-		g.isolate(ctx, timeout, left, leftErr)
-	}
-	if rightErr != nil && (leftErr == nil || isFinal(right, rightErr)) {
-		g.isolate(ctx, timeout, right, rightErr)
-	}
-}
-
-func isFinal[M any](members []*member[M], err error) bool {
-	verdict := dispatch.VerdictOf(err)
-	return verdict == dispatch.DeadLettered || verdict == dispatch.Dropped ||
-		slices.ContainsFunc(members, func(m *member[M]) bool { return m.last })
-}
-
-func conclude[M any](members []*member[M], err error) {
-	for _, m := range members {
-		m.outcome = err
-	}
+	s := search[M]{ctx, t, g.Call, members}
+	s.isolate(s.try(members), true)
 }

@@ -66,3 +66,12 @@ func (p *pool) vacate(d *Delivery, at instant) {
 		close(p.reclaims[0].seated)
 	}
 }
+
+// Renew starts the time for which a running handler is kept alive anew.
+func (d *Delivery) Renew() {
+	d.pool.mu.Lock()
+	defer d.pool.mu.Unlock()
+	if d.started != 0 {
+		d.started = now()
+	}
+}

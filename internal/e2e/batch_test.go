@@ -195,3 +195,48 @@ func TestAStuckBatchIsHandedBackAtTheDeadlineOfStop(t *testing.T) {
 	w.awaitQueueLength(0)
 	assert.Equal(t, idsUpTo(20), sortedIDs(s.written()))
 }
+
+func TestTheOtherOfTwoMessagesDoesNotInheritAVerdict(t *testing.T) {
+	t.Parallel()
+	w := newWorld(t)
+	_, s := w.serveBatches("", jetstream.BatchLimits{Size: 2, Wait: time.Hour}, func(_ context.Context, b *orderBatch) error {
+		for _, msg := range b.Messages {
+			if msg.Data.ID == 2 {
+				b.Fail(msg, jetstream.Drop("a test order"))
+				return b.Err(msg)
+			}
+		}
+		return nil
+	})
+	w.enqueueOrders(1, 2)
+	w.awaitQueueLength(0)
+	requireEachRanOnce(t, s.written(), 1)
+}
+
+func TestALongSearchForPoisonRepeatsNoOtherMessage(t *testing.T) {
+	t.Parallel()
+	w := newWorld(t)
+	const yaml = "events: {timeout: 700ms, ack_extension: {max_duration: 1s}, consumer: {ack_wait: 1s, max_deliver: 1}}"
+	m, s := w.module(yaml, quietly), &sink{}
+	m.Use(jetstream.Middleware{Handle: func(next jetstream.HandlerFunc) jetstream.HandlerFunc {
+		return func(ctx context.Context, msg *jetstream.Message[[]byte]) error {
+			ctx, cancel := context.WithTimeout(ctx, time.Second) // the first message's must not end the batch's
+			defer cancel()
+			return next(ctx, msg)
+		}
+	}})
+	orderCreated.HandleBatch(m, jetstream.BatchLimits{Size: 32}, func(ctx context.Context, b *orderBatch) error {
+		if holds(b, 32) {
+			<-ctx.Done()
+		}
+		if ctx.Err() == nil {
+			s.add(b.Messages)
+		}
+		return ctx.Err()
+	})
+	w.Start(m)
+	w.enqueueOrders(idsUpTo(32)...)
+	w.awaitQueueLength(0)
+	w.awaitLetters(m, 1)
+	requireEachRanOnce(t, s.written(), 31)
+}
