@@ -100,10 +100,25 @@ func (a *acks) flush() {
 	a.spare = burst
 }
 
-// final flushes, and returns what the caller needs to confirm the acks.
-func (a *acks) final() (last string, offline bool) {
-	a.unpark(true)
+func (a *acks) isParking() bool {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	return a.parking
+}
+
+// unsent flushes, and reports whether some are parked or in the reconnect buffer.
+func (a *acks) unsent() bool {
+	a.flush()
 	a.sending.Lock()
 	defer a.sending.Unlock()
-	return a.last, a.offline
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	return a.offline || len(a.parked) > 0
+}
+
+// lastAck is the subject on which to confirm the acks, or "".
+func (a *acks) lastAck() string {
+	a.sending.Lock()
+	defer a.sending.Unlock()
+	return a.last
 }

@@ -34,7 +34,7 @@ type intake struct {
 
 func newIntake(l *Loop, b *Binding) *intake {
 	in := &intake{Loop: l, current: b, bindings: l.bound, ticker: time.NewTicker(maxTick), pulling: true}
-	in.shut = l.Valves.pass(0).closed
+	in.shut = l.Valves.Shut()
 	in.reopening = time.AfterFunc(time.Hour, func() { nudge(l.pool.wake) })
 	in.adopt(b)
 	return in
@@ -46,7 +46,7 @@ func (in *intake) run() error {
 	defer in.Valves.watch(in.pool.wake)()
 	in.serve(in.stopping, func() bool { return false })
 	in.pulling, in.bindings = false, nil
-	in.pool.acks.unpark(true) // no rebind will come to judge them
+	_ = in.judgeParked() // confirm asks again
 
 	// A pull cannot be withdrawn. The server may have sent a message by the time
 	// it learns that we left, which would cost the message an attempt.
@@ -82,6 +82,10 @@ func (in *intake) step(until <-chan struct{}) bool {
 		in.rebind(b)
 	case <-in.ticker.C:
 		in.suspendOn(in.puller.tick())
+		// Only a waiting pull hears of a deletion at once.
+		if in.pulling && in.puller.requested() == 0 && now()-in.puller.active > maxTick && in.pool.holds() {
+			nudge(in.doubts)
+		}
 		for _, d := range in.pool.keepAlive(in.keepAlive, in.MaxKeepAlive) {
 			in.Log.Warn("a handler outlasted ack_extension.max_duration; the server will deliver its message again",
 				"subject", d.Subject, "sequence", d.Sequence, "max_duration", in.MaxKeepAlive)
@@ -151,15 +155,33 @@ func (in *intake) rebind(b *Binding) {
 		in.pulling = false
 		return
 	}
-	sameStream := b.Stream.Created.Equal(in.current.Stream.Created)
+	in.unpark(b.Stream.Created.Equal(in.current.Stream.Created))
+	in.unproven = in.unproven || !in.pulling || b.Consumer.Paused != in.current.Consumer.Paused
+	in.pulling = true
+	in.adopt(b)
+}
+
+func (in *intake) unpark(sameStream bool) {
 	if !sameStream {
 		// Their sequences now belong to other messages, which they must not ack.
 		in.pool.disown("")
 	}
 	in.pool.acks.unpark(sameStream)
-	in.unproven = in.unproven || !in.pulling || b.Consumer.Paused != in.current.Consumer.Paused
-	in.pulling = true
-	in.adopt(b)
+}
+
+// judgeParked does for a stopping loop what a rebind would. Without an answer the
+// acks stay parked, and it returns why.
+func (in *intake) judgeParked() error {
+	if in.pool.acks.isParking() {
+		ctx, cancel := context.WithTimeout(context.Background(), time.Second)
+		defer cancel()
+		stream, err := in.API.Stream(ctx, in.current.Consumer.Stream)
+		if err != nil && !link.IsNotFound(err) {
+			return err
+		}
+		in.unpark(err == nil && stream.Created.Equal(in.current.Stream.Created))
+	}
+	return nil
 }
 
 func (in *intake) adopt(b *Binding) {
@@ -193,14 +215,17 @@ func (in *intake) abandon() error {
 
 // confirm returns once the server has processed the acks.
 func (in *intake) confirm() error {
-	last, offline := in.pool.acks.final()
-	if offline {
-		if err := in.API.AwaitConnection(in.patience); err != nil {
+	if in.pool.acks.unsent() {
+		err := in.API.AwaitConnection(in.patience)
+		if err == nil {
+			err = in.judgeParked()
+		}
+		if err != nil {
 			return fmt.Errorf("consumer %s: acks were not sent, so their messages will be delivered again: %w",
 				in.current.Consumer.Name, err)
 		}
 	}
-	if last != "" {
+	if last := in.pool.acks.lastAck(); last != "" {
 		// A consumer takes acks in order, and this one changes nothing.
 		_, _ = in.API.Request(in.patience, &nats.Msg{Subject: last, Data: []byte(inProgress)}, link.AckTimeout)
 	}

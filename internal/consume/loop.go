@@ -55,6 +55,7 @@ type Loop struct {
 
 	bound  chan *Binding // to the intake; nil suspends the pulling
 	faults chan error    // to the supervisor
+	doubts chan struct{} // to the supervisor, which then looks at the consumer
 
 	stopping       <-chan struct{}
 	stopPulling    context.CancelFunc
@@ -68,7 +69,7 @@ type Loop struct {
 
 // Start begins to consume from b. It keeps the values of ctx, not its end.
 func Start(ctx context.Context, o Options, b *Binding) (*Loop, error) {
-	l := &Loop{Options: o, bound: make(chan *Binding), faults: make(chan error, 1), done: make(chan error, 1)}
+	l := &Loop{Options: o, bound: make(chan *Binding), faults: make(chan error, 1), doubts: make(chan struct{}, 1), done: make(chan error, 1)}
 	var err error
 	if l.puller, err = newPuller(o.API, o.Concurrency+maxAhead); err != nil {
 		return nil, err
@@ -134,11 +135,14 @@ func (l *Loop) watch(ctx context.Context) error {
 	ticker := time.NewTicker(watchInterval)
 	defer ticker.Stop()
 	for {
+		doubting := false
 		select {
 		case <-ctx.Done():
 			return nil
 		case fault := <-l.faults:
 			return fault
+		case <-l.doubts:
+			doubting = true
 		case <-ticker.C:
 		}
 		old := l.Binding()
@@ -157,6 +161,8 @@ func (l *Loop) watch(ctx context.Context) error {
 		case !info.Created.Equal(old.Consumer.Created):
 			l.pool.acks.park()
 			return errors.New("the consumer was recreated")
+		case doubting:
+			continue
 		}
 		fresh := &Binding{Stream: old.Stream, Consumer: info}
 		if !reflect.DeepEqual(link.Filters(info.Config), link.Filters(old.Consumer.Config)) {

@@ -245,6 +245,12 @@ func (p *pool) disown(s Settlement) (count int) {
 	return p.heldCount
 }
 
+func (p *pool) holds() bool {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	return p.heldCount > 0
+}
+
 // drained reports whether nothing is held; if something is, wake tells when not.
 func (p *pool) drained() bool {
 	p.mu.Lock()

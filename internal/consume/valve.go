@@ -108,6 +108,9 @@ func (all Valves) pass(arrived int) flow {
 	return f
 }
 
+// Shut returns why one of the valves is, or nil.
+func (all Valves) Shut() error { return all.pass(0).closed }
+
 // Await returns once one message may be handled, or reports false when ctx ends.
 // It tells report when a pause begins, and nil when that is over.
 func (all Valves) Await(ctx context.Context, report func(error)) bool {

@@ -218,3 +218,33 @@ func TestLeaderChangesLoseNothing(t *testing.T) {
 	assert.Empty(t, w.DeadLetters(m))
 	awaitReadiness(t, m, true)
 }
+
+func TestAnAckOfADeletedStreamSparesTheNewOneAtStopAndWithBusyWorkers(t *testing.T) {
+	t.Parallel()
+	for _, concurrency := range []string{"1", "2"} {
+		t.Run("concurrency "+concurrency, func(t *testing.T) {
+			t.Parallel()
+			w := newWorld(t)
+			w.platformQueue(natsjs.WorkQueuePolicy, natsjs.ConsumerConfig{})
+			gate := newTurnstile()
+			m := w.serveOrders(boundOrders+"events: {concurrency: "+concurrency+"}", gate.hold)
+			w.enqueueOrders(1)
+			gate.await(t, 1)
+			deleted := time.Now()
+			require.NoError(t, errors.Join(w.js.DeleteStream(t.Context(), eventStream), w.js.DeleteStream(t.Context(), dlqStream)))
+			awaitReadiness(t, m, false)
+			assert.Less(t, time.Since(deleted), 4*time.Second, "it must not take until the next look at the lag")
+
+			w.platformQueue(natsjs.WorkQueuePolicy, natsjs.ConsumerConfig{MaxAckPending: 1})
+			other, err := w.js.Consumer(t.Context(), eventStream, eventConsumer)
+			require.NoError(t, err)
+			w.enqueueOrders(2)
+			_, _ = other.Next(natsjs.FetchMaxWait(50 * time.Millisecond)) // another replica, unless ours was first
+			gate.open()
+			require.NoError(t, m.Stop(t.Context()))
+			holdsFor(t, 200*time.Millisecond, "order 2 is handled or still there", func() bool {
+				return len(gate.all()) == 2 || w.stream(eventStream).State.Msgs == 1
+			})
+		})
+	}
+}
