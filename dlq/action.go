@@ -26,6 +26,9 @@ const (
 	maxNoteBytes = 1024
 )
 
+// ErrInvalidAction matches when an [Action] has a fault, which the error names.
+var ErrInvalidAction = errors.New("invalid action")
+
 // Action says who acts, and how.
 type Action struct {
 	// Actor goes into the audit, and is required.
@@ -55,7 +58,7 @@ type Tally struct {
 
 // verb is what differs between the actions.
 type verb struct {
-	name     string
+	name     Verb
 	eligible func(*row, state) bool
 	// prepare returns the step for a case, or why it refuses the case. It changes nothing.
 	prepare func(context.Context, selection, *row) (step, error)
@@ -74,7 +77,7 @@ func (r refusal) Error() string { return string(r) }
 // short; its error is about the run, and the tally about the cases.
 func (d *Desk) Resolve(ctx context.Context, f Filter, a Action) (Tally, error) {
 	return d.act(ctx, f, a, verb{
-		name:     "resolve",
+		name:     VerbResolve,
 		eligible: func(r *row, s state) bool { return !r.statusGiven(s).isClosed() },
 		prepare: func(context.Context, selection, *row) (step, error) {
 			return func(_ context.Context, s *state) (string, error) {
@@ -89,7 +92,7 @@ func (d *Desk) Resolve(ctx context.Context, f Filter, a Action) (Tally, error) {
 // makes room in their DLQs, and stops listing those cases. The audit keeps them.
 func (d *Desk) Purge(ctx context.Context, f Filter, a Action) (Tally, error) {
 	return d.act(ctx, f, a, verb{
-		name: "purge",
+		name: VerbPurge,
 		eligible: func(r *row, s state) bool {
 			return r.statusGiven(s).isClosed() && (!s.Purged || s.revision == r.state.revision)
 		},
@@ -138,11 +141,11 @@ type run struct {
 func (d *Desk) act(ctx context.Context, f Filter, a Action, v verb) (Tally, error) {
 	switch {
 	case strings.TrimSpace(a.Actor) == "":
-		return Tally{}, errors.New("an action needs an actor, for the audit")
+		return Tally{}, fmt.Errorf("%w: it needs an actor, for the audit", ErrInvalidAction)
 	case len(a.Actor) > maxNoteBytes || len(a.Note) > maxNoteBytes:
-		return Tally{}, errors.New("the actor and the note may have 1 KiB each")
+		return Tally{}, fmt.Errorf("%w: the actor and the note may have 1 KiB each", ErrInvalidAction)
 	case !(a.Rate >= 0):
-		return Tally{}, errors.New("the rate must not be negative")
+		return Tally{}, fmt.Errorf("%w: the rate must not be negative", ErrInvalidAction)
 	}
 	selected, err := d.selectCases(ctx, f)
 	if err != nil {
@@ -224,14 +227,15 @@ func (r *run) one(ctx context.Context, row *row, record *Record) error {
 	if record.Detail, err = perform(ctx, &s); err != nil {
 		record.Result, record.Detail = ResultFailed, wire.Line(err.Error(), maxNoteBytes)
 	}
-	if err := r.record(ctx, *record); err != nil {
-		return err
+	unrecorded := r.record(ctx, *record)
+	if unrecorded != nil && record.Result != ResultFailed { // a refusal must be counted all the same
+		return unrecorded
 	}
 	s.Claimed = false
 	if _, err = r.writeState(ctx, row, s); errors.Is(err, errConflict) {
 		record.Result, record.Detail, err = ResultSkipped, "another operator took it over", nil
 	}
-	return err
+	return cmp.Or(unrecorded, err)
 }
 
 func (r *run) count(record Record) {

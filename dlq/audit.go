@@ -18,6 +18,16 @@ import (
 	"github.com/jetbind/jetbind/internal/wire"
 )
 
+// Verb names an action.
+type Verb string
+
+// The verbs.
+const (
+	VerbRetry   Verb = "retry"
+	VerbResolve Verb = "resolve"
+	VerbPurge   Verb = "purge"
+)
+
 // Result is how an action on a case ended.
 type Result string
 
@@ -40,10 +50,9 @@ const (
 // Record is an entry of the audit.
 type Record struct {
 	// Time is the server's.
-	Time  time.Time `json:"time,omitzero"`
-	Actor string    `json:"actor"`
-	// Action is "retry", "resolve" or "purge".
-	Action string `json:"action"`
+	Time   time.Time `json:"time,omitzero"`
+	Actor  string    `json:"actor"`
+	Action Verb      `json:"action"`
 	// Case is the case's ID. It is empty for [ResultRequested].
 	Case   string `json:"case,omitempty"`
 	Result Result `json:"result"`

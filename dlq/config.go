@@ -16,6 +16,9 @@ import (
 	"github.com/jetbind/jetbind/provisioning"
 )
 
+// ErrInvalidConfig matches when a [Config] has faults, which the error names.
+var ErrInvalidConfig = errors.New("invalid config")
+
 // Config describes a [Desk]. The zero value is ready to use. All the desks of an
 // account must agree on the names of the case and audit streams.
 type Config struct {
@@ -31,7 +34,8 @@ type Config struct {
 	// Capture is the stream of the server's advisories, through which other
 	// clients' failures are seen. By default it is STREAM_TRACE_DLQ, keeps seven
 	// days, and is used if it is there. Auto creates it, unless another stream
-	// captures the advisories already; Manual requires it.
+	// captures the advisories already, and writes the limits that are set here;
+	// Manual requires it.
 	Capture StreamConfig
 	// Replay maps "{stream}/{consumer}" or "{stream}/{service}" to the subject on
 	// which those cases are retried. A last token ">" stands for the original subject.
@@ -116,7 +120,10 @@ func (c Config) validate() error {
 		}
 		check(key, subject.ValidateLiteral(strings.TrimSuffix(c.Replay[from], ".>")))
 	}
-	return errors.Join(faults...)
+	if faults != nil {
+		return fmt.Errorf("%w: %w", ErrInvalidConfig, errors.Join(faults...))
+	}
+	return nil
 }
 
 // Plan returns what a desk needs, for the same checks and exports as a service's

@@ -46,7 +46,7 @@ type Desk struct {
 // a [*binder.Error].
 func Open(ctx context.Context, nc *nats.Conn, cfg Config) (*Desk, error) {
 	if err := cfg.validate(); err != nil {
-		return nil, fmt.Errorf("invalid config: %w", err)
+		return nil, err
 	}
 	l, err := link.Acquire(nc)
 	if err != nil {

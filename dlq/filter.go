@@ -18,7 +18,8 @@ var ErrInvalidFilter = errors.New("invalid filter")
 
 // Filter selects the cases that meet all its fields. The zero value selects every case.
 type Filter struct {
-	IDs      []string `json:"ids,omitempty"`
+	// IDs that is empty, and not nil, selects no case.
+	IDs      []string `json:"ids,omitzero"`
 	Statuses []Status `json:"statuses,omitempty"`
 	Type     Type     `json:"type,omitempty"`
 	// Since and Until bound the time of the failure. Until is not included.
@@ -118,9 +119,9 @@ func (x *index) view(ctx context.Context, f Filter, s *search) (*view, error) {
 	return v, nil
 }
 
-// named returns the cases with the IDs or, given none, all.
+// named returns the cases with the IDs or, given nil, all.
 func (x *index) named(ids []string) []*row {
-	if len(ids) == 0 {
+	if ids == nil {
 		return x.rows
 	}
 	var rows []*row

@@ -73,7 +73,7 @@ func (x *index) refresh(ctx context.Context, s *search) error {
 	for _, name := range slices.Sorted(maps.Keys(x.streams)) {
 		t, err := x.tailOf(ctx, x.streams[name])
 		if t != nil {
-			if err = x.follow(ctx, t, x.streams[name], s); t.role == holdsAdvisories {
+			if err = x.follow(ctx, t, x.streams[name], s); t.advisories {
 				captured = append(captured, x.streams[name].Config.Subjects...)
 			}
 		}
@@ -132,12 +132,13 @@ func (x *index) tailOf(ctx context.Context, info *natsjs.StreamInfo) (*tail, err
 		return t, nil
 	}
 	t := &tail{created: info.Created, began: map[uint64]time.Time{}}
-	if _, _, captures := subject.FirstOverlap(info.Config.Subjects, advisorySubjects); captures {
-		t.role = holdsAdvisories
-	} else if name == x.cases {
-		t.role = holdsStates
-	} else if is, err := x.isDLQ(ctx, info); !is {
-		return nil, err
+	var err error
+	if _, _, t.advisories = subject.FirstOverlap(info.Config.Subjects, advisorySubjects); t.advisories {
+		t.letters = subject.SetOf(info.Config.Subjects...).Covers(name)
+	} else if t.states = name == x.cases; !t.states {
+		if t.letters, err = x.isDLQ(ctx, info); !t.letters {
+			return nil, err
+		}
 	}
 	x.tails[name] = t
 	return t, nil

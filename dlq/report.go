@@ -126,7 +126,7 @@ func redrivesOf(h map[string][]string) (count int) {
 }
 
 // advisoryReport returns nil for a message on another subject, which a shared
-// capture stream may hold too.
+// stream may hold too.
 func advisoryReport(holder, domain string, m link.Stored, intern func(string) string) *report {
 	r := &report{holder: holder, sequences: []uint64{m.Sequence}, heldAt: m.Time, advisory: true, Case: Case{FailedAt: m.Time}}
 	switch {

@@ -27,7 +27,7 @@ import (
 func (d *Desk) Retry(ctx context.Context, f Filter, a Action) (Tally, error) {
 	discardedToo := len(f.IDs) > 0 || slices.Contains(f.Statuses, StatusDiscarded)
 	return d.act(ctx, f, a, verb{
-		name: "retry",
+		name: VerbRetry,
 		eligible: func(r *row, s state) bool {
 			// Not one that another operator has discarded since it was selected.
 			return !r.statusGiven(s).isClosed() || discardedToo && r.Status == StatusDiscarded && s.Status != StatusRetried && !s.Purged

@@ -15,17 +15,11 @@ import (
 // errStartOver means that the index cannot follow a change, and must be rebuilt.
 var errStartOver = errors.New("a stream was replaced")
 
-type role int
-
-const (
-	holdsLetters role = iota
-	holdsAdvisories
-	holdsStates
-)
-
 // tail is how far the index has read one stream.
 type tail struct {
-	role    role
+	// One stream can hold both letters and advisories, and other messages too.
+	letters, advisories, states bool
+
 	created time.Time
 	last    uint64
 	// held has the sequence of each message that was read and is still there.
@@ -47,7 +41,7 @@ func (x *index) follow(ctx context.Context, t *tail, info *natsjs.StreamInfo, s 
 	name, before := info.Config.Name, t.last
 	err := x.reader.Range(ctx, info, t.last+1, info.State.LastSeq, func(m link.Stored) {
 		t.last = m.Sequence
-		if t.role == holdsStates {
+		if t.states {
 			x.addState(name, m)
 		} else if r := x.parse(t, name, m, s); r != nil {
 			t.reports = append(t.reports, r)
@@ -69,7 +63,7 @@ func (x *index) follow(ctx context.Context, t *tail, info *natsjs.StreamInfo, s 
 
 func (x *index) parse(t *tail, name string, m link.Stored, s *search) *report {
 	t.held = append(t.held, m.Sequence)
-	if t.role == holdsAdvisories {
+	if !t.letters || m.Subject != name && !letter.Is(m.Header) {
 		return advisoryReport(name, x.reader.API.Domain, m, x.intern)
 	}
 	entry, whole := t.decoder.Add(m)

@@ -79,7 +79,7 @@ func (c *connection) keepSchedules(boot context.Context, chores *chores) error {
 		Replica: nuid.Next(),
 		Report: func(pattern, action string) {
 			c.log.Info("schedule "+action, "pattern", pattern)
-			m.hooks.schedule.call(c.log, ScheduleChange{Connection: c.name, Pattern: pattern, Action: action})
+			m.hooks.schedule.call(c.log, ScheduleChange{Connection: c.name, Pattern: pattern, Action: ScheduleAction(action)})
 		},
 	}
 	if len(handlers) == 0 && !c.ownsLeftoverSchedules(boot, r.Store) {

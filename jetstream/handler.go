@@ -90,7 +90,7 @@ func (m *Module) register(k *kind, pattern string, invoke invoker, opts []Handle
 		m.mistakes.Add(fmt.Sprintf("%s handler %q", k.name, pattern), format, args...)
 	}
 	if invoke == nil {
-		mistake("the function is nil")
+		mistake("the function is nil, as an inbox's is when one of its arguments is")
 	}
 	if h.timeout != nil && *h.timeout < 0 || slices.ContainsFunc(h.retry, func(d time.Duration) bool { return d < 0 }) {
 		mistake("a timeout or retry delay is negative")

@@ -75,11 +75,11 @@ type LoopHealth struct {
 	Reason string `json:"reason,omitempty"`
 	// Since is when it entered the state.
 	Since time.Time `json:"since"`
-	// Pending counts the messages that wait in the stream for the consumer, and
+	// Lag counts the messages that wait in the stream for the consumer, and
 	// InFlight those that are delivered and not settled, retries included. Both
 	// are for all replicas together, and are read every 5 s while the server
 	// answers. An ordered loop counts for itself, as of its latest message.
-	Pending  uint64 `json:"pending"`
+	Lag      uint64 `json:"lag"`
 	InFlight int    `json:"in_flight"`
 	// Redelivered counts those in flight that were delivered more than once, and
 	// Pulls the requests for messages that wait at the server.

@@ -17,7 +17,7 @@ type Hooks struct {
 	OnConnection func(ConnectionHealth)
 	// OnLoop is told when a loop's state changes.
 	OnLoop func(LoopHealth)
-	// OnResult is told what became of each delivery.
+	// OnResult is told what became of each delivery, but for those that Stop hands back unstarted.
 	OnResult func(Result)
 	// OnFinding is told of each finding of the binder, when it first appears.
 	OnFinding func(binder.Finding)
@@ -69,9 +69,18 @@ type Result struct {
 type ScheduleChange struct {
 	Connection string
 	Pattern    string
-	// Action is "created", "updated" or "cancelled".
-	Action string
+	Action     ScheduleAction
 }
+
+// ScheduleAction is what reconciling did.
+type ScheduleAction string
+
+// The actions.
+const (
+	ScheduleCreated   ScheduleAction = "created"
+	ScheduleUpdated   ScheduleAction = "updated"
+	ScheduleCancelled ScheduleAction = "cancelled"
+)
 
 // Observe adds hooks. It panics once the Module has been started.
 func (m *Module) Observe(hooks Hooks) {

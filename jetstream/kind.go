@@ -12,6 +12,15 @@ import (
 // Kind says what sort of message, and so what stream, something concerns.
 type Kind = provisioning.Kind
 
+// The kinds of message.
+const (
+	KindEvent     = provisioning.KindEvent
+	KindCommand   = provisioning.KindCommand
+	KindBroadcast = provisioning.KindBroadcast
+	KindOrdered   = provisioning.KindOrdered
+	KindSchedule  = provisioning.KindSchedule
+)
+
 const (
 	mib = 1 << 20
 	day = 24 * time.Hour

@@ -20,13 +20,14 @@ const reminderInterval = time.Minute
 
 // loop is the consumption of one kind on one connection.
 type loop struct {
-	connection *connection
-	kind       *kind
-	stream     provisioning.Stream
-	stop       func(context.Context) error
-	stopOnce   sync.Once
-	lag        func() consume.Lag // nil for commands in core mode
-	server     *rpc.Server        // nil for all but those
+	connection    *connection
+	kind          *kind
+	stream        provisioning.Stream
+	stop          func(context.Context) error
+	stopOnce      sync.Once
+	lag           func() consume.Lag // nil for commands in core mode
+	orderedValves consume.Valves
+	server        *rpc.Server // nil for all but those
 
 	mu     sync.Mutex
 	status LoopHealth
@@ -195,9 +196,13 @@ func (l *loop) health() LoopHealth {
 	l.mu.Lock()
 	h := l.status
 	l.mu.Unlock()
+	// An ordered loop meets its valves only with a message in hand.
+	if why := l.orderedValves.Shut(); why != nil && h.State == LoopConsuming {
+		h.State, h.Reason = LoopPaused, why.Error()
+	}
 	if l.lag != nil {
 		lag := l.lag()
-		h.Pending, h.InFlight, h.Redelivered, h.Pulls = lag.Pending, lag.InFlight, lag.Redelivered, lag.Pulls
+		h.Lag, h.InFlight, h.Redelivered, h.Pulls = lag.Pending, lag.InFlight, lag.Redelivered, lag.Pulls
 		if lag.Oldest > 0 {
 			h.Warning = fmt.Sprintf("a message has waited %v, and the stream deletes it unhandled at its max_age of %v", lag.Oldest.Round(time.Second), lag.MaxAge)
 		}

@@ -23,8 +23,8 @@ func (l *loop) consumeInOrder(boot context.Context, d *dispatch.Dispatcher) erro
 
 	handlers, cancelHandlers := context.WithCancel(context.WithoutCancel(c.run.life))
 	running, stopReading := context.WithCancel(c.run.life)
-	valves := l.valves()
-	await := func() bool { return valves.Await(running, l.report) }
+	l.orderedValves = l.valves()
+	await := func() bool { return l.orderedValves.Await(running, l.report) }
 	ordered := &consume.Ordered{
 		API: *c.api.Load(), Config: config, Tidy: l.stream.Management == Auto, Report: l.report,
 		Handle: func(delivery *consume.Delivery) { d.HandleInPlace(handlers, running, delivery, await) },

@@ -47,7 +47,7 @@ func (m *Module) planConnection(c *connectionSettings) provisioning.Connection {
 		InboxPrefix:               strings.TrimSuffix(c.InboxPrefix, "."),
 		AllowDestructiveMigration: isTrue(c.Provisioning.AllowDestructiveMigration),
 		PruneFilters:              isTrue(c.Provisioning.PruneFilters),
-		PreflightStorage:          isTrue(c.Provisioning.PreflightStorageCheck),
+		PreflightStorageCheck:     isTrue(c.Provisioning.PreflightStorageCheck),
 		IgnoreWarnings:            slices.Clone(c.Provisioning.IgnoreWarnings),
 		Strict:                    isTrue(c.Provisioning.Strict),
 	}

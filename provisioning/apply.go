@@ -107,7 +107,7 @@ func (a applier) precheck(ctx context.Context) error {
 			faults = append(faults, refusal(change))
 		}
 	}
-	if a.plan.PreflightStorage {
+	if a.plan.PreflightStorageCheck {
 		faults = append(faults, preflight(ctx, a.api, changes, snapshot))
 	}
 	return errors.Join(faults...)

@@ -19,7 +19,7 @@ const (
 	Updated   Action = "updated"
 	Migrated  Action = "migrated"
 	Unchanged Action = "unchanged"
-	Bound     Action = "external (bound)"
+	Bound     Action = "bound"
 )
 
 // Change is the way from an entity as it is to the entity as it is wanted.
@@ -63,6 +63,9 @@ func (c Change) Entity() string {
 
 // String gives the entity, the action and the fields.
 func (c Change) String() string {
+	if c.Action == Bound {
+		return c.Entity() + ": external (bound)"
+	}
 	if len(c.Fields) == 0 {
 		return fmt.Sprintf("%s: %s", c.Entity(), c.Action)
 	}

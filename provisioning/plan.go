@@ -65,8 +65,8 @@ type Connection struct {
 	AllowDestructiveMigration bool `json:"allow_destructive_migration,omitempty"`
 	// PruneFilters lets Auto narrow a consumer's filters.
 	PruneFilters bool `json:"prune_filters,omitempty"`
-	// PreflightStorage makes [Apply] check the account's storage first.
-	PreflightStorage bool `json:"preflight_storage_check,omitempty"`
+	// PreflightStorageCheck makes [Apply] check the account's storage first.
+	PreflightStorageCheck bool `json:"preflight_storage_check,omitempty"`
 	// IgnoreWarnings lists the codes of warnings to leave out of reports.
 	IgnoreWarnings []string `json:"ignore_warnings,omitempty"`
 	// Strict makes errors of the other warnings.

@@ -26,7 +26,7 @@ type Snapshot struct {
 	// Denied lists what the service needs and its credentials do not allow.
 	Denied []Denial
 
-	// Gaps says, in words, what code declares that cannot be placed until it is
+	// Gaps are what code declares that cannot be placed until it is
 	// applied, such as a consumer whose stream is not known.
 	Gaps []Gap
 	// Advise words a change as an edit of the code that the snapshot was read

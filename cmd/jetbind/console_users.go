@@ -8,6 +8,7 @@ import (
 	"io"
 	"maps"
 	"net/http"
+	"regexp"
 	"slices"
 	"strings"
 
@@ -16,11 +17,11 @@ import (
 	configtable "github.com/jetbind/jetbind/internal/table"
 )
 
-const minTokenBytes = 16
-
 var (
 	permissions = []console.Permission{console.Read, console.Manage, console.ReadAudit}
-	errTokens   = errors.New("invalid tokens")
+	// wholeToken has what a bearer token may, which leaves out "$VAR" and stray spaces.
+	wholeToken = regexp.MustCompile(`^[\w.~+/=-]{16,}$`)
+	errTokens  = errors.New("invalid tokens")
 )
 
 // users are keyed by their tokens' digests, so that a lookup's time tells nothing of a token.
@@ -79,10 +80,12 @@ func (u users) add(name, token string, granted []string) error {
 		user.Permissions = append(user.Permissions, permission)
 	}
 	switch other, taken := u[key]; {
-	case strings.TrimSpace(name) == "" || strings.Contains(name, ":"):
-		return errors.New("a user needs a name, without a colon")
-	case len(token) < minTokenBytes:
-		return fmt.Errorf("user %q: a token needs at least %d characters", name, minTokenBytes)
+	case strings.TrimSpace(name) == "" || strings.ContainsAny(name, ":,") || slices.Contains(permissions, console.Permission(name)):
+		return fmt.Errorf("%q is not one user's name; a grant is NAME or NAME=PERMISSION", name)
+	case !wholeToken.MatchString(token):
+		return fmt.Errorf(`user %q: a token is at least 16 letters, digits or any of -._~+/= and a variable is written "${NAME}"`, name)
+	case slices.Contains(user.Permissions, console.Manage) && !slices.Contains(user.Permissions, console.Read):
+		return fmt.Errorf("user %q: %s needs %s too", name, console.Manage, console.Read)
 	case len(granted) == 0:
 		return fmt.Errorf("user %q: list permissions, out of %v", name, permissions)
 	case taken:

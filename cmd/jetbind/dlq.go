@@ -6,9 +6,13 @@ import (
 	"strings"
 
 	"github.com/dustin/go-humanize"
+	natsjs "github.com/nats-io/nats.go/jetstream"
 	"github.com/xhit/go-str2duration/v2"
 
 	"github.com/jetbind/jetbind/dlq"
+	"github.com/jetbind/jetbind/internal/fields"
+	"github.com/jetbind/jetbind/internal/link"
+	"github.com/jetbind/jetbind/internal/wire"
 	"github.com/jetbind/jetbind/provisioning"
 )
 
@@ -66,10 +70,10 @@ type deskAccess struct {
 }
 
 func (a deskAccess) use(ctx context.Context, t *terminal, use func(*dlq.Desk) error) error {
-	return a.useWith(ctx, t, a.Desk.config(), use)
+	return a.useWith(ctx, t, a.Desk.config(), func(desk *dlq.Desk, _ session) error { return use(desk) })
 }
 
-func (a deskAccess) useWith(ctx context.Context, t *terminal, cfg dlq.Config, use func(*dlq.Desk) error) error {
+func (a deskAccess) useWith(ctx context.Context, t *terminal, cfg dlq.Config, use func(*dlq.Desk, session) error) error {
 	server, err := a.Server.connect(t)
 	if err != nil {
 		return err
@@ -81,7 +85,7 @@ func (a deskAccess) useWith(ctx context.Context, t *terminal, cfg dlq.Config, us
 		return err
 	}
 	defer desk.Close()
-	return use(desk)
+	return use(desk, server)
 }
 
 type captureCommand struct {
@@ -91,7 +95,7 @@ type captureCommand struct {
 }
 
 func (*captureCommand) Help() string {
-	return `If a stream captures the advisories already, it is checked and left as it is.
+	return `If the stream exists, it gets the limits and replicas that are given. If one of another name captures the advisories already, that is checked and left as it is.
 
 Examples:
 
@@ -116,9 +120,25 @@ func (c *captureCommand) Run(ctx context.Context, t *terminal) (err error) {
 		}
 		cfg.Capture.MaxBytes = int64(size)
 	}
-	return c.Access.useWith(ctx, t, cfg, func(*dlq.Desk) error {
-		return t.print("the advisories of every consumer's failures are being captured\n")
-	})
+	return c.Access.useWith(ctx, t, cfg, func(_ *dlq.Desk, server session) error { return describeCapture(ctx, t, server) })
+}
+
+func describeCapture(ctx context.Context, t *terminal, server session) error {
+	js, err := natsjs.NewWithAPIPrefix(server.Conn, link.API{Domain: server.domain}.Subject(""))
+	if err != nil {
+		return err
+	}
+	name, err := js.StreamNameBySubject(ctx, wire.MaxDeliveries+">")
+	if err != nil {
+		return err
+	}
+	stream, err := js.Stream(ctx, name)
+	if err != nil {
+		return err
+	}
+	config := stream.CachedInfo().Config
+	return t.print(fmt.Sprintf("stream %s captures every consumer's failures: max_age %s, max_bytes %s, replicas %d\n",
+		safe(name), fields.Format("max_age", config.MaxAge), fields.Format("max_bytes", config.MaxBytes), config.Replicas))
 }
 
 type deskPlanCommand struct {

@@ -36,7 +36,7 @@ type retryCommand struct {
 }
 
 func (*retryCommand) Help() string {
-	return `A run that was cut short can be run again. The exit status is 1 if a case was refused or failed.
+	return `A run that was cut short can be run again. The exit status is 1 if a case was refused or failed, or a named one was skipped.
 
 Examples:
 
@@ -88,9 +88,11 @@ type verb struct {
 
 func (f actionFlags) run(ctx context.Context, t *terminal, v verb, force bool) error {
 	filter, err := f.Filter.filter()
-	if filter.IDs = f.IDs; err != nil {
+	if err != nil {
 		return err
 	}
+	f.IDs = slices.Compact(slices.Sorted(slices.Values(f.IDs)))
+	filter.IDs = f.IDs
 	if f.All == (len(f.IDs) > 0) {
 		return errors.New("either name the cases, or give --all for every case that the filter selects")
 	}
@@ -171,7 +173,10 @@ func (f actionFlags) conclude(t *terminal, v verb, tally dlq.Tally, err error) e
 		printErr = t.print(fmt.Sprintf("%d %s, %d refused, %d failed, %d skipped, of %d selected\n",
 			tally.Done, v.past, tally.Refused, tally.Failed, tally.Skipped, tally.Selected))
 	}
-	if err = errors.Join(err, printErr); err == nil && tally.Refused+tally.Failed > 0 {
+	if left := tally.Selected - tally.Done - tally.Refused - tally.Failed - tally.Skipped; err != nil && left > 0 {
+		t.note("it was cut short with %d left, and can be run again", left)
+	}
+	if err = errors.Join(err, printErr); err == nil && (tally.Refused+tally.Failed > 0 || tally.Done < len(f.IDs)) {
 		return errFindings
 	}
 	return err

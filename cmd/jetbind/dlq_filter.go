@@ -1,6 +1,7 @@
 package main
 
 import (
+	"errors"
 	"fmt"
 	"strings"
 	"time"
@@ -11,31 +12,48 @@ import (
 
 // filterFlags are a [dlq.Filter].
 type filterFlags struct {
-	Status   []string `placeholder:"STATUS" help:"open, failed, unavailable, retried or discarded."`
-	Type     string   `placeholder:"TYPE" help:"max-deliveries, terminated or malformed."`
-	Since    string   `placeholder:"TIME" help:"Failed at or after this: an age such as 2h, or a time such as \"2030-01-02 15:04\" in UTC."`
-	Until    string   `placeholder:"TIME" help:"Failed before this."`
-	Stream   string   `placeholder:"NAME" help:"The stream that the message was in."`
-	Consumer string   `placeholder:"NAME" help:"The consumer or the service."`
-	Subject  string   `placeholder:"PATTERN" help:"The message's subject; wildcards match."`
-	Reason   string   `placeholder:"TEXT" help:"Text in the reason, or a line of the summary."`
-	Text     string   `placeholder:"TEXT" help:"Text in the payload."`
-	Path     string   `placeholder:"JSONPATH" help:"A path that selects something in the payload, such as $.customer.id."`
-	Value    string   `placeholder:"TEXT" help:"What --path must select."`
+	Status   []term `placeholder:"STATUS" sep:"none" help:"open, failed, unavailable, retried or discarded."`
+	Type     term   `placeholder:"TYPE" help:"max-deliveries, terminated or malformed."`
+	Since    term   `placeholder:"TIME" help:"Failed at or after this: an age such as 2h, or a time such as \"2030-01-02 15:04\" in UTC."`
+	Until    term   `placeholder:"TIME" help:"Failed before this."`
+	Stream   term   `placeholder:"NAME" help:"The stream that the message was in."`
+	Consumer term   `placeholder:"NAME" help:"The consumer or the service."`
+	Subject  term   `placeholder:"PATTERN" help:"The message's whole subject, prefix included; wildcards match."`
+	Reason   term   `placeholder:"TEXT" help:"Text in the reason, or a line of the summary."`
+	Text     term   `placeholder:"TEXT" help:"Text in the payload."`
+	Path     term   `placeholder:"JSONPATH" help:"A path that selects something in the payload, such as $.customer.id."`
+	Value    term   `placeholder:"TEXT" help:"What --path must select."`
+}
+
+// term is the value of a filter's flag. One that is empty, as an unset shell
+// variable is, or that is overridden, would select more than was meant.
+type term string
+
+func (t *term) UnmarshalText(text []byte) error {
+	switch {
+	case *t != "":
+		return errors.New("it is given twice")
+	case strings.TrimSpace(string(text)) == "":
+		return errors.New("it is empty")
+	}
+	*t = term(text)
+	return nil
 }
 
 func (f filterFlags) filter() (filter dlq.Filter, err error) {
 	filter = dlq.Filter{
-		Type: dlq.Type(strings.ToLower(f.Type)), Stream: f.Stream, Consumer: f.Consumer, Subject: f.Subject,
-		Reason: f.Reason, Text: f.Text, Path: f.Path, Value: f.Value,
+		Type: dlq.Type(strings.ToLower(string(f.Type))), Stream: string(f.Stream), Consumer: string(f.Consumer), Subject: string(f.Subject),
+		Reason: string(f.Reason), Text: string(f.Text), Path: string(f.Path), Value: string(f.Value),
 	}
-	for _, status := range f.Status {
-		filter.Statuses = append(filter.Statuses, dlq.Status(strings.ToLower(strings.TrimSpace(status))))
+	for _, statuses := range f.Status {
+		for status := range strings.SplitSeq(strings.ToLower(string(statuses)), ",") {
+			filter.Statuses = append(filter.Statuses, dlq.Status(strings.TrimSpace(status)))
+		}
 	}
-	if filter.Since, err = human.ParseTime(f.Since, time.Now()); err != nil {
+	if filter.Since, err = human.ParseTime(string(f.Since), time.Now()); err != nil {
 		return filter, fmt.Errorf("--since: %w", err)
 	}
-	if filter.Until, err = human.ParseTime(f.Until, time.Now()); err != nil {
+	if filter.Until, err = human.ParseTime(string(f.Until), time.Now()); err != nil {
 		return filter, fmt.Errorf("--until: %w", err)
 	}
 	return filter, nil

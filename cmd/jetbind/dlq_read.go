@@ -19,7 +19,7 @@ import (
 
 // listFlags say how much of a list is printed, and how.
 type listFlags struct {
-	Limit *uint16 `placeholder:"N" help:"Print at most this many; 0 is all. The default is 100, or all with --json."`
+	Limit *uint32 `placeholder:"N" help:"Print at most this many; 0 is all. The default is 100, or all with --json."`
 	JSON  bool    `help:"Print JSON, one line for each."`
 }
 
@@ -103,7 +103,9 @@ func listCases(ctx context.Context, t *terminal, desk *dlq.Desk, f dlq.Filter, p
 	done := t.progress("reading the cases")
 	listing, err := desk.List(ctx, f, page)
 	done()
-	t.warn(listing.Warnings)
+	if t.warn(listing.Warnings); err == nil && listing.Total == 0 && f.Subject != "" {
+		t.note("--subject is matched against the whole subject, such as orders__microservice.ev.order.created")
+	}
 	return listing, err
 }
 
@@ -222,7 +224,7 @@ func (c *auditCommand) Run(ctx context.Context, t *terminal) error {
 		}
 		heading := []string{"TIME (UTC)", "ACTOR", "ACTION", "RESULT", "CASE", "NOTE", "DETAIL"}
 		return printList(t, c.List, trail.Records, trail.Total, heading, func(r dlq.Record) []string {
-			return []string{utc(r.Time), brief(r.Actor), brief(r.Action), brief(string(r.Result)), brief(r.Case), brief(r.Note), safe(r.Detail)}
+			return []string{utc(r.Time), brief(r.Actor), brief(string(r.Action)), brief(string(r.Result)), brief(r.Case), brief(r.Note), safe(r.Detail)}
 		})
 	})
 }

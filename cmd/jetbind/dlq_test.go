@@ -47,7 +47,7 @@ func TestCasesAreListedRetriedResolvedAndPurged(t *testing.T) {
 		return cases
 	}
 	assert.Contains(t, expect(t, exitSound, "dlq", "list", server).stderr, "other clients' failures are not being seen")
-	expect(t, exitSound, "dlq", "capture", server, "--max-age=30d")
+	assert.Regexp(t, "STREAM_TRACE_DLQ .* max_age (30d|720h)", expect(t, exitSound, "dlq", "capture", server, "--max-age=30d").stdout)
 	assert.Empty(t, expect(t, exitSound, "dlq", "list", server).stderr)
 	assert.Regexp(t, `(?s)open: 3.*\n2 .* timeout #`, expect(t, exitSound, "dlq", "list", "--summary", server).stdout)
 	require.Len(t, list("--since=1h", "--status=OPEN,failed"), 3)
@@ -61,6 +61,7 @@ func TestCasesAreListedRetriedResolvedAndPurged(t *testing.T) {
 	assert.Contains(t, piped(t, "Y\r\n", retry...).stdout, "2 retried")
 
 	id := list("--status=open")[0].ID
+	assert.Contains(t, expect(t, exitFindings, "dlq", "purge", id, server).stderr, "it is open")
 	assert.Equal(t, "declined", expect(t, exitSound, "dlq", "show", id, "--payload", server).stdout)
 	assert.Contains(t, expect(t, exitFailed, "dlq", "resolve", id, "nejxtbefajtj5vpv-0", server).stderr, "no such case")
 	assert.Equal(t, 1, decode[dlq.Tally](t, expect(t, exitSound, "dlq", "resolve", id, "--note=refunded", "--json", server).stdout).Done)
@@ -77,6 +78,9 @@ func TestARetryThatFailsExitsWithOneAndABadFilterNamesItsFault(t *testing.T) {
 	assert.Contains(t, o.stderr, "no stream takes the subject")
 	for flag, want := range map[string]string{"--status=opne": `"opne" is not one of`, "--since=lately": "--since", "--path=a[": "path:", "--replay=a=b": "STREAM/CONSUMER"} {
 		assert.Contains(t, expect(t, exitFailed, "dlq", "list", server, flag).stderr, want)
+	}
+	for _, flags := range [][]string{{"--consumer", ""}, {"--status", ""}, {"--since="}, {"--reason=a", "--reason=b"}} {
+		expect(t, exitFailed, append([]string{"dlq", "resolve", "--all", "--yes", server}, flags...)...)
 	}
 }
 
@@ -133,6 +137,7 @@ func TestTheConsoleLetsInOnlyItsTokens(t *testing.T) {
 		[]int{get("", ""), get("", "wrong"), get("cases", granted), get("audit", granted), get("cases", secret), get("audit", secret)})
 
 	for users, want := range map[string]string{
+		"users: {a: {token: $hunter2_WITHOUT_BRACES, permissions: [dlq.read]}}": "${NAME}",
 		"users: {}": "nobody could get in",
 		"users: {a: {token: hunter2, permissions: [dlq.read]}}": "at least 16",
 		"users: {a: {token: hunter2, permissions: [hunter2]}}":  "not one of",

@@ -87,7 +87,7 @@ func (c *exportCommand) exportPermissions(t *terminal, s system) error {
 			return fmt.Errorf("--caller %q is not a service's name: %w", caller, err)
 		}
 	}
-	permissions := natsconf.PermissionsFor(s.plans[0], s.needs(), c.Caller...)
+	permissions := natsconf.PermissionsFor(s.plans[0], s.needs(), natsconf.Options{Callers: c.Caller})
 	if c.JSON {
 		return t.printJSON(permissions, "  ")
 	}

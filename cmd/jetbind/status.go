@@ -108,6 +108,7 @@ func (c *statusCommand) show(t *terminal, server session, report status.Report) 
 const (
 	markOK          = string(status.OK)
 	markNearlyFull  = "nearly-full"
+	markUnclaimed   = "unclaimed"
 	markUnavailable = "unavailable"
 )
 
@@ -117,6 +118,8 @@ func streamMark(s status.Stream) string {
 		return markUnavailable
 	case s.NearlyFull:
 		return markNearlyFull
+	case s.Unclaimed != "":
+		return markUnclaimed
 	}
 	return markOK
 }
@@ -153,6 +156,9 @@ func statusTables(t *terminal, report status.Report) string {
 	paint := func(mark string) string { return t.paint(markColour(mark), mark) }
 	for _, s := range report.Streams {
 		row := []string{safe(s.Name), humanize.Comma(int64(s.Messages)), humanize.IBytes(s.Bytes), fill(s), paint(streamMark(s))}
+		if streamMark(s) == markUnclaimed {
+			row[4] += ": no consumer takes " + safe(s.Unclaimed)
+		}
 		if s.Fault != "" {
 			row = []string{safe(s.Name), "?", "?", "?", paint(markUnavailable) + ": " + safe(s.Fault)}
 		}

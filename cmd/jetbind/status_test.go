@@ -40,3 +40,12 @@ func TestStatusFollowsAConsumer(t *testing.T) {
 		require.Less(t, i, 1000, "the watch does not show the progress")
 	}
 }
+
+func TestStatusShowsAMessageThatNoConsumerTakes(t *testing.T) {
+	t.Parallel()
+	s := devServer(t, "-p", ordersPlan(t, "created"))
+	_, err := jetStream(t, s.Conn()).Publish(t.Context(), "ext.craeted", nil)
+	require.NoError(t, err)
+	expect(t, exitSound, "status", "--strict", "-s", s.URL())
+	assert.Contains(t, expect(t, exitFindings, "status", "--strict", "--patience=1ns", "-s", s.URL()).stdout, "unclaimed: no consumer takes ext.craeted")
+}

@@ -4,6 +4,7 @@ import (
 	"context"
 	"net/http"
 	"net/url"
+	"slices"
 	"strconv"
 	"time"
 
@@ -16,6 +17,8 @@ const (
 	maxExceptions = 20
 	progressEvery = 500 * time.Millisecond
 )
+
+var actionKeys = []string{"verb", "id", "all", "note", "rate", "force", "confirm"}
 
 var verbs = map[string]struct {
 	title, past string
@@ -44,6 +47,11 @@ func (v *visit) act() error {
 		return badRequest("The form cannot be read: " + err.Error())
 	}
 	form := v.r.PostForm
+	for key := range form { // a filter that is misspelt would select too much
+		if !slices.Contains(filterKeys, key) && !slices.Contains(actionKeys, key) {
+			return badRequest("The form has an unknown field: " + key)
+		}
+	}
 	verb, known := verbs[form.Get("verb")]
 	if !known {
 		return badRequest("The action must be retry, resolve or purge.")

@@ -137,6 +137,8 @@ func problemOf(err error) *problem {
 	switch {
 	case errors.Is(err, dlq.ErrNotFound):
 		return &problem{http.StatusNotFound, "No such case", err.Error()}
+	case errors.Is(err, dlq.ErrInvalidAction):
+		return &problem{http.StatusBadRequest, "Nothing was done", err.Error()}
 	case errors.Is(err, dlq.ErrInvalidFilter):
 		return &problem{http.StatusBadRequest, "The filter has a fault", err.Error()}
 	case isUnreachable(err):

@@ -80,6 +80,7 @@ func TestARequestThatIsNotMeantChangesNothing(t *testing.T) {
 	assert.Equal(t, http.StatusMethodNotAllowed, status("act?"+all.Encode(), nil))
 	assert.Equal(t, http.StatusBadRequest, status("act", url.Values{"verb": {"resolve"}, "confirm": {""}}), "no tick is not every case")
 	assert.Equal(t, http.StatusBadRequest, status("act", url.Values{"verb": {"resolve"}, "all": {"on"}, "confirm": {""}, "since": {"lately"}}))
+	assert.Equal(t, http.StatusBadRequest, status("act", url.Values{"verb": {"resolve"}, "all": {"on"}, "confirm": {""}, "resaon": {"x"}}))
 	assert.Len(t, s.cases(dlq.StatusOpen), 1)
 }
 

@@ -298,7 +298,7 @@ func TestADeskWorksOnItsExportedStreamsAndPermissions(t *testing.T) {
 			require.NoError(t, err)
 			plan, err := cfg.Plan(servicePlan)
 			require.NoError(t, err)
-			permissions := strings.TrimSuffix(strings.TrimPrefix(natsconf.PermissionsFor(plan, plan.Connections[0]).String(), "permissions: {"), "}\n")
+			permissions := strings.TrimSuffix(strings.TrimPrefix(natsconf.PermissionsFor(plan, plan.Connections[0], natsconf.Options{}).String(), "permissions: {"), "}\n")
 
 			w := newWorld(t, loginLimitedTo(permissions))
 			if mode == provisioning.Manual {

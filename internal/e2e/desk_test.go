@@ -254,7 +254,7 @@ func TestFiltersSelectAndOneOutageIsOneGroup(t *testing.T) {
 		9:   {{Path: "$.items[?@.price > 290]"}},
 		2:   {{Path: "$.id", Value: "7"}},
 		1:   {{Subject: "*.ev.order.paid"}, {IDs: []string{" " + strings.ToUpper(newest.ID)}}, {Reason: "declined", Text: `"7"`}},
-		0:   {{Stream: "other"}, {Statuses: []dlq.Status{dlq.StatusRetried}}, {Since: time.Now().Add(time.Hour)}, {Text: "absent"}},
+		0:   {{Stream: "other"}, {Statuses: []dlq.Status{dlq.StatusRetried}}, {Since: time.Now().Add(time.Hour)}, {Text: "absent"}, {IDs: []string{}}},
 	} {
 		for _, f := range filters {
 			assert.Len(t, w.cases(d, f), want, "%+v", f)
@@ -320,4 +320,19 @@ func TestEveryRecordedNestLetterIsACaseThatCanBeRetried(t *testing.T) {
 	}
 	assert.Equal(t, len(reasons), w.act(d.Retry, dlq.Filter{}).Done)
 	w.awaitQueueLength(uint64(len(reasons)))
+}
+
+func TestADLQCanShareItsStreamWithAdvisoriesAndOtherMessages(t *testing.T) {
+	t.Parallel()
+	w := newWorld(t)
+	_, err := w.js.CreateStream(t.Context(), natsjs.StreamConfig{Name: "SHARED", Subjects: []string{"SHARED", "ledger.>", "$JS.EVENT.ADVISORY.CONSUMER.>"}})
+	require.NoError(t, err)
+	w.publishRaw("ledger.entry", "keep me", nil)
+	m := w.serveOrders("dlq: {stream: {name: SHARED}, management: manual}", rejectOrder)
+	w.publish(m, 1)
+	d := w.desk(dlq.Config{})
+	assert.Equal(t, "order 1 is refused", w.awaitCases(d, 1)[0].Reason)
+	w.act(d.Resolve, dlq.Filter{})
+	assert.Equal(t, dlq.Tally{Selected: 1, Done: 1}, w.act(d.Purge, dlq.Filter{}))
+	assert.EqualValues(t, 1, w.stream("SHARED").State.FirstSeq)
 }

@@ -85,7 +85,7 @@ func (e everyFeature) plan(t *testing.T, name string) provisioning.Plan {
 
 func (e everyFeature) permissions(t *testing.T) natsconf.Permissions {
 	plan := e.plan(t, "orders")
-	return natsconf.PermissionsFor(plan, plan.Connections[0], "billing")
+	return natsconf.PermissionsFor(plan, plan.Connections[0], natsconf.Options{Callers: []string{"billing"}})
 }
 
 // applyExport plays the platform team.

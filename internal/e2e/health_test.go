@@ -55,7 +55,7 @@ func TestHealthWarnsOfABacklogThatNearsMaxAge(t *testing.T) {
 	var loop jetstream.LoopHealth
 	eventually(t, "the lag shows", func() bool {
 		loop = m.Health().Connections[0].Loops[0]
-		return loop.Pending == 2
+		return loop.Lag == 2
 	})
 	assert.Empty(t, loop.Warning)
 	eventually(t, "it warns", func() bool {

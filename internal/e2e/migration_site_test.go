@@ -3,6 +3,7 @@ package e2e
 import (
 	"bytes"
 	"context"
+	"errors"
 	"fmt"
 	"net"
 	"regexp"
@@ -91,7 +92,12 @@ func (e *estate) take(durable string, n int) (ids []int) {
 		return err == nil
 	})
 	for range n {
-		msg, err := consumer.Next(natsjs.FetchMaxWait(patience))
+		var msg natsjs.Msg
+		var err error
+		eventually(e.t, durable+" has a leader", func() bool {
+			msg, err = consumer.Next(natsjs.FetchMaxWait(patience))
+			return !errors.Is(err, nats.ErrNoResponders)
+		})
 		require.NoError(e.t, err)
 		var id int
 		_, err = fmt.Sscanf(string(msg.Data()), `{"id":%d}`, &id)

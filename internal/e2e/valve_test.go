@@ -78,6 +78,9 @@ func TestAPausedOrderedHandlerSpendsNoAttempts(t *testing.T) {
 		return nil
 	}, jetstream.WithValve(&valve))
 	w.Start(m)
+	valve.Pause()
+	assert.False(t, m.Health().Ready, "paused without a message")
+	valve.Resume()
 	_, err := ledger.Publish(t.Context(), m.Target("orders"), "a")
 	require.NoError(t, err)
 	awaitReadiness(t, m, false)

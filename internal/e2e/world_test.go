@@ -73,6 +73,16 @@ func startWorld(t *testing.T, nodes ...*testbed.Node) *world {
 	var err error
 	w.js, err = natsjs.New(w.Conn())
 	require.NoError(t, err)
+	// A leader is healthy before it has heard how much room each peer has.
+	eventually(t, "a stream can be placed on every node", func() bool {
+		if len(nodes) == 1 {
+			return true
+		}
+		ctx, cancel := context.WithTimeout(t.Context(), 3*time.Second)
+		defer cancel()
+		_, err := w.js.CreateStream(ctx, natsjs.StreamConfig{Name: "PLACED", Replicas: len(nodes), MaxBytes: 1 << 20})
+		return err == nil && w.js.DeleteStream(ctx, "PLACED") == nil
+	})
 	return w
 }
 

@@ -6,6 +6,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"math/rand/v2"
 	"net"
 	"net/http"
@@ -55,6 +56,8 @@ func (n *Node) Configure(config string) error {
 
 func (n *Node) configFile() string { return filepath.Join(n.dir, n.Name+".conf") }
 
+func (n *Node) logFile() string { return filepath.Join(n.dir, n.Name+".log") }
+
 // Address is the node's host and port for clients.
 func (n *Node) Address() string { return fmt.Sprintf("127.0.0.1:%d", n.port) }
 
@@ -72,7 +75,7 @@ func (n *Node) Start() error {
 		n.server, err = embedded.Start(opts)
 		return err
 	}
-	n.process = exec.CommandContext(context.Background(), n.Binary, "-c", n.configFile(), "-l", filepath.Join(n.dir, n.Name+".log"))
+	n.process = exec.CommandContext(context.Background(), n.Binary, "-c", n.configFile(), "-l", n.logFile())
 	if err := n.process.Start(); err != nil {
 		return err
 	}
@@ -89,15 +92,18 @@ func (n *Node) await(path string) error {
 	if err != nil {
 		return err
 	}
+	answer := []byte("it does not answer")
 	for request.Close = true; backoff.Sleep(ctx, 20*time.Millisecond); {
 		if response, err := http.DefaultClient.Do(request); err == nil {
+			answer, _ = io.ReadAll(response.Body)
 			_ = response.Body.Close()
 			if response.StatusCode == http.StatusOK {
 				return nil
 			}
 		}
 	}
-	return fmt.Errorf("node %s is not healthy", n.Name)
+	log, _ := os.ReadFile(n.logFile()) // an embedded node has none
+	return fmt.Errorf("node %s is not healthy: %s\n%s", n.Name, answer, log[max(len(log)-2000, 0):])
 }
 
 // Signal is for a node that runs as a process.

@@ -39,8 +39,8 @@ type KVConfig struct {
 	MaxBytes   int64
 	// Retention is how long a key is kept, at least. The default is 30 days.
 	Retention time.Duration
-	// Lease is how long a message waits for another with its key, before it takes
-	// that one's handler for dead. The default is 30 s.
+	// Lease is how long after a key was claimed its handler is taken for dead. The
+	// default is 30 s. The server's clock must agree with ours to well within it.
 	Lease time.Duration
 	// Logger is as in [SQLConfig].
 	Logger *slog.Logger
@@ -50,7 +50,7 @@ type KVConfig struct {
 //
 // It cannot commit with the handler's effect, and so promises less than [SQL]: an
 // effect repeats if the process dies between it and the recording of its key, or
-// if a handler outlasts the lease.
+// if a handler outlasts the lease. The zero value is as that of [SQL].
 type KV struct {
 	bucket natsjs.KeyValue
 	scope  string
@@ -133,7 +133,7 @@ func KVHandler[T any](box *KV, key Key[T], fn func(context.Context, *jetstream.M
 // claim returns the revision of its claim, or 0 if the key is recorded.
 func (box *KV) claim(ctx context.Context, name string) (uint64, error) {
 	delay := backoff.Backoff{Min: 2 * time.Millisecond, Max: 200 * time.Millisecond}
-	for seen, since, vacant := uint64(0), time.Now(), true; ; {
+	for seen, vacant := uint64(0), true; ; {
 		if vacant {
 			revision, err := box.bucket.Update(ctx, name, []byte(claimed), seen)
 			if code := link.Code(err); code != link.CodeWrongLastSequence && code != link.CodeSequenceInFlight {
@@ -152,10 +152,9 @@ func (box *KV) claim(ctx context.Context, name string) (uint64, error) {
 			continue
 		case err != nil || string(entry.Value()) == done:
 			return 0, err
-		case entry.Revision() != seen:
-			seen, since = entry.Revision(), time.Now()
 		}
-		vacant = string(entry.Value()) != claimed || time.Since(since) >= box.lease
+		// By the claim's own time, since one attempt may end before the lease does.
+		seen, vacant = entry.Revision(), string(entry.Value()) != claimed || time.Since(entry.Created()) >= box.lease
 	}
 }
 

@@ -72,7 +72,11 @@ func TestKVTakesOverTheClaimOfADeadHandler(t *testing.T) {
 	<-inside
 	var runs atomic.Int32
 	handle := inbox.KVHandler(box, byID, counting(&runs))
-	require.NoError(t, handle(t.Context(), paying("a")))
+	require.Eventually(t, func() bool { // no attempt lasts as long as the lease
+		ctx, cancel := context.WithTimeout(t.Context(), 300*time.Millisecond)
+		defer cancel()
+		return handle(ctx, paying("a")) == nil
+	}, patience, tick)
 	close(revive)
 	require.ErrorIs(t, <-dead, errDeclined)
 	require.NoError(t, handle(t.Context(), paying("a")))

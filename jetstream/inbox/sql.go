@@ -44,6 +44,9 @@ type SQLConfig struct {
 //
 // It is safe for concurrent use and runs nothing in the background: the handlers
 // delete expired keys as they record new ones.
+//
+// The zero value needs no database and lets handlers be registered, for a plan
+// file. They must not run.
 type SQL struct {
 	db        *sql.DB
 	table     table

@@ -131,7 +131,7 @@ func (g gauges) health(h jetstream.ConnectionHealth) {
 			g.set(loopState, one(l.State == state), string(l.Kind), string(state))
 		}
 		if labels := []string{l.Stream, l.Consumer, string(l.Kind)}; l.Stream != "" {
-			g.set(pending, float64(l.Pending), labels...)
+			g.set(pending, float64(l.Lag), labels...)
 			g.set(inFlight, float64(l.InFlight), labels...)
 			g.set(redelivered, float64(l.Redelivered), labels...)
 			g.set(pulls, float64(l.Pulls), labels...)

@@ -11,7 +11,6 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 
 	"github.com/jetbind/jetbind/jetstream"
-	"github.com/jetbind/jetbind/provisioning"
 )
 
 const (
@@ -59,7 +58,7 @@ func (c *collector) handle(next jetstream.HandlerFunc) jetstream.HandlerFunc {
 			c.handling.WithLabelValues(labels...).Observe(time.Since(began).Seconds())
 		}(time.Now())
 		err := next(ctx, msg)
-		if labels[3] = handlerStatus(err); msg.Kind == provisioning.KindCommand && errors.Is(ctx.Err(), context.DeadlineExceeded) {
+		if labels[3] = handlerStatus(err); msg.Kind == jetstream.KindCommand && errors.Is(ctx.Err(), context.DeadlineExceeded) {
 			c.timeouts.WithLabelValues(msg.Pattern, "server").Inc()
 		}
 		return err
@@ -86,7 +85,7 @@ func (c *collector) send(next jetstream.SendFunc) jetstream.SendFunc {
 		if err != nil {
 			status = "error"
 		}
-		if out.Kind != provisioning.KindCommand {
+		if out.Kind != jetstream.KindCommand {
 			c.published.WithLabelValues(subject, string(out.Kind), status).Inc()
 			c.publishing.WithLabelValues(subject, string(out.Kind), status).Observe(took)
 			return receipt, err

@@ -12,7 +12,6 @@ import (
 	"go.opentelemetry.io/otel/trace"
 
 	"github.com/jetbind/jetbind/jetstream"
-	"github.com/jetbind/jetbind/provisioning"
 )
 
 const scope = "github.com/jetbind/jetbind/jetstream/tracing"
@@ -50,9 +49,9 @@ func (t *tracer) send(next jetstream.SendFunc) jetstream.SendFunc {
 	return func(ctx context.Context, out *jetstream.Outgoing) (receipt jetstream.Receipt, err error) {
 		operation, kind := "publish", trace.SpanKindProducer
 		switch out.Kind {
-		case provisioning.KindCommand:
+		case jetstream.KindCommand:
 			operation, kind = "call", trace.SpanKindClient
-		case provisioning.KindSchedule:
+		case jetstream.KindSchedule:
 			operation = "schedule"
 		}
 		// A message that brings its own context, as one from an outbox does, keeps it.
@@ -80,7 +79,7 @@ func (t *tracer) send(next jetstream.SendFunc) jetstream.SendFunc {
 func (t *tracer) handle(next jetstream.HandlerFunc) jetstream.HandlerFunc {
 	return func(ctx context.Context, msg *jetstream.Message[[]byte]) (err error) {
 		kind := trace.SpanKindConsumer
-		if msg.Kind == provisioning.KindCommand {
+		if msg.Kind == jetstream.KindCommand {
 			kind = trace.SpanKindServer
 		}
 		ctx, sender := t.receive(ctx, msg.Kind, msg.Header)
@@ -113,7 +112,7 @@ func (t *tracer) receive(ctx context.Context, kind jetstream.Kind, h jetstream.H
 	// A handler has the values of Start's context, whose span is not its parent.
 	ctx = t.propagator.Extract(withoutSpan(ctx), carrier(h))
 	sender := trace.SpanContextFromContext(ctx)
-	if kind == provisioning.KindSchedule {
+	if kind == jetstream.KindSchedule {
 		ctx = withoutSpan(ctx) // or the ticks would make one trace that never ends
 	}
 	return ctx, sender

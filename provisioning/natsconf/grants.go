@@ -14,17 +14,21 @@ import (
 	"github.com/jetbind/jetbind/provisioning"
 )
 
+// Options narrow the permissions by what a plan does not know. The zero value works.
+type Options struct {
+	// Callers names the services that call this one in JetStream mode, since each
+	// is answered on a subject that starts with its name. Without any, a service
+	// that handles such commands may publish to every subject of two tokens.
+	Callers []string
+}
+
 // PermissionsFor returns what the service's user needs on one of the plan's
 // connections: to bind to its Manual entities, to provision its Auto ones, to
 // consume, and to send what its config declares under targets.
-//
-// A command in JetStream mode is answered on a subject that starts with its
-// caller's name. callers names those services; without any, a service that
-// handles such commands may publish to every subject of two tokens.
-func PermissionsFor(plan provisioning.Plan, c provisioning.Connection, callers ...string) Permissions {
-	g := grants{service: plan.Service, connection: c, callers: callers}
+func PermissionsFor(plan provisioning.Plan, c provisioning.Connection, opts Options) Permissions {
+	g := grants{service: plan.Service, connection: c, callers: opts.Callers}
 	g.subscribe(cmp.Or(c.InboxPrefix, "_INBOX") + ".>")
-	if c.Domain != "" || c.PreflightStorage && slices.ContainsFunc(c.Streams, provisions) {
+	if c.Domain != "" || c.PreflightStorageCheck && slices.ContainsFunc(c.Streams, provisions) {
 		g.api("INFO") // a domain's server version, or the account's storage
 	}
 	if len(c.Targets) > 0 || slices.ContainsFunc(c.Streams, provisions) {

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/nats-io/nats.go"
@@ -13,6 +14,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/jetbind/jetbind/internal/link"
+	"github.com/jetbind/jetbind/internal/subject"
 	"github.com/jetbind/jetbind/internal/wire"
 )
 
@@ -95,10 +97,13 @@ func (r reader) answeringStream(ctx context.Context, name string) (Stream, error
 		return Stream{}, err
 	}
 	s := newStream(info)
-	if info.State.Consumers == 0 {
-		return s, nil
+	var infos []*natsjs.ConsumerInfo
+	if info.State.Consumers > 0 {
+		infos, err = r.api.Consumers(ctx, name)
 	}
-	infos, err := r.api.Consumers(ctx, name)
+	if err == nil {
+		s.Unclaimed, err = r.unclaimed(ctx, info, infos)
+	}
 	if err == nil {
 		s.Consumers, err = gather(ctx, infos, r.consumer)
 	}
@@ -107,6 +112,23 @@ func (r reader) answeringStream(ctx context.Context, name string) (Stream, error
 	}
 	slices.SortFunc(s.Consumers, func(a, b Consumer) int { return cmp.Compare(a.Name, b.Name) })
 	return s, nil
+}
+
+func (r reader) unclaimed(ctx context.Context, stream *natsjs.StreamInfo, consumers []*natsjs.ConsumerInfo) (string, error) {
+	if stream.Config.Retention != natsjs.WorkQueuePolicy || stream.State.Msgs == 0 ||
+		stream.TimeStamp.Sub(stream.State.FirstTime) < cmp.Or(r.Patience, defaultPatience) {
+		return "", nil
+	}
+	m, err := r.api.Get(ctx, stream.Config.Name, link.Query{Sequence: stream.State.FirstSeq})
+	if errors.Is(err, link.ErrDenied) {
+		return "", nil
+	}
+	// What keeps schedules is meant for no consumer.
+	if err != nil || m == nil || strings.Contains(m.Subject, "._sch.") || strings.Contains(m.Subject, "._cron.") || m.Header["Nats-Schedule"] != nil ||
+		slices.ContainsFunc(consumers, func(c *natsjs.ConsumerInfo) bool { return subject.SetOf(link.Filters(c.Config)...).Covers(m.Subject) }) {
+		return "", err
+	}
+	return m.Subject, nil
 }
 
 func (r reader) consumer(ctx context.Context, info *natsjs.ConsumerInfo) (Consumer, error) {

@@ -34,6 +34,9 @@ type Stream struct {
 	// refuses publishers or deletes unhandled messages. A log that only drops its
 	// oldest entries is never marked.
 	NearlyFull bool `json:"nearly_full,omitempty"`
+	// Unclaimed is the subject of a workqueue's oldest message, if that has waited
+	// for [Options.Patience] and no consumer's filter matches it.
+	Unclaimed string `json:"unclaimed,omitempty"`
 	// Consumers are sorted by name, and include the ephemeral ones.
 	Consumers []Consumer `json:"consumers"`
 }
@@ -52,6 +55,8 @@ type Consumer struct {
 	// Lag counts. It is 0 if there is none or the credentials may not read it.
 	OldestWaiting time.Duration `json:"oldest_waiting,omitempty"`
 }
+
+const defaultPatience = time.Minute
 
 // State is the verdict on a consumer. "Long" is [Options.Patience].
 type State string
@@ -103,7 +108,7 @@ func share(used, limit uint64) float64 {
 
 // judge takes the age of the oldest waiting message, which is 0 if unknown.
 func judge(info *natsjs.ConsumerInfo, oldest, patience time.Duration, lagGrew bool) State {
-	patience = cmp.Or(patience, time.Minute)
+	patience = cmp.Or(patience, defaultPatience)
 	idle := idleTime(info) > patience
 	// A message in flight may be waiting out a retry delay, while somebody listens.
 	abandoned := info.NumAckPending > 0 && info.NumWaiting == 0 && !info.PushBound
