@@ -58,18 +58,15 @@ func (a *arena) startServers() error {
 	} else {
 		a.servers[0], err = testbed.NewNode(a.dir, "solo", "")
 	}
+	if err != nil {
+		return err
+	}
 	for _, node := range a.servers {
 		if node.Binary == "" {
 			node.Binary = self
 		}
-		err = errors.Join(err, node.Start())
 	}
-	for _, node := range a.servers {
-		if err == nil {
-			err = node.AwaitCurrent()
-		}
-	}
-	return err
+	return testbed.Found(a.servers...)
 }
 
 func (a *arena) close() {

@@ -85,9 +85,9 @@ func (s *site) openCluster(ctx context.Context) (err error) {
 		if node.Binary == "" {
 			node.Binary = s.self
 		}
-		s.closers, urls, err = append(s.closers, node.Stop), append(urls, node.URL()), errors.Join(err, node.Start())
+		s.closers, urls = append(s.closers, node.Stop), append(urls, node.URL())
 	}
-	if err = errors.Join(err, s.awaitCluster()); err != nil {
+	if err := testbed.Found(s.nodes...); err != nil {
 		return err
 	}
 	nc, err := nats.Connect(strings.Join(urls, ","), nats.MaxReconnects(-1), nats.ReconnectWait(100*time.Millisecond), nats.PingInterval(time.Second))

@@ -63,12 +63,9 @@ func startWorld(t *testing.T, nodes ...*testbed.Node) *world {
 	var urls []string
 	for _, node := range nodes {
 		t.Cleanup(node.Stop)
-		require.NoError(t, node.Start())
 		urls = append(urls, node.URL())
 	}
-	for _, node := range nodes {
-		require.NoError(t, node.AwaitCurrent())
-	}
+	require.NoError(t, testbed.Found(nodes...))
 	w := &world{Server: jetstreamtest.Connect(t, strings.Join(urls, ",")), t: t, nodes: nodes}
 	var err error
 	w.js, err = natsjs.New(w.Conn())

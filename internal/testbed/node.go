@@ -4,7 +4,6 @@ package testbed
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"io"
 	"math/rand/v2"
@@ -50,9 +49,11 @@ func (n *Node) Configure(config string) error {
 	const base = "server_name: %q\nlisten: 127.0.0.1:%d\nhttp: 127.0.0.1:%d\n" +
 		"jetstream { store_dir: $STORE, max_file: 1TB, max_mem: 4GB }\n"
 	text := fmt.Sprintf(base, n.Name, n.port, n.monitor) + config + "\n"
-	text = strings.ReplaceAll(text, "$STORE", fmt.Sprintf("%q", filepath.Join(n.dir, n.Name)))
+	text = strings.ReplaceAll(text, "$STORE", fmt.Sprintf("%q", n.store()))
 	return os.WriteFile(n.configFile(), []byte(text), 0o600)
 }
+
+func (n *Node) store() string { return filepath.Join(n.dir, n.Name) }
 
 func (n *Node) configFile() string { return filepath.Join(n.dir, n.Name+".conf") }
 
@@ -79,14 +80,15 @@ func (n *Node) Start() error {
 	if err := n.process.Start(); err != nil {
 		return err
 	}
-	return n.await("/healthz?js-enabled-only=true")
+	return n.await("/healthz?js-enabled-only=true", time.Minute, nil)
 }
 
 // AwaitCurrent returns once the node has a leader and has caught up with it.
-func (n *Node) AwaitCurrent() error { return n.await("/healthz") }
+func (n *Node) AwaitCurrent() error { return n.await("/healthz", time.Minute, nil) }
 
-func (n *Node) await(path string) error {
-	ctx, cancel := context.WithTimeout(context.Background(), time.Minute)
+// await polls a monitoring page until it is served, and meets the condition if there is one.
+func (n *Node) await(path string, patience time.Duration, condition func(page []byte) bool) error {
+	ctx, cancel := context.WithTimeout(context.Background(), patience)
 	defer cancel()
 	request, err := http.NewRequestWithContext(ctx, http.MethodGet, fmt.Sprintf("http://127.0.0.1:%d%s", n.monitor, path), nil)
 	if err != nil {
@@ -97,7 +99,7 @@ func (n *Node) await(path string) error {
 		if response, err := http.DefaultClient.Do(request); err == nil {
 			answer, _ = io.ReadAll(response.Body)
 			_ = response.Body.Close()
-			if response.StatusCode == http.StatusOK {
+			if response.StatusCode == http.StatusOK && (condition == nil || condition(answer)) {
 				return nil
 			}
 		}
@@ -128,22 +130,6 @@ func (n *Node) Stop() {
 		_ = n.process.Wait()
 	}
 	n.server, n.process = nil, nil
-}
-
-// NewCluster prepares three nodes that route to each other.
-func NewCluster(dir, config string) ([]*Node, error) {
-	routes := make([]string, 3)
-	for i := range routes {
-		routes[i] = fmt.Sprintf("127.0.0.1:%d", FreePort())
-	}
-	var nodes []*Node
-	var errs []error
-	for i, own := range routes {
-		n, err := NewNode(dir, fmt.Sprint("n", i+1), fmt.Sprintf(
-			"cluster { name: test, listen: %s, routes: [nats://%s] }\n%s", own, strings.Join(routes, ", nats://"), config))
-		nodes, errs = append(nodes, n), append(errs, err)
-	}
-	return nodes, errors.Join(errs...)
 }
 
 var nextPort atomic.Int32
