@@ -8,6 +8,7 @@ import (
 	"errors"
 	"syscall"
 
+	"github.com/nats-io/nats.go"
 	natsjs "github.com/nats-io/nats.go/jetstream"
 )
 
@@ -30,53 +31,66 @@ func (s *site) audit(ctx context.Context) (balance, error) {
 	for _, r := range s.services {
 		r.stop(syscall.SIGTERM)
 	}
-	if err := errors.Join(s.readDeadLetters(ctx), s.readEffects(ctx)); err != nil {
+	reasons, err := s.readDeadLetters(ctx)
+	if err := errors.Join(err, s.readEffects(ctx)); err != nil {
 		return balance{}, err
 	}
 	b := s.ledger.balance(s.db != nil)
-	b.stuck = left
+	b.stuck, b.reasons = left, reasons
 	return b, nil
 }
 
-func (s *site) readDeadLetters(ctx context.Context) error {
+// readDeadLetters notes each in the ledger, and counts those of sound messages by reason.
+func (s *site) readDeadLetters(ctx context.Context) (map[string]int, error) {
 	stream, err := s.js.Stream(ctx, deadLetters)
 	if err != nil {
-		return err
+		return nil, err
 	}
+	reasons := map[string]int{}
 	for sequence := range stream.CachedInfo().State.LastSeq {
-		// The leader is asked, where a direct get might reach a follower that is behind.
-		var p posting
-		if err := insist(ctx, "a dead letter is read", func(ctx context.Context) error { return s.readLetter(ctx, sequence+1, &p) }); err != nil {
+		var letter *nats.Msg
+		if err := insist(ctx, "a dead letter is read", func(ctx context.Context) (err error) {
+			letter, err = s.readLetter(ctx, sequence+1)
 			return err
+		}); err != nil {
+			return nil, err
 		}
-		if p.ID >= 0 {
-			s.ledger.note(p.ID, func(e *entry) { e.deadLettered = true })
+		if letter == nil {
+			continue
+		}
+		var p posting
+		if err := json.Unmarshal(letter.Data, &p); err != nil {
+			return nil, err
+		}
+		if s.ledger.note(p.ID, func(e *entry) { e.deadLettered = true }); !p.Poison {
+			reasons[letter.Header.Get("x-dead-letter-reason")]++
 		}
 	}
-	return nil
+	return reasons, nil
 }
 
-// readLetter gives the ID -1 if the sequence has no message.
-func (s *site) readLetter(ctx context.Context, sequence uint64, p *posting) error {
+// readLetter returns nil if the sequence has no message. It asks the leader, where a
+// direct get might reach a follower that is behind.
+func (s *site) readLetter(ctx context.Context, sequence uint64) (*nats.Msg, error) {
 	request, _ := json.Marshal(map[string]uint64{"seq": sequence})
 	reply, err := s.js.Conn().RequestWithContext(ctx, "$JS.API.STREAM.MSG.GET."+deadLetters, request)
 	if err != nil {
-		return err
+		return nil, err
 	}
 	var answer struct {
 		Error   *natsjs.APIError
-		Message struct{ Data []byte }
+		Message struct{ Hdrs, Data []byte }
 	}
 	switch err := json.Unmarshal(reply.Data, &answer); {
 	case err != nil:
-		return err
+		return nil, err
 	case answer.Error == nil:
-		return json.Unmarshal(answer.Message.Data, p)
+		header, err := nats.DecodeHeadersMsg(answer.Message.Hdrs)
+		return &nats.Msg{Header: header, Data: answer.Message.Data}, err
 	case answer.Error.ErrorCode == natsjs.JSErrCodeMessageNotFound:
-		p.ID = -1
-		return nil
+		return nil, nil
 	}
-	return answer.Error
+	return nil, answer.Error
 }
 
 func (s *site) readEffects(ctx context.Context) error {

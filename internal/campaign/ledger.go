@@ -4,6 +4,7 @@ package main
 
 import (
 	"fmt"
+	"maps"
 	"slices"
 	"strings"
 	"sync"
@@ -59,6 +60,7 @@ type balance struct {
 	// bystanders are sound messages that a fault sent to the DLQ, and needless
 	// those that are there although they were handled.
 	bystanders, needless int
+	reasons              map[string]int // of both
 	repeated             int
 	stuck                uint64
 	lost, twice          []int
@@ -104,6 +106,9 @@ func (b balance) String() string {
 		"effects twice", len(b.twice), "publishes that returned an error", b.unconfirmed,
 	}, 2) {
 		fmt.Fprintf(&text, "%-34s %9d\n", row...)
+	}
+	for _, reason := range slices.Sorted(maps.Keys(b.reasons)) {
+		fmt.Fprintf(&text, "%d sound, dead-lettered for: %s\n", b.reasons[reason], reason)
 	}
 	return text.String()
 }
