@@ -43,6 +43,10 @@ type Server struct {
 	waiting      []request
 	waitingBytes int
 	closed       bool
+	// One worker stays, parked on spare, because growing a new goroutine's stack
+	// costs more than a small request does.
+	spare  chan request
+	parked bool
 }
 
 type request struct {
@@ -52,7 +56,7 @@ type request struct {
 
 // Start subscribes. Handlers get the values of ctx.
 func (s *Server) Start(ctx context.Context, l *link.Link, subject, queue string) (err error) {
-	s.link = l
+	s.link, s.spare = l, make(chan request, 1)
 	s.handlers, s.cancel = context.WithCancel(context.WithoutCancel(ctx))
 	denials := make(chan struct{}, 1)
 	stopObserving := l.Observe(func(err error) {
@@ -152,6 +156,9 @@ func (s *Server) admit(msg *nats.Msg) {
 	s.mu.Lock()
 	admitted := !s.closed && len(s.waiting) < maxWaiting && s.waitingBytes < maxWaitingBytes
 	switch {
+	case admitted && s.parked:
+		s.running, s.parked = s.running+1, false
+		s.spare <- r
 	case admitted && s.running < s.Concurrency:
 		s.running++
 		s.workers.Go(func() { s.work(r) })
@@ -176,14 +183,19 @@ func (s *Server) work(r request) {
 
 func (s *Server) next() (r request, ok bool) {
 	s.mu.Lock()
-	defer s.mu.Unlock()
-	if len(s.waiting) == 0 {
-		s.running--
-		return r, false
+	if len(s.waiting) > 0 {
+		defer s.mu.Unlock()
+		r, s.waiting[0], s.waiting = s.waiting[0], request{}, s.waiting[1:]
+		s.waitingBytes -= len(r.msg.Data)
+		return r, true
 	}
-	r, s.waiting[0], s.waiting = s.waiting[0], request{}, s.waiting[1:]
-	s.waitingBytes -= len(r.msg.Data)
-	return r, true
+	stays := !s.parked
+	s.running, s.parked = s.running-1, true
+	s.mu.Unlock()
+	if stays {
+		r, ok = <-s.spare
+	}
+	return r, ok
 }
 
 // Stop leaves the queue group and answers what has arrived. When ctx ends first,
@@ -194,6 +206,7 @@ func (s *Server) Stop(ctx context.Context) (err error) {
 	s.leave(ctx)
 	s.mu.Lock()
 	s.closed = true
+	close(s.spare)
 	s.mu.Unlock()
 
 	idle := make(chan struct{})
