@@ -230,6 +230,27 @@ func TestPurgingAFullDLQInMidLetterLosesNoPart(t *testing.T) {
 	assert.Equal(t, body, string(stored[0].Data))
 }
 
+func TestAPurgeBetweenTwoPartsLeavesNoBrokenLetter(t *testing.T) {
+	t.Parallel()
+	w := newWorld(t)
+	m := w.serveOrders("dlq: {stream: {max_msg_size: 2KiB}}", rejectOrder)
+	letters, err := w.js.Stream(t.Context(), dlqStream)
+	require.NoError(t, err)
+	parts, err := w.Conn().SubscribeSync(dlqStream)
+	require.NoError(t, err)
+	w.publishRaw(createdSubject, strings.Repeat("x", 900_000), nil)
+	for range 2 { // the second is sent once the first is stored
+		_, err := parts.NextMsg(patience)
+		require.NoError(t, err)
+	}
+	require.NoError(t, letters.Purge(t.Context()))
+
+	w.awaitQueueLength(0)
+	if w.stream(dlqStream).State.Msgs > 0 { // a late purge takes the whole letter
+		assert.Len(t, w.DeadLetters(m), 1)
+	}
+}
+
 func TestHostileHeadersNeitherStopTheLoopNorActOnTheDLQ(t *testing.T) {
 	t.Parallel()
 	w := newWorld(t)

@@ -1,6 +1,7 @@
 package letter
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -54,28 +55,46 @@ func (w *Writer) store(ctx context.Context, l Letter) (fresh bool, err error) {
 	if err != nil {
 		return false, err
 	}
-	for _, part := range parts {
-		if fresh, err = w.storePart(ctx, part, len(parts) > 1); err != nil {
-			return false, err
-		}
+	first, fresh, err := w.storeParts(ctx, parts)
+	// A purge between two parts took the earlier ones. One more try is all, since a
+	// stream whose reader removes each part would never show the first.
+	if err == nil && len(parts) > 1 && w.isGone(ctx, first) {
+		_, _, err = w.storeParts(ctx, parts)
 	}
-	return fresh, nil
+	return fresh, err
+}
+
+// storeParts returns the sequence of the first part, and whether the last is fresh.
+func (w *Writer) storeParts(ctx context.Context, parts []*nats.Msg) (first uint64, fresh bool, err error) {
+	for _, part := range parts {
+		ack, err := w.storePart(ctx, part, len(parts) > 1)
+		if err != nil {
+			return 0, false, err
+		}
+		first, fresh = cmp.Or(first, ack.Sequence), !ack.Duplicate || ack.Resent
+	}
+	return first, fresh, nil
+}
+
+func (w *Writer) isGone(ctx context.Context, sequence uint64) bool {
+	ctx, cancel := context.WithTimeout(ctx, storeTimeout)
+	defer cancel()
+	stored, err := w.API.Get(ctx, w.Stream, link.Query{Sequence: sequence})
+	return err == nil && stored == nil
 }
 
 // storePart believes a duplicate only where that cannot lose the letter. Before
 // 2.12 a cluster remembers the ID of a message that it refused. And an ID outlives
 // a purge, which is how a stream that filled up in mid-letter is often mended.
-func (w *Writer) storePart(ctx context.Context, part *nats.Msg, oneOfMany bool) (fresh bool, err error) {
+func (w *Writer) storePart(ctx context.Context, part *nats.Msg, oneOfMany bool) (link.Ack, error) {
 	ctx, cancel := context.WithTimeout(ctx, storeTimeout)
 	defer cancel()
 	id := part.Header.Get(wire.MsgID)
+	defer part.Header.Set(wire.MsgID, id)
 	for generation := 1; ; generation++ {
 		ack, err := w.publish(ctx, part)
-		if err != nil || !ack.Duplicate {
-			return err == nil, err
-		}
-		if !oneOfMany && !w.API.Version(ctx).Below(12) {
-			return ack.Resent, nil
+		if err != nil || !ack.Duplicate || !oneOfMany && !w.API.Version(ctx).Below(12) {
+			return ack, err
 		}
 		// A counted suffix lets the next try find this one's copy.
 		suffix := strconv.Itoa(generation)
@@ -83,7 +102,7 @@ func (w *Writer) storePart(ctx context.Context, part *nats.Msg, oneOfMany bool) 
 		case err != nil:
 			suffix = nuid.Next()
 		case stored != nil && stored.Header.Get(wire.MsgID) == part.Header.Get(wire.MsgID):
-			return ack.Resent, nil
+			return ack, nil
 		}
 		part.Header.Set(wire.MsgID, id+"~"+suffix)
 	}
