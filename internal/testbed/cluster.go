@@ -13,7 +13,7 @@ import (
 func NewCluster(dir, config string) ([]*Node, error) {
 	routes := make([]string, 3)
 	for i := range routes {
-		routes[i] = fmt.Sprintf("127.0.0.1:%d", FreePort())
+		routes[i] = loopback(FreePort())
 	}
 	var nodes []*Node
 	var errs []error

@@ -6,14 +6,11 @@ import (
 	"context"
 	"fmt"
 	"io"
-	"math/rand/v2"
-	"net"
 	"net/http"
 	"os"
 	"os/exec"
 	"path/filepath"
 	"strings"
-	"sync/atomic"
 	"time"
 
 	"github.com/nats-io/nats-server/v2/server"
@@ -60,7 +57,7 @@ func (n *Node) configFile() string { return filepath.Join(n.dir, n.Name+".conf")
 func (n *Node) logFile() string { return filepath.Join(n.dir, n.Name+".log") }
 
 // Address is the node's host and port for clients.
-func (n *Node) Address() string { return fmt.Sprintf("127.0.0.1:%d", n.port) }
+func (n *Node) Address() string { return loopback(n.port) }
 
 // URL is the node's address for clients.
 func (n *Node) URL() string { return "nats://" + n.Address() }
@@ -130,20 +127,4 @@ func (n *Node) Stop() {
 		_ = n.process.Wait()
 	}
 	n.server, n.process = nil, nil
-}
-
-var nextPort atomic.Int32
-
-// FreePort returns a loopback port below the range that the kernel hands out, so
-// that no outgoing connection takes it while its server is down.
-func FreePort() int {
-	const first, count = 10000, 22000
-	nextPort.CompareAndSwap(0, 1+rand.Int32N(count))
-	for {
-		port := first + int(nextPort.Add(1))%count
-		var config net.ListenConfig
-		if l, err := config.Listen(context.Background(), "tcp", fmt.Sprintf("127.0.0.1:%d", port)); err == nil && l.Close() == nil {
-			return port
-		}
-	}
 }
