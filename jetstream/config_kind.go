@@ -17,6 +17,13 @@ type KindConfig struct {
 	// Timeout ends the context of each handler call. The default is none.
 	Timeout      time.Duration      `json:"timeout,omitempty" min:"0"`
 	AckExtension AckExtensionConfig `json:"ack_extension,omitzero"`
+	// OutageLimit is how long the service waits for an outage to end, during which
+	// no message uses up an attempt. The default is 30 times the sum of a message's
+	// retry delays. With 0, every failure counts as an attempt.
+	OutageLimit *time.Duration `json:"outage_limit,omitempty" min:"0"`
+	// Keep is how long a handled broadcast stays in its stream, for services that
+	// start later. The default is 1 h. Only broadcasts have it.
+	Keep *time.Duration `json:"keep,omitempty" min:"0"`
 }
 
 // ManagementConfig overrides the connection's mode for one kind's entities.
@@ -79,6 +86,11 @@ type OrderedConfig struct {
 	Consumer   OrderedConsumerConfig `json:"consumer,omitzero"`
 	Retry      []time.Duration       `json:"retry,omitempty" min:"0"`
 	Timeout    time.Duration         `json:"timeout,omitempty" min:"0"`
+	// OutageLimit is as in [KindConfig].
+	OutageLimit *time.Duration `json:"outage_limit,omitempty" min:"0"`
+	// Keep is how long a handled message stays in the stream of a service that
+	// starts at "new" or "last". The default is a day. Any other keeps them all.
+	Keep *time.Duration `json:"keep,omitempty" min:"0"`
 }
 
 // OrderedConsumerConfig says where each start of the service begins to read.

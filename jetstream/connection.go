@@ -39,6 +39,7 @@ type connection struct {
 	// leaving is shut while the connection moves to another server.
 	leaving  consume.Valve
 	lameDuck chan struct{}
+	warnings warnings
 
 	mu            sync.Mutex
 	server        string

@@ -2,7 +2,9 @@ package jetstream
 
 import (
 	"cmp"
+	"fmt"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/jetbind/jetbind/binder"
@@ -62,6 +64,12 @@ const (
 	LoopWaiting LoopState = "waiting"
 	// LoopPaused means that the server or a [Valve] has paused the consumer.
 	LoopPaused LoopState = "paused"
+	// LoopProbing means that every handler call fails, as in an outage. The loop
+	// has stopped pulling, and tries a message now and then until one succeeds.
+	LoopProbing LoopState = "probing"
+	// LoopCatchingUp means that an ordered loop has not yet handled all that its
+	// stream held when the service started.
+	LoopCatchingUp LoopState = "catching-up"
 )
 
 // LoopHealth is the condition of the loop that consumes one kind of message.
@@ -146,5 +154,24 @@ func (c *connection) health() ConnectionHealth {
 		}
 	}
 	h.Ready = h.Reason == ""
+	return h
+}
+
+func (l *loop) health() LoopHealth {
+	l.mu.Lock()
+	h := l.status
+	l.mu.Unlock()
+	// An ordered loop meets its valves only with a message in hand.
+	if why := l.orderedValves.Shut(); why != nil && h.State == LoopConsuming {
+		h.State, h.Reason = LoopPaused, why.Error()
+	}
+	if l.lag != nil {
+		lag := l.lag()
+		h.Lag, h.InFlight, h.Redelivered, h.Pulls = lag.Pending, lag.InFlight, lag.Redelivered, lag.Pulls
+		if lag.Oldest > 0 {
+			h.Warning = fmt.Sprintf("a message has waited %v, and the stream deletes it unhandled at its max_age of %v", lag.Oldest.Round(time.Second), lag.MaxAge)
+		}
+	}
+	h.Warning = strings.Join(slices.DeleteFunc([]string{h.Warning, l.connection.warnings.of(h.Kind)}, func(text string) bool { return text == "" }), "; ")
 	return h
 }

@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"fmt"
 	"sync"
 	"time"
 
@@ -44,6 +43,8 @@ func (c *connection) prepare(ctx context.Context) error {
 	if err := errors.Join(c.keepSchedules(ctx, chores), c.announce(ctx, chores)); err != nil {
 		return c.bootError(err)
 	}
+	c.watchExpiry(ctx, chores)
+	c.watchStreams(chores)
 	c.watchDrift(chores)
 	c.watchMigrations(chores)
 	chores.run(c.watchLameDuck)
@@ -190,22 +191,4 @@ func (l *loop) report(fault error) {
 	if state != previous {
 		l.connection.run.module.hooks.loop.call(log, status)
 	}
-}
-
-func (l *loop) health() LoopHealth {
-	l.mu.Lock()
-	h := l.status
-	l.mu.Unlock()
-	// An ordered loop meets its valves only with a message in hand.
-	if why := l.orderedValves.Shut(); why != nil && h.State == LoopConsuming {
-		h.State, h.Reason = LoopPaused, why.Error()
-	}
-	if l.lag != nil {
-		lag := l.lag()
-		h.Lag, h.InFlight, h.Redelivered, h.Pulls = lag.Pending, lag.InFlight, lag.Redelivered, lag.Pulls
-		if lag.Oldest > 0 {
-			h.Warning = fmt.Sprintf("a message has waited %v, and the stream deletes it unhandled at its max_age of %v", lag.Oldest.Round(time.Second), lag.MaxAge)
-		}
-	}
-	return h
 }

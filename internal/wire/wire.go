@@ -34,6 +34,9 @@ const (
 	Owner = "nestjs-jetstream-owner"
 	// PrunedAt holds when a consumer's filters were last narrowed.
 	PrunedAt = "jetbind-pruned-at"
+	// Keep marks a log that Auto trims, and holds how long a handled message
+	// stays in it, as a Go duration. A stream without the mark is never trimmed.
+	Keep = "jetbind-keep"
 )
 
 // Reasons of a Term.

@@ -1,0 +1,5 @@
+package jetstream
+
+import "context"
+
+func (c *connection) watchExpiry(context.Context, *chores) {}

@@ -1,0 +1,3 @@
+package jetstream
+
+func (c *connection) watchStreams(*chores) {}
