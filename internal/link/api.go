@@ -64,11 +64,12 @@ func IsNotFound(err error) bool {
 	return code == CodeStreamNotFound || code == CodeConsumerNotFound
 }
 
-// IsTransient reports whether err is what a reconnect or an election looks like.
+// IsTransient reports whether err is what a reconnect, an election or a server
+// that is away looks like.
 func IsTransient(err error) bool {
 	code := Code(err)
 	return code == CodeUnavailable || code == CodeStreamOffline ||
-		errors.Is(err, ErrDisconnected) || errors.Is(err, nats.ErrTimeout)
+		errors.Is(err, ErrDisconnected) || errors.Is(err, nats.ErrTimeout) || errors.Is(err, ErrIncomplete)
 }
 
 // API is the JetStream API of one domain.
@@ -141,44 +142,6 @@ func get[T any](ctx context.Context, a API, endpoint string) (*T, error) {
 		return nil, err
 	}
 	return &info, nil
-}
-
-type listRequest struct {
-	Offset  int    `json:"offset"`
-	Subject string `json:"subject,omitempty"`
-}
-
-// StreamsFor names the streams that have a subject overlapping pattern.
-func (a API) StreamsFor(ctx context.Context, pattern string) ([]string, error) {
-	return list[string](ctx, a, "STREAM.NAMES", pattern)
-}
-
-// Streams lists every stream.
-func (a API) Streams(ctx context.Context) ([]*natsjs.StreamInfo, error) {
-	return list[*natsjs.StreamInfo](ctx, a, "STREAM.LIST", "")
-}
-
-// Consumers lists a stream's consumers.
-func (a API) Consumers(ctx context.Context, stream string) ([]*natsjs.ConsumerInfo, error) {
-	return list[*natsjs.ConsumerInfo](ctx, a, "CONSUMER.LIST."+stream, "")
-}
-
-func list[T any](ctx context.Context, a API, endpoint, pattern string) ([]T, error) {
-	var all []T
-	for {
-		var page struct {
-			Total     int `json:"total"`
-			Streams   []T `json:"streams"`
-			Consumers []T `json:"consumers"`
-		}
-		if err := a.Call(ctx, endpoint, listRequest{len(all), pattern}, &page); err != nil {
-			return nil, err
-		}
-		all = append(append(all, page.Streams...), page.Consumers...)
-		if len(all) >= page.Total || len(page.Streams)+len(page.Consumers) == 0 {
-			return all, nil
-		}
-	}
 }
 
 // Filters returns the patterns that a consumer receives.

@@ -1,0 +1,125 @@
+package link
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+
+	natsjs "github.com/nats-io/nats.go/jetstream"
+)
+
+// pageOverlap is how many entries of a page the next one repeats. A page is asked
+// for by position, so a deletion meanwhile would make it skip an entry. A name
+// that both pages have proves that nothing lies between them.
+const pageOverlap = 32
+
+// ErrIncomplete matches every [IncompleteError].
+var ErrIncomplete = errors.New("the list is incomplete")
+
+// IncompleteError comes with a list that leaves out streams or consumers which
+// exist. The entries that the list does have are sound.
+type IncompleteError struct {
+	// Missing has the sorted names of those that are offline or did not answer.
+	// It is empty if the list only changed while it was read.
+	Missing []string
+}
+
+func (e *IncompleteError) Error() string {
+	if len(e.Missing) == 0 {
+		return fmt.Sprintf("%v: it changed while it was read", ErrIncomplete)
+	}
+	return fmt.Sprintf("%v: offline or not answering: %s", ErrIncomplete, strings.Join(e.Missing, ", "))
+}
+
+func (e *IncompleteError) Unwrap() error { return ErrIncomplete }
+
+// StreamsFor names the streams that have a subject overlapping pattern, whether
+// or not they answer.
+func (a API) StreamsFor(ctx context.Context, pattern string) ([]string, error) {
+	return list(ctx, a, "STREAM.NAMES", pattern, func(name string) string { return name })
+}
+
+// Streams lists the streams by name. If some do not answer, it returns the
+// others together with an [IncompleteError].
+func (a API) Streams(ctx context.Context) ([]*natsjs.StreamInfo, error) {
+	return list(ctx, a, "STREAM.LIST", "", func(s *natsjs.StreamInfo) string { return s.Config.Name })
+}
+
+// Consumers lists a stream's consumers by name. If some do not answer, it returns
+// the others together with an [IncompleteError].
+func (a API) Consumers(ctx context.Context, stream string) ([]*natsjs.ConsumerInfo, error) {
+	return list(ctx, a, "CONSUMER.LIST."+stream, "", func(c *natsjs.ConsumerInfo) string { return c.Name })
+}
+
+type listRequest struct {
+	Offset  int    `json:"offset"`
+	Subject string `json:"subject,omitempty"`
+}
+
+type page[T any] struct {
+	Total     int      `json:"total"`
+	Limit     int      `json:"limit"`
+	Streams   []T      `json:"streams"`
+	Consumers []T      `json:"consumers"`
+	Missing   []string `json:"missing"`
+}
+
+// answers returns the page's true entries by name. A cluster also makes up an
+// entry for what is offline, with an empty state and, for a consumer, no name.
+func (p page[T]) answers(nameOf func(T) string) map[string]T {
+	answers := map[string]T{}
+	for _, entry := range slices.Concat(p.Streams, p.Consumers) {
+		if name := nameOf(entry); name != "" && !slices.Contains(p.Missing, name) {
+			answers[name] = entry
+		}
+	}
+	return answers
+}
+
+func list[T any](ctx context.Context, a API, endpoint, pattern string, nameOf func(T) string) ([]T, error) {
+	found := map[string]T{}
+	seen := map[string]bool{}
+	gapless := true
+	for offset := 0; ; {
+		var p page[T]
+		if err := a.Call(ctx, endpoint, listRequest{offset, pattern}, &p); err != nil {
+			return nil, err
+		}
+		answers := p.answers(nameOf)
+		maps.Copy(found, answers)
+
+		names := slices.AppendSeq(p.Missing, maps.Keys(answers))
+		joinsUp := offset == 0 || slices.ContainsFunc(names, func(name string) bool { return seen[name] })
+		isFull := len(names) >= min(p.Limit, p.Total-offset)
+		gapless = gapless && joinsUp && isFull
+		for _, name := range names {
+			seen[name] = true
+		}
+
+		end := offset + len(names)
+		if end >= p.Total || len(names) <= pageOverlap {
+			return collate(found, seen, gapless && end >= p.Total)
+		}
+		offset = end - pageOverlap
+	}
+}
+
+// collate sorts what was found, and tells of every name that was only seen.
+func collate[T any](found map[string]T, seen map[string]bool, gapless bool) ([]T, error) {
+	var entries []T
+	var missing []string
+	for _, name := range slices.Sorted(maps.Keys(seen)) {
+		if entry, ok := found[name]; ok {
+			entries = append(entries, entry)
+		} else {
+			missing = append(missing, name)
+		}
+	}
+	if len(missing) > 0 || !gapless {
+		return entries, &IncompleteError{Missing: missing}
+	}
+	return entries, nil
+}
