@@ -38,6 +38,9 @@ type Delivery struct {
 	Attempt  int
 	Sequence uint64
 	StoredAt time.Time
+	// Alone says that the message may be what killed an earlier process, so the
+	// loop pulls nothing more until its handler has returned.
+	Alone bool
 
 	consumerSequence uint64
 	backlog          uint64 // what the server had left for the consumer

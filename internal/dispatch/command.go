@@ -33,6 +33,12 @@ type Commands struct {
 	Encode func(error) (body []byte, intended bool)
 }
 
+// Reply is where a command's handler leaves its result.
+type Reply struct {
+	body  []byte
+	given bool
+}
+
 type replyKey struct{}
 
 // SetReply gives the result of the command that ctx belongs to.
