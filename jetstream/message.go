@@ -41,6 +41,9 @@ type Message[T any] struct {
 
 // ID returns the ID that the message was first published with, or "". It is the
 // same after a wait on a schedule and after a retry from the DLQ.
+//
+// The ID is the publisher's Nats-Msg-Id. An event that nestjs-jetstream scheduled
+// arrives without that, and has the random name of its schedule instead.
 func (m *Message[T]) ID() string { return wire.FirstID(m.Header) }
 
 // Position is where and when a stream stored a message.

@@ -1,55 +1,104 @@
 package wire
 
 import (
+	"cmp"
 	"regexp"
-	"strconv"
 	"strings"
 
 	"github.com/nats-io/nats.go"
 )
 
-// FirstID returns the ID that a message was first published with, or "". The
-// [MsgID] of a retry from the DLQ is the retry's own, and does not count.
-func FirstID(h nats.Header) string {
-	if id := h.Get(OriginalID); id != "" || h.Get(RedriveCount) != "" {
-		return id
-	}
-	return h.Get(MsgID)
-}
+// RetryIDPrefix starts the [MsgID] of a retry from the DLQ.
+const RetryIDPrefix = "retry:"
 
-// Source is what a [StreamSource] header says.
-type Source struct {
-	Stream   string
-	Sequence uint64
-	Subject  string
-}
+const (
+	// displacedID stands in for [OriginalID] on a message whose publisher has put
+	// something of its own there. It is empty if the message had no ID.
+	displacedID = "x-first-id"
 
-// sourceHashes matches what the server appends to the name of a source in another
-// account or domain, and of one that is read through a named consumer.
-var sourceHashes = regexp.MustCompile(`(:[0-9A-Za-z]{8})?(:C=[0-9A-Za-z]{8})?$`)
+	// nestRedrivePrefix starts the [MsgID] of a redrive by nestjs-jetstream.
+	nestRedrivePrefix = "dlq:"
 
-// ParseSource reads a [StreamSource] header. Each server adds to the one before:
+	// The server names the holder on a message that a schedule delivers. A
+	// migration or a dead letter renames that header.
+	scheduler        = "Nats-Scheduler"
+	renamedScheduler = "x-original-nats-Scheduler"
+)
+
+var (
+	// reissueMarks matches what [Reissue] appends to an ID, once or several times.
+	reissueMarks = regexp.MustCompile(`^(~(copy\d+)?)+$`)
+	// randomHolder matches the subject of a one-shot holder that ends in a NUID.
+	// Any other may be used again for a different message.
+	randomHolder = regexp.MustCompile(`\._sch\..+\.([0-9A-Za-z]{22})$`)
+)
+
+// FirstID returns the ID that a message was first published with, or "".
 //
-//	{stream} {sequence}                                           stored before 2.10
-//	{stream} {sequence} {filters} {destinations}                  2.10 and 2.11
-//	{stream} {sequence} {filters} {destinations} {subject}        2.12 and 2.14
-//	{stream} {sequence} {filters} {destinations} {subject} {tag}  2.15
-func ParseSource(header string) (Source, bool) {
-	name, rest, _ := strings.Cut(header, " ")
-	if rest == "" {
-		return Source{}, false
+// That is its [MsgID], unless the message shows that it lost that on the way: to
+// a retry from the DLQ, to [Reissue] or to a schedule. Only then is [OriginalID]
+// believed, since on any other message it is the publisher's own header and need
+// not be unique.
+func FirstID(h nats.Header) string {
+	current, kept := h.Get(MsgID), keptID(h)
+	redriven := h.Get(RedriveCount) != ""
+	switch {
+	case redriven && strings.HasPrefix(current, RetryIDPrefix):
+		return kept
+	case current == "", redriven && strings.HasPrefix(current, nestRedrivePrefix):
+		return scheduledID(h)
+	case isReissue(current, kept):
+		return kept
 	}
-	if strings.Contains(name, ":") {
-		name = sourceHashes.ReplaceAllLiteralString(name, "")
+	return current
+}
+
+// KeepID notes id, which may be "", as the [FirstID] of a message that is about to
+// lose its [MsgID]. It leaves a publisher's own [OriginalID] as it is.
+func KeepID(h nats.Header, id string) {
+	h.Del(displacedID)
+	switch present := h.Get(OriginalID); present {
+	case id:
+	case "":
+		h.Set(OriginalID, id)
+	default:
+		h.Set(displacedID, id)
 	}
-	fields := strings.SplitN(rest, " ", 5) // not Fields: a form feed separates the filters
-	sequence, err := strconv.ParseUint(fields[0], 10, 64)
-	if err != nil || name == "" {
-		return Source{}, false
+}
+
+// Reissue gives a message a new [MsgID], so that the server does not take it for a
+// duplicate, and keeps its [FirstID]. The label is "", or "copy" and a number
+// where several messages with one ID must differ from each other too.
+func Reissue(h nats.Header, label string) {
+	KeepID(h, FirstID(h))
+	h.Set(MsgID, h.Get(MsgID)+"~"+label)
+}
+
+// keptID returns what [KeepID] noted.
+func keptID(h nats.Header) string {
+	if _, displaced := h[displacedID]; displaced {
+		return h.Get(displacedID)
 	}
-	source := Source{Stream: name, Sequence: sequence}
-	if len(fields) > 3 {
-		source.Subject = fields[3]
+	return h.Get(OriginalID)
+}
+
+func isReissue(current, kept string) bool {
+	marks, found := strings.CutPrefix(current, kept)
+	return found && kept != "" && reissueMarks.MatchString(marks)
+}
+
+// scheduledID returns the ID of a message that a schedule delivered, or "".
+// nestjs-jetstream keeps no ID for one, but gives each a holder of its own.
+func scheduledID(h nats.Header) string {
+	holder := cmp.Or(h.Get(scheduler), h.Get(renamedScheduler))
+	if holder == "" {
+		return ""
 	}
-	return source, true
+	if kept := keptID(h); kept != "" {
+		return kept
+	}
+	if match := randomHolder.FindStringSubmatch(holder); match != nil {
+		return match[1]
+	}
+	return ""
 }

@@ -22,6 +22,7 @@ const (
 	// Timeout is how many milliseconds the caller of a command waits.
 	Timeout = "x-timeout-ms"
 	// OriginalID carries a message's ID where the server would drop or act on it.
+	// Other producers use the name too, so only [FirstID] may read it.
 	OriginalID = "x-message-id"
 
 	MsgID = "Nats-Msg-Id"
@@ -84,7 +85,7 @@ func IsServerHeader(name string) bool {
 // IsReserved reports whether only the library may set the header.
 func IsReserved(name string) bool {
 	switch strings.ToLower(name) {
-	case CorrelationID, ReplyTo, Error, RedriveCount, Timeout, OriginalID, FirstStored, FirstSource, "x-schedule-hash", "x-schedule-pattern":
+	case CorrelationID, ReplyTo, Error, RedriveCount, Timeout, OriginalID, displacedID, FirstStored, FirstSource, "x-schedule-hash", "x-schedule-pattern":
 		return true
 	}
 	return IsServerHeader(name) && !strings.HasPrefix(name, "Nats-Expected-")
