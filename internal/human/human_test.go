@@ -12,7 +12,7 @@ import (
 
 func TestATimeIsAMomentOrAnAge(t *testing.T) {
 	now := time.Date(2030, 1, 2, 17, 4, 0, 0, time.UTC)
-	for _, text := range []string{"2h", " 120M ", "2030-01-02 15:04", "2030-01-02t15:04:00", "2030-01-02T16:04:00+01:00"} {
+	for _, text := range []string{"2h", " 120m ", "2030-01-02 15:04", "2030-01-02t15:04:00", "2030-01-02T16:04:00+01:00"} {
 		got, err := ParseTime(text, now)
 		require.NoError(t, err, text)
 		assert.True(t, got.Equal(now.Add(-2*time.Hour)), text)
@@ -44,4 +44,10 @@ func FuzzPayload(f *testing.F) {
 		assert.LessOrEqual(t, len(text), 5*maxText)
 		assert.False(t, strings.ContainsFunc(text, func(r rune) bool { return r != '\n' && !unicode.IsGraphic(r) }))
 	})
+}
+
+func TestAnAgeThatMayBeMonthsIsRefused(t *testing.T) {
+	t.Parallel()
+	_, err := ParseTime("6M", time.Now())
+	assert.ErrorContains(t, err, `"6M" could be months or minutes`)
 }

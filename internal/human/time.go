@@ -2,11 +2,12 @@
 package human
 
 import (
+	"errors"
 	"fmt"
 	"strings"
 	"time"
 
-	"github.com/xhit/go-str2duration/v2"
+	"github.com/jetbind/jetbind/internal/units"
 )
 
 var layouts = []string{time.RFC3339Nano, "2006-01-02T15:04:05", "2006-01-02T15:04", time.DateOnly}
@@ -17,7 +18,11 @@ func ParseTime(text string, now time.Time) (time.Time, error) {
 	if text = strings.TrimSpace(text); text == "" {
 		return time.Time{}, nil
 	}
-	if ago, err := str2duration.ParseDuration(strings.ToLower(text)); err == nil && ago >= 0 {
+	ago, err := units.ParseDuration(text)
+	if errors.Is(err, units.ErrMonths) {
+		return time.Time{}, fmt.Errorf("%.80q %w", text, err)
+	}
+	if err == nil && ago >= 0 {
 		return now.Add(-ago), nil
 	}
 	for _, layout := range layouts {
