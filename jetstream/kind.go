@@ -30,6 +30,10 @@ const (
 	defaultAckPending   = 4000
 	defaultMaxKeepAlive = 5 * time.Minute
 	defaultShutdown     = 10 * time.Second
+	defaultAttempts     = 5
+	// logConsumers is for the streams on which every service, or every replica, has
+	// a consumer. "Unlimited" would be less: from 2.15 a server takes it for 1,000.
+	logConsumers = 100_000
 )
 
 var defaultRetry = []time.Duration{2 * time.Second, 10 * time.Second, 30 * time.Second, time.Minute}
@@ -49,6 +53,8 @@ type kind struct {
 	stream natsjs.StreamConfig
 	// consumer likewise; it is nil for a kind without a durable one.
 	consumer *natsjs.ConsumerConfig
+	// keep is how long a handled message stays by default, if the stream is a log.
+	keep time.Duration
 
 	config func(*connectionSettings) KindConfig
 	target func(TargetConfig) TargetKindConfig
@@ -61,34 +67,34 @@ var (
 			Retention: natsjs.WorkQueuePolicy, Discard: natsjs.DiscardNew,
 			MaxBytes: 512 * mib, MaxMsgs: 1_000_000, MaxConsumers: 100,
 		},
-		consumer: &natsjs.ConsumerConfig{AckWait: 10 * time.Second, MaxDeliver: 5},
+		consumer: &natsjs.ConsumerConfig{AckWait: 10 * time.Second, MaxDeliver: defaultAttempts},
 		config:   func(c *connectionSettings) KindConfig { return c.Events },
 		target:   func(t TargetConfig) TargetKindConfig { return t.Events },
 	}
 	commandKind = &kind{
 		name: provisioning.KindCommand, key: "rpc", token: "cmd",
 		stream: natsjs.StreamConfig{
-			Retention: natsjs.WorkQueuePolicy, Discard: natsjs.DiscardNew, MaxAge: 3 * time.Minute, Duplicates: 30 * time.Second,
-			MaxBytes: 64 * mib, MaxMsgs: 100_000, MaxMsgsPerSubject: 10_000, MaxConsumers: 50,
+			Retention: natsjs.WorkQueuePolicy, Discard: natsjs.DiscardNew, Duplicates: 30 * time.Second,
+			MaxBytes: 64 * mib, MaxMsgs: 100_000, MaxConsumers: 50,
 		},
-		consumer: &natsjs.ConsumerConfig{AckWait: 5 * time.Minute, MaxDeliver: 1},
+		consumer: &natsjs.ConsumerConfig{AckWait: 20 * time.Second, MaxDeliver: 1},
 		config:   func(c *connectionSettings) KindConfig { return like[KindConfig](c.RPC) },
 		target:   func(t TargetConfig) TargetKindConfig { return like[TargetKindConfig](t.RPC) },
 	}
 	broadcastKind = &kind{
-		name: provisioning.KindBroadcast, key: "broadcast", token: "broadcast", holders: "_sch", shared: true,
+		name: provisioning.KindBroadcast, key: "broadcast", token: "broadcast", holders: "_sch", shared: true, keep: time.Hour,
 		stream: natsjs.StreamConfig{
-			Name: "broadcast-stream", Description: "JetStream broadcast stream (shared across services)", MaxAge: time.Hour,
-			MaxBytes: 256 * mib, MaxMsgs: 500_000, MaxMsgsPerSubject: 50_000, MaxConsumers: 200,
+			Name: "broadcast-stream", Description: "JetStream broadcast stream (shared across services)",
+			Discard: natsjs.DiscardNew, MaxBytes: 256 * mib, MaxMsgs: 500_000, MaxConsumers: logConsumers,
 		},
-		consumer: &natsjs.ConsumerConfig{AckWait: 10 * time.Second, MaxDeliver: 5},
+		consumer: &natsjs.ConsumerConfig{AckWait: 10 * time.Second, MaxDeliver: defaultAttempts},
 		config:   func(c *connectionSettings) KindConfig { return c.Broadcast },
 		target:   func(t TargetConfig) TargetKindConfig { return t.Broadcast },
 	}
 	orderedKind = &kind{
-		name: provisioning.KindOrdered, key: "ordered", token: "ordered",
+		name: provisioning.KindOrdered, key: "ordered", token: "ordered", keep: day,
 		stream: natsjs.StreamConfig{
-			MaxAge: day, MaxBytes: 1024 * mib, MaxMsgs: 5_000_000, MaxMsgsPerSubject: 500_000, MaxConsumers: 100,
+			Discard: natsjs.DiscardNew, MaxBytes: 1024 * mib, MaxMsgs: 5_000_000, MaxConsumers: logConsumers,
 		},
 		config: func(c *connectionSettings) KindConfig {
 			config := like[KindConfig](c.Ordered)
@@ -100,15 +106,14 @@ var (
 	scheduleKind = &kind{
 		name: provisioning.KindSchedule, key: "schedule", token: "sched", holders: "_cron",
 		stream:   natsjs.StreamConfig{Retention: natsjs.WorkQueuePolicy, AllowMsgSchedules: true, MaxConsumers: 100},
-		consumer: &natsjs.ConsumerConfig{AckWait: 10 * time.Second, MaxDeliver: 5},
+		consumer: &natsjs.ConsumerConfig{AckWait: 10 * time.Second, MaxDeliver: defaultAttempts},
 		config:   func(c *connectionSettings) KindConfig { return c.Schedule },
 		target:   func(t TargetConfig) TargetKindConfig { return t.Schedule },
 	}
 	dlqKind = &kind{
 		name: provisioning.KindDLQ, key: "dlq", token: "dlq",
 		stream: natsjs.StreamConfig{
-			Discard: natsjs.DiscardNew, MaxAge: 30 * day,
-			MaxBytes: 256 * mib, MaxMsgs: 500_000, MaxConsumers: 100,
+			Discard: natsjs.DiscardNew, MaxBytes: 256 * mib, MaxMsgs: 500_000, MaxConsumers: 100,
 		},
 		config: func(c *connectionSettings) KindConfig {
 			return KindConfig{Stream: c.DLQ.Stream, Management: ManagementConfig{Stream: c.DLQ.Management}}

@@ -64,9 +64,9 @@ func (k *kind) plan(c *connectionSettings, service string, patterns []string) pr
 	s.Stated = state(&s.Config, config.Stream)
 	normalize(&s)
 	if s.Management == Auto && !k.shared {
-		s.Config.Metadata = maps.Collect(maps.All(s.Config.Metadata))
-		s.Config.Metadata[wire.Owner] = service + ":" + c.name
+		setMetadata(&s.Config, wire.Owner, service+":"+c.name)
 	}
+	k.planKeep(&s, config)
 	if k == dlqKind {
 		s.Config.Subjects, s.Sent = []string{s.Name()}, []string{s.Name()}
 	}
@@ -76,12 +76,17 @@ func (k *kind) plan(c *connectionSettings, service string, patterns []string) pr
 	return s
 }
 
+func setMetadata(config *natsjs.StreamConfig, key, value string) {
+	config.Metadata = maps.Collect(maps.All(config.Metadata))
+	config.Metadata[key] = value
+}
+
 func (k *kind) streamDefaults(service string) natsjs.StreamConfig {
 	s := k.stream
 	s.Name = cmp.Or(s.Name, wire.Identity(service)+"_"+k.token+"-stream")
 	s.Description = cmp.Or(s.Description, fmt.Sprintf("JetStream %s stream for %s", strings.Replace(k.token, "dlq", "DLQ", 1), service))
 	s.Duplicates = cmp.Or(s.Duplicates, 2*time.Minute)
-	s.Replicas, s.MaxMsgSize, s.AllowDirect = 1, mib, true
+	s.MaxMsgSize, s.AllowDirect = mib, true
 	return s
 }
 
@@ -158,6 +163,7 @@ func (k *kind) check(problems *table.Problems, c *connectionSettings, service st
 			problems.Add(key+name[0], "%q is not a valid name: %v", name[1], err)
 		}
 	}
+	k.checkKeep(problems, c)
 	s, start := k.plan(c, service, nil).Config, config.Consumer
 	for _, rule := range []struct {
 		broken    bool

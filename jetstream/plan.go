@@ -30,6 +30,7 @@ func (m *Module) plan() (provisioning.Plan, error) {
 		planned := m.planConnection(c)
 		checkStreams(&problems, c, planned.Streams)
 		checkCommands(&problems, c, planned)
+		m.checkRetries(&problems, c)
 		plan.Connections = append(plan.Connections, planned)
 	}
 	m.checkDeclarations(&problems)
@@ -91,6 +92,7 @@ func (m *Module) planStream(c *connectionSettings, k *kind, patterns []string) p
 	if k == orderedKind {
 		s.OrderedFilters = orderedFilters(s)
 	}
+	m.planAttempts(&s, c, k)
 	if s.Consumer != nil && !slices.Contains(s.Consumer.Stated, "max_ack_pending") {
 		s.Consumer.Config.MaxAckPending = max(s.Consumer.Config.MaxAckPending, 4*largestBatch(m.handlersOf(c, k)))
 	}

@@ -56,7 +56,7 @@ func planRegistry(c *connectionSettings, entries map[string][]byte) provisioning
 		Config: natsjs.StreamConfig{
 			Name: "KV_" + c.bucket(), Subjects: []string{"$KV." + c.bucket() + ".>"},
 			Discard: natsjs.DiscardNew, MaxAge: defaultRegistryTTL, Duplicates: 2 * time.Minute, MaxMsgsPerSubject: 1,
-			Replicas: 1, AllowRollup: true, AllowDirect: true,
+			AllowRollup: true, AllowDirect: true,
 		},
 	}
 	stated := StreamConfig{Replicas: c.Registry.Replicas}

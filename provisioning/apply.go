@@ -136,7 +136,7 @@ func (a applier) converge(ctx context.Context, s Stream, step func(context.Conte
 		case err != nil:
 			return change, fmt.Errorf("%s: %w", change.Entity(), explain(err, change))
 		case first.Action == "":
-			first, s = change, withoutStated(s)
+			first, s = change, s.Essentials()
 		}
 		if change.Action == Unchanged || change.Action == Bound || round >= maxRounds {
 			return first, nil
@@ -148,15 +148,6 @@ func lostRace(err error) bool {
 	return slices.Contains([]int{
 		link.CodeStreamNameInUse, link.CodeConsumerNameInUse, link.CodeConsumerExists, link.CodeConsumerVanished,
 	}, link.Code(err))
-}
-
-func withoutStated(s Stream) Stream {
-	s.Stated = nil
-	if s.Consumer != nil {
-		s.Consumer = new(*s.Consumer)
-		s.Consumer.Stated = nil
-	}
-	return s
 }
 
 func (a applier) stream(ctx context.Context, s Stream) (Change, error) {

@@ -44,8 +44,8 @@ func diffStream(s Stream, live *natsjs.StreamConfig, version link.Version) Chang
 		return Change{Kind: s.Kind, Action: actionOnAbsent(s.Management), Stream: s.Config}
 	}
 	stated := *live
-	fields.Copy(&stated, s.Config, s.Stated...)
-	stated.Metadata = statedMetadata(live.Metadata, s.Config.Metadata, s.Stated)
+	fields.Copy(&stated, s.Config, s.toWrite(s.Stated)...)
+	stated.Metadata = statedMetadata(live.Metadata, s.Config.Metadata, s.toWrite(s.Stated))
 	if s.Management == Manual {
 		return Change{Kind: s.Kind, Action: Bound, Stream: *live, Drift: compare(*live, stated)}
 	}
@@ -75,6 +75,7 @@ func diffStream(s Stream, live *natsjs.StreamConfig, version link.Version) Chang
 	if next.MaxAge > 0 && !slices.Contains(s.Stated, "duplicate_window") {
 		next.Duplicates = min(next.Duplicates, next.MaxAge)
 	}
+	markKeep(next, s, *live)
 	// The stamp alone is no reason to write to a stream that we did not create.
 	if owner := s.Config.Metadata[wire.Owner]; owner != "" && !isShared(s, *live) && len(fields.Differing(*live, *next)) > 0 {
 		next.Metadata = fields.WithoutServerKeys(next.Metadata)
@@ -103,13 +104,14 @@ func mostGenerous(live, stated natsjs.StreamConfig) natsjs.StreamConfig {
 	live.MaxMsgs = looser(live.MaxMsgs, stated.MaxMsgs)
 	live.MaxMsgsPerSubject = looser(live.MaxMsgsPerSubject, stated.MaxMsgsPerSubject)
 	live.MaxMsgSize = looser(live.MaxMsgSize, stated.MaxMsgSize)
+	live.MaxConsumers = looser(live.MaxConsumers, stated.MaxConsumers)
 	live.Replicas = max(live.Replicas, stated.Replicas)
 	live.AllowMsgTTL = live.AllowMsgTTL || stated.AllowMsgTTL
 	live.AllowAtomicPublish = live.AllowAtomicPublish || stated.AllowAtomicPublish
 	return live
 }
 
-func looser[T ~int32 | ~int64](a, b T) T {
+func looser[T ~int | ~int32 | ~int64](a, b T) T {
 	if a > 0 && (b <= 0 || b > a) {
 		return b
 	}
@@ -161,14 +163,17 @@ func diffConsumer(c Connection, s Stream, stream natsjs.StreamConfig, live *nats
 	}
 
 	next := *live
-	fields.Copy(&next, wanted, stated...)
-	next.Metadata = statedMetadata(live.Metadata, wanted.Metadata, stated)
+	fields.Copy(&next, wanted, s.toWrite(stated)...)
+	next.Metadata = statedMetadata(live.Metadata, wanted.Metadata, s.toWrite(stated))
 	if len(live.BackOff) > 0 {
 		next.AckWait = live.AckWait // the server would put its first step back
 	}
 	if s.Consumer.Management == Manual {
 		change.Action, change.Consumer, change.Drift = Bound, live, compare(*live, next)
 		return change
+	}
+	if next.MaxDeliver > 0 && !s.essentialsOnly {
+		next.MaxDeliver = max(next.MaxDeliver, s.Consumer.MinAttempts)
 	}
 	migrate.KeepStart(&next, *live, wanted)
 	if c.AllowDestructiveMigration {
@@ -186,13 +191,14 @@ func diffConsumer(c Connection, s Stream, stream natsjs.StreamConfig, live *nats
 	return change
 }
 
-// statedMetadata keeps the keys of others, and leaves the owner stamp alone.
+// statedMetadata keeps the keys of others, and leaves our own marks alone.
 func statedMetadata(live, wanted map[string]string, stated []string) map[string]string {
 	if !slices.Contains(stated, "metadata") {
 		return live
 	}
 	merged, own := fields.WithoutServerKeys(live), maps.Clone(wanted)
 	delete(own, wire.Owner)
+	delete(own, wire.Keep)
 	maps.Copy(merged, own)
 	return merged
 }

@@ -223,6 +223,9 @@ func (in *inspector) rivals(stream string) {
 				in.Consumers[stream] = append(in.Consumers[stream], FoundConsumer{ConsumerInfo: *info})
 			}
 		}
+		if errors.Is(err, link.ErrIncomplete) {
+			return nil // another's offline consumer must not hold up the boot; the server refuses an overlap anyway
+		}
 		return err
 	})
 }

@@ -42,6 +42,10 @@ const (
 // PlanVersion is the format version of the plans that this package makes.
 const PlanVersion = 1
 
+// DefaultReplicas is how many replicas a stream gets on a cluster, unless
+// num_replicas is stated. It is the least that outlives the loss of a server.
+const DefaultReplicas = 3
+
 // Plan is everything that a service needs of JetStream, with every name, mode
 // and default resolved. It holds no server address and no credential.
 type Plan struct {
@@ -95,11 +99,16 @@ type Leftovers struct {
 type Stream struct {
 	Kind       Kind           `json:"kind"`
 	Management ManagementMode `json:"management"`
-	// Config is what Auto would create.
+	// Config is what Auto would create where no limit of the account or the server
+	// is in the way. Unless num_replicas is stated, its value is of no account: the
+	// stream gets [DefaultReplicas], or as many as the system allows.
 	Config natsjs.StreamConfig `json:"config"`
 	// Stated names the fields of Config, as the API does, that the service's
 	// config sets. The others are defaults, which apply only at creation.
 	Stated []string `json:"stated,omitempty"`
+	// KeepStated says that the service's config sets how long the log keeps a
+	// handled message. The time itself is in the metadata of Config.
+	KeepStated bool `json:"keep_stated,omitempty"`
 	// Prefix starts the subjects of the kind's messages, and ends with a dot.
 	// The DLQ and the registry have none.
 	Prefix string `json:"prefix,omitempty"`
@@ -116,6 +125,11 @@ type Stream struct {
 	// OrderedFilters are those of the ephemeral consumer through which each
 	// replica reads an ordered stream.
 	OrderedFilters []string `json:"ordered_filters,omitempty"`
+	// OrderedAttempts is how many attempts an ordered message gets; -1 is no limit.
+	OrderedAttempts int `json:"ordered_attempts,omitempty"`
+
+	// essentialsOnly is set by [Stream.Essentials].
+	essentialsOnly bool
 }
 
 // Consumer is a durable consumer that the service needs.
@@ -128,6 +142,9 @@ type Consumer struct {
 	// Attempts is the limit that the service applies where the server has none;
 	// -1 is no limit.
 	Attempts int `json:"attempts"`
+	// MinAttempts is what it takes to use every retry delay, if that is more than
+	// the default. Auto raises a lower max_deliver to it.
+	MinAttempts int `json:"min_attempts,omitempty"`
 	// AckExtension is the configured keep-alive interval, or 0.
 	AckExtension time.Duration `json:"ack_extension,omitempty"`
 }
@@ -150,6 +167,23 @@ type Target struct {
 
 // Name is the stream's name.
 func (s Stream) Name() string { return s.Config.Name }
+
+// Essentials returns the stream as it is to be mended while the service runs.
+// Applying it creates what is missing and widens what the handlers need, but
+// rewrites no setting, which a newer replica may have changed on purpose.
+func (s Stream) Essentials() Stream {
+	s.essentialsOnly = true
+	return s
+}
+
+// toWrite picks, from the stated fields of s or its consumer, those to write to
+// an entity that exists.
+func (s Stream) toWrite(stated []string) []string {
+	if s.essentialsOnly {
+		return nil
+	}
+	return stated
+}
 
 // Name is the consumer's durable name.
 func (c Consumer) Name() string { return c.Config.Durable }

@@ -12,7 +12,7 @@ import (
 )
 
 // StreamConfigs returns the streams for someone else to create: each once, and
-// without the owner stamp. A Manual stream that several kinds share gets all
+// without the marks that Auto puts on its own. A Manual stream that several kinds share gets all
 // their subjects and features, and the looser limit wherever none is stated.
 func (c Connection) StreamConfigs() []natsjs.StreamConfig {
 	var names []string
@@ -31,6 +31,7 @@ func (c Connection) StreamConfigs() []natsjs.StreamConfig {
 		}
 		configs[i].Metadata = maps.Clone(configs[i].Metadata)
 		delete(configs[i].Metadata, wire.Owner)
+		delete(configs[i].Metadata, wire.Keep)
 	}
 	return configs
 }

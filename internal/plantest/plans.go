@@ -123,6 +123,9 @@ func streamConfig(t *rapid.T, kind provisioning.Kind) jetstream.StreamConfig {
 	if kind == provisioning.KindEvent || kind == provisioning.KindBroadcast {
 		s.AllowMsgSchedules = oneOf(t, "allow_msg_schedules", new(true))
 	}
+	if kind == provisioning.KindBroadcast && s.AllowMsgSchedules != nil && s.MaxAge == nil {
+		s.MaxAge = new(time.Hour) // or the exports ask for one
+	}
 	if s.AllowMsgSchedules == nil { // with schedules, a size limit evicts
 		s.MaxBytes = oneOf(t, "max_bytes", new(int64(-1)), new(int64(1<<20)), new(int64(1<<53+1)))
 		s.MaxMsgs = oneOf(t, "max_msgs", new(int64(0)), new(int64(1000)))
