@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"fmt"
 	"slices"
-	"strings"
 	"time"
 
 	"github.com/jetbind/jetbind/binder"
@@ -28,7 +27,9 @@ type Health struct {
 	Live bool `json:"live"`
 	// Ready says that the Module is running and every critical connection is ready.
 	Ready bool `json:"ready"`
-	// Degraded says that a connection that is not critical is not ready.
+	// Degraded says that something needs attention that is no reason to take the
+	// replica out of service: a connection is degraded, or one that is not
+	// critical is not ready.
 	Degraded    bool               `json:"degraded"`
 	State       State              `json:"state"`
 	Connections []ConnectionHealth `json:"connections,omitempty"`
@@ -38,9 +39,14 @@ type Health struct {
 type ConnectionHealth struct {
 	Name     string `json:"name"`
 	Critical bool   `json:"critical"`
-	// Ready says that it is connected, that every loop consumes, and that no dead
-	// letter is blocked. Otherwise, Reason says why not.
-	Ready     bool   `json:"ready"`
+	// Ready says that it is connected, and that no loop is recovering, waiting or
+	// catching up.
+	Ready bool `json:"ready"`
+	// Degraded says that a loop is paused or probing, that a dead letter is
+	// blocked, or that there is a warning. These befall all replicas at once, so
+	// they do not affect Ready.
+	Degraded bool `json:"degraded"`
+	// Reason says why it is not ready, or else why it is degraded.
 	Reason    string `json:"reason,omitempty"`
 	Connected bool   `json:"connected"`
 	// Server is the host and port that it is, or was last, connected to.
@@ -48,6 +54,8 @@ type ConnectionHealth struct {
 	// BlockedDeadLetters counts the messages that wait for the DLQ to take them.
 	BlockedDeadLetters int          `json:"blocked_dead_letters,omitempty"`
 	Loops              []LoopHealth `json:"loops,omitempty"`
+	// Warnings has what the loops' Warning fields say, with the cause of each.
+	Warnings []Warning `json:"warnings,omitempty"`
 	// Findings are those of the latest check of the infrastructure.
 	Findings []binder.Finding `json:"findings,omitempty"`
 }
@@ -62,15 +70,22 @@ const (
 	LoopRecovering LoopState = "recovering"
 	// LoopWaiting means that someone else must mend the infrastructure.
 	LoopWaiting LoopState = "waiting"
-	// LoopPaused means that the server or a [Valve] has paused the consumer.
+	// LoopPaused means that the server or a [Valve] has paused the consumer. The
+	// service is degraded, and still ready.
 	LoopPaused LoopState = "paused"
 	// LoopProbing means that every handler call fails, as in an outage. The loop
 	// has stopped pulling, and tries a message now and then until one succeeds.
+	// The service is degraded, and still ready.
 	LoopProbing LoopState = "probing"
 	// LoopCatchingUp means that an ordered loop has not yet handled all that its
-	// stream held when the service started.
+	// stream held when the service started. The service is not ready.
 	LoopCatchingUp LoopState = "catching-up"
 )
+
+// isReady reports whether a replica with a loop in this state should get traffic.
+func (s LoopState) isReady() bool {
+	return s == LoopConsuming || s == LoopPaused || s == LoopProbing
+}
 
 // LoopHealth is the condition of the loop that consumes one kind of message.
 type LoopHealth struct {
@@ -93,8 +108,9 @@ type LoopHealth struct {
 	// Pulls the requests for messages that wait at the server.
 	Redelivered int `json:"redelivered"`
 	Pulls       int `json:"pulls"`
-	// Warning is set while an unhandled message has reached three quarters of its
-	// stream's max_age. It does not affect readiness.
+	// Warning says what needs attention in the loop's stream or in the DLQ, such
+	// as work that does not move or a limit that is near. While it is set, the
+	// service is degraded, and still ready.
 	Warning string `json:"warning,omitempty"`
 }
 
@@ -113,7 +129,7 @@ func (m *Module) Health() Health {
 		}
 		h.Connections = append(h.Connections, ch)
 		h.Ready = h.Ready && (ch.Ready || !ch.Critical)
-		h.Degraded = h.Degraded || !ch.Ready && !ch.Critical
+		h.Degraded = h.Degraded || ch.Degraded || !ch.Ready && !ch.Critical
 	}
 	return h
 }
@@ -132,32 +148,47 @@ func (c *connection) health() ConnectionHealth {
 	outage := cmp.Or(c.outage, ErrDisconnected)
 	c.mu.Unlock()
 
-	if h.Connected, _ = c.state(); !h.Connected && fault == nil {
+	h.Connected, _ = c.state()
+	if !h.Connected && fault == nil {
 		fault = outage
 	}
+	var unready, degraded string
 	if fault != nil {
-		h.Reason = brief(fault)
+		unready = brief(fault)
 	}
+	h.Warnings = c.warnings.all()
 	for _, l := range loops {
-		lh := l.health()
-		if !h.Connected && lh.State == LoopConsuming { // the loop is about to learn of it
-			lh.State, lh.Reason = LoopRecovering, h.Reason
+		lh, warnings := l.health()
+		h.Warnings = append(h.Warnings, warnings...)
+		lh.Warning = warningText(h.Warnings, lh.Kind)
+		if !h.Connected && lh.State.isReady() { // the loop is about to learn of it
+			lh.State, lh.Reason = LoopRecovering, unready
 		}
-		if h.Loops = append(h.Loops, lh); lh.State != LoopConsuming && h.Reason == "" {
-			h.Reason = "the " + string(lh.Kind) + " loop is " + string(lh.State) + ": " + lh.Reason
+		h.Loops = append(h.Loops, lh)
+
+		reason := fmt.Sprintf("the %s loop is %s: %s", lh.Kind, lh.State, lh.Reason)
+		if !lh.State.isReady() {
+			unready = cmp.Or(unready, reason)
+		} else if lh.State != LoopConsuming {
+			degraded = cmp.Or(degraded, reason)
 		}
 	}
 	if deadLetters != nil {
 		var cause error
-		if h.BlockedDeadLetters, cause = deadLetters.Blocked(); cause != nil && h.Reason == "" {
-			h.Reason = "the DLQ takes no dead letters: " + brief(cause)
+		h.BlockedDeadLetters, cause = deadLetters.Blocked()
+		if cause != nil {
+			degraded = cmp.Or(degraded, "the DLQ takes no dead letters: "+brief(cause))
 		}
 	}
-	h.Ready = h.Reason == ""
+	if len(h.Warnings) > 0 {
+		degraded = cmp.Or(degraded, h.Warnings[0].Text)
+	}
+	h.Ready, h.Degraded, h.Reason = unready == "", degraded != "", cmp.Or(unready, degraded)
 	return h
 }
 
-func (l *loop) health() LoopHealth {
+// health also returns the warnings that follow from what the loop itself has read.
+func (l *loop) health() (LoopHealth, []Warning) {
 	l.mu.Lock()
 	h := l.status
 	l.mu.Unlock()
@@ -165,13 +196,14 @@ func (l *loop) health() LoopHealth {
 	if why := l.orderedValves.Shut(); why != nil && h.State == LoopConsuming {
 		h.State, h.Reason = LoopPaused, why.Error()
 	}
-	if l.lag != nil {
-		lag := l.lag()
-		h.Lag, h.InFlight, h.Redelivered, h.Pulls = lag.Pending, lag.InFlight, lag.Redelivered, lag.Pulls
-		if lag.Oldest > 0 {
-			h.Warning = fmt.Sprintf("a message has waited %v, and the stream deletes it unhandled at its max_age of %v", lag.Oldest.Round(time.Second), lag.MaxAge)
-		}
+	if l.lag == nil {
+		return h, nil
 	}
-	h.Warning = strings.Join(slices.DeleteFunc([]string{h.Warning, l.connection.warnings.of(h.Kind)}, func(text string) bool { return text == "" }), "; ")
-	return h
+	lag := l.lag()
+	h.Lag, h.InFlight, h.Redelivered, h.Pulls = lag.Pending, lag.InFlight, lag.Redelivered, lag.Pulls
+	if lag.Oldest == 0 {
+		return h, nil
+	}
+	text := fmt.Sprintf("a message has waited %v, and the stream deletes it unhandled at its max_age of %v", lag.Oldest.Round(time.Second), lag.MaxAge)
+	return h, []Warning{{Kind: h.Kind, Cause: CauseMaxAge, Text: text}}
 }

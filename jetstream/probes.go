@@ -9,7 +9,8 @@ import (
 // 503. The body is the [Health] as JSON, which names streams and servers.
 func (m *Module) Liveness() http.Handler { return m.probe(func(h Health) bool { return h.Live }) }
 
-// Readiness is as [Module.Liveness], for [Health.Ready].
+// Readiness is as [Module.Liveness], for [Health.Ready]. It passes while the
+// Module is only degraded.
 func (m *Module) Readiness() http.Handler { return m.probe(func(h Health) bool { return h.Ready }) }
 
 func (m *Module) probe(passes func(Health) bool) http.Handler {

@@ -3,6 +3,7 @@ package e2e
 import (
 	"context"
 	"encoding/json"
+	"fmt"
 	"net"
 	"net/http"
 	"net/http/httptest"
@@ -22,6 +23,33 @@ func probe(t *testing.T, handler http.Handler) (status int, h jetstream.Health) 
 	handler.ServeHTTP(response, httptest.NewRequest(http.MethodGet, "/", nil))
 	require.NoError(t, json.Unmarshal(response.Body.Bytes(), &h))
 	return response.Code, h
+}
+
+// awaitDegradation also requires that the readiness probe passes all the while.
+func awaitDegradation(t *testing.T, m *jetstream.Module, degraded bool) (h jetstream.Health) {
+	t.Helper()
+	eventually(t, fmt.Sprint("degraded is ", degraded), func() bool {
+		var status int
+		status, h = probe(t, m.Readiness())
+		require.Equal(t, http.StatusOK, status, "%+v", h)
+		return h.Degraded == degraded
+	})
+	return h
+}
+
+func TestAFullDLQIsDegradedAndStillReady(t *testing.T) {
+	t.Parallel()
+	w := newWorld(t)
+	m := w.serveOrders("dlq: {stream: {max_bytes: 1}}", acceptOrder)
+	assert.False(t, m.Health().Degraded)
+	w.publishRaw(createdSubject, "not json", nil)
+	assert.Contains(t, awaitDegradation(t, m, true).Connections[0].Reason, "the DLQ takes no dead letters")
+
+	config := w.stream(dlqStream).Config
+	config.MaxBytes = 1 << 20
+	_, err := w.js.UpdateStream(t.Context(), config)
+	require.NoError(t, err)
+	awaitDegradation(t, m, false)
 }
 
 func TestAnOutageFailsReadinessAndOnlyAClosedConnectionLiveness(t *testing.T) {

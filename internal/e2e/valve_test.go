@@ -27,7 +27,7 @@ func TestAPausedValveLeavesTheMessagesInTheirStream(t *testing.T) {
 	valve.Pause()
 	m, seen := w.serveBehind(&valve, "")
 	for round := range 2 {
-		loop := awaitReadiness(t, m, false).Connections[0].Loops[0]
+		loop := awaitDegradation(t, m, true).Connections[0].Loops[0]
 		assert.Equal(t, jetstream.LoopPaused, loop.State)
 		assert.Contains(t, loop.Reason, "valve")
 		eventually(t, "no pull waits", func() bool { return w.consumer(eventStream, eventConsumer).NumWaiting == 0 })
@@ -36,7 +36,7 @@ func TestAPausedValveLeavesTheMessagesInTheirStream(t *testing.T) {
 			return w.consumer(eventStream, eventConsumer).Delivered.Consumer == uint64(round)
 		})
 		valve.Resume()
-		awaitReadiness(t, m, true)
+		awaitDegradation(t, m, false)
 		requireEachRanOnce(t, seen.await(t, round+1), round+1)
 		valve.Pause()
 	}
@@ -78,14 +78,15 @@ func TestAPausedOrderedHandlerSpendsNoAttempts(t *testing.T) {
 		return nil
 	}, jetstream.WithValve(&valve))
 	w.Start(m)
+	awaitReadiness(t, m, true)
 	valve.Pause()
-	assert.False(t, m.Health().Ready, "paused without a message")
+	assert.True(t, m.Health().Degraded, "paused without a message")
 	valve.Resume()
 	_, err := ledger.Publish(t.Context(), m.Target("orders"), "a")
 	require.NoError(t, err)
-	awaitReadiness(t, m, false)
+	awaitDegradation(t, m, true)
 	holdsFor(t, 200*time.Millisecond, "it is not tried again", func() bool { return len(seen.all()) == 1 })
 	valve.Resume()
 	assert.Equal(t, 2, seen.await(t, 2)[1].Attempt)
-	awaitReadiness(t, m, true)
+	awaitDegradation(t, m, false)
 }

@@ -28,10 +28,29 @@ groups:
         annotations: {summary: "The DLQ of {{ $labels.job }} takes no dead letters"}
 
       - alert: JetbindLoopStalled
-        expr: jetstream_loop_state{state="consuming"} == 0
+        expr: sum without (state) (jetstream_loop_state{state=~"recovering|waiting"}) > 0
         for: 5m
         labels: {severity: critical}
         annotations: {summary: "The {{ $labels.kind }} loop of {{ $labels.instance }} does not consume"}
+
+      # A loop that probes or is paused leaves its replica ready, so no probe shows it.
+      - alert: JetbindOutage
+        expr: max by (job, connection, kind) (jetstream_loop_state{state="probing"}) == 1
+        for: 2m
+        labels: {severity: critical}
+        annotations: {summary: "Every {{ $labels.kind }} handler call of {{ $labels.job }} fails"}
+
+      - alert: JetbindLoopPaused
+        expr: max by (job, connection, kind) (jetstream_loop_state{state="paused"}) == 1
+        for: 15m
+        labels: {severity: warning}
+        annotations: {summary: "The {{ $labels.kind }} loop of {{ $labels.job }} is still paused"}
+
+      - alert: JetbindSlowCatchUp
+        expr: jetstream_loop_state{state="catching-up"} == 1
+        for: 15m
+        labels: {severity: warning}
+        annotations: {summary: "{{ $labels.instance }} is not ready, as it still replays its history"}
 
       - alert: JetbindHandlersStuck
         expr: >-

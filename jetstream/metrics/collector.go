@@ -3,6 +3,7 @@ package metrics
 import (
 	"context"
 	"errors"
+	"slices"
 	"sync"
 	"time"
 
@@ -30,8 +31,12 @@ var (
 	up          = gauge("connection_up", "1 while the connection is up.", "server")
 	blocked     = gauge("dead_letters_blocked", "Messages that wait for the DLQ to take them.")
 	findings    = gauge("findings", "Findings of the latest check of the infrastructure.", "code", "severity")
+	warning     = gauge("warning", "1 for each warning that health shows.", "kind", "cause")
 
-	loopStates = []jetstream.LoopState{jetstream.LoopConsuming, jetstream.LoopRecovering, jetstream.LoopWaiting, jetstream.LoopPaused}
+	loopStates = []jetstream.LoopState{
+		jetstream.LoopConsuming, jetstream.LoopRecovering, jetstream.LoopWaiting,
+		jetstream.LoopPaused, jetstream.LoopProbing, jetstream.LoopCatchingUp,
+	}
 )
 
 // collector counts events as they happen, and reads the gauges at each scrape.
@@ -77,7 +82,7 @@ func (c *collector) Describe(descs chan<- *prometheus.Desc) {
 	for _, v := range c.vectors {
 		v.Describe(descs)
 	}
-	for _, d := range []*prometheus.Desc{pending, inFlight, redelivered, pulls, nearMaxAge, loopState, messages, bytes, up, blocked, findings} {
+	for _, d := range []*prometheus.Desc{pending, inFlight, redelivered, pulls, nearMaxAge, loopState, messages, bytes, up, blocked, findings, warning} {
 		descs <- d
 	}
 }
@@ -126,6 +131,9 @@ func (g gauges) health(h jetstream.ConnectionHealth) {
 	for labels, count := range counts {
 		g.set(findings, count, labels[:]...)
 	}
+	for _, w := range h.Warnings {
+		g.set(warning, 1, string(w.Kind), w.Cause)
+	}
 	for _, l := range h.Loops {
 		for _, state := range loopStates {
 			g.set(loopState, one(l.State == state), string(l.Kind), string(state))
@@ -135,7 +143,8 @@ func (g gauges) health(h jetstream.ConnectionHealth) {
 			g.set(inFlight, float64(l.InFlight), labels...)
 			g.set(redelivered, float64(l.Redelivered), labels...)
 			g.set(pulls, float64(l.Pulls), labels...)
-			g.set(nearMaxAge, one(l.Warning != ""), labels...)
+			aging := slices.ContainsFunc(h.Warnings, func(w jetstream.Warning) bool { return w.Kind == l.Kind && w.Cause == jetstream.CauseMaxAge })
+			g.set(nearMaxAge, one(aging), labels...)
 		}
 	}
 }

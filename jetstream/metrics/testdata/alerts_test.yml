@@ -8,8 +8,10 @@ tests:
       - {series: 'jetstream_consumer_near_max_age{job="j",stream="S"}', values: 0x60}
       - {series: 'jetstream_messages_dead_letter_total{job="j",subject="a"}', values: 3x60}
       - {series: 'jetstream_dead_letters_blocked{job="j"}', values: 0x60}
-      - {series: 'jetstream_loop_state{job="j",state="consuming"}', values: 1x28 0 1x30}
-      - {series: 'jetstream_loop_state{job="j",state="paused"}', values: 0x60}
+      - {series: 'jetstream_loop_state{job="j",state="recovering"}', values: 0x28 1 0x30}
+      - {series: 'jetstream_loop_state{job="j",state="catching-up"}', values: 0x20 1x10 0x28}
+      - {series: 'jetstream_loop_state{job="j",state="probing"}', values: 0x29 1 0x29}
+      - {series: 'jetstream_loop_state{job="j",state="paused"}', values: 0x20 1x10 0x28}
       - {series: 'jetstream_findings{job="j",code="retention",severity="warning"}', values: 1x60}
     promql_expr_test:
       - {expr: 'ALERTS{alertstate="firing"}', eval_time: 30m, exp_samples: []}
@@ -22,7 +24,10 @@ tests:
       - {series: 'jetstream_consumer_near_max_age{job="j",stream="S"}', values: 1x60}
       - {series: 'jetstream_messages_dead_letter_total{job="j",subject="a"}', values: 0x25 1x35}
       - {series: 'jetstream_dead_letters_blocked{job="j"}', values: 2x60}
-      - {series: 'jetstream_loop_state{job="j",state="consuming"}', values: 0x60}
+      - {series: 'jetstream_loop_state{job="j",state="waiting"}', values: 1x60}
+      - {series: 'jetstream_loop_state{job="j",kind="broadcast",state="probing"}', values: 1x60}
+      - {series: 'jetstream_loop_state{job="j",kind="schedule",state="paused"}', values: 1x60}
+      - {series: 'jetstream_loop_state{job="j",kind="ordered",state="catching-up"}', values: 1x60}
       - {series: 'jetstream_findings{job="j",code="filter-uncovered",severity="error"}', values: 1x60}
     promql_expr_test:
       - expr: count by (alertname) (ALERTS{alertstate="firing"})
@@ -33,5 +38,8 @@ tests:
           - {labels: '{alertname="JetbindDeadLetters"}', value: 1}
           - {labels: '{alertname="JetbindDeadLettersBlocked"}', value: 1}
           - {labels: '{alertname="JetbindLoopStalled"}', value: 1}
+          - {labels: '{alertname="JetbindOutage"}', value: 1}
+          - {labels: '{alertname="JetbindLoopPaused"}', value: 1}
+          - {labels: '{alertname="JetbindSlowCatchUp"}', value: 1}
           - {labels: '{alertname="JetbindHandlersStuck"}', value: 1}
           - {labels: '{alertname="JetbindDrift"}', value: 1}
