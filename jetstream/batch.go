@@ -34,8 +34,12 @@ type Batch[T any] struct {
 	failures map[*Message[T]]error
 }
 
-// Fail gives one message an outcome of its own, whatever the handler returns. err
-// may be a verdict; nil takes the failure back.
+// Fail gives one message an outcome of its own. err may be a verdict; nil takes
+// the failure back.
+//
+// If the handler fails several messages and also returns an error, one of them may
+// have broken a transaction for the rest. They are then tried again in smaller
+// batches before any is given up on.
 func (b *Batch[T]) Fail(msg *Message[T], err error) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
@@ -57,7 +61,7 @@ func (b *Batch[T]) Err(msg *Message[T]) error {
 //
 // If fn fails, it is called again at once with halves of the batch, to find a
 // message that is to blame; what still fails is retried on the curve. No message
-// is dead-lettered or dropped without having failed alone or by [Batch.Fail].
+// is dead-lettered or dropped for what may be the fault of another.
 // [RetryAfter] says that no message is to blame, and skips the halving until the
 // last attempt.
 //

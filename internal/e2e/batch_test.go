@@ -133,11 +133,30 @@ func TestADropOfAWholeBatchDropsOnlyWhatIsDroppedAlone(t *testing.T) {
 func TestAnOutageCostsABatchThreeCallsAndAnAttempt(t *testing.T) {
 	t.Parallel()
 	w := newWorld(t)
-	_, s := w.serveBatches("", jetstream.BatchLimits{Size: 50, Wait: time.Hour}, func(_ context.Context, b *orderBatch) error {
+	_, s := w.serveBatches("events: {outage_limit: 0}", jetstream.BatchLimits{Size: 50, Wait: time.Hour}, func(_ context.Context, b *orderBatch) error {
 		if b.Messages[0].Attempt == 1 {
 			return errors.New("db is down")
 		}
 		return nil
+	})
+	w.enqueueOrders(idsUpTo(50)...)
+	w.awaitQueueLength(0)
+	assert.Equal(t, []int{50}, s.sizes())
+	assert.EqualValues(t, 4, s.calls.Load())
+}
+
+func TestAnOutageThatFailsEachMessageAlsoCostsThreeCalls(t *testing.T) {
+	t.Parallel()
+	w := newWorld(t)
+	_, s := w.serveBatches("events: {outage_limit: 0}", jetstream.BatchLimits{Size: 50, Wait: time.Hour}, func(_ context.Context, b *orderBatch) error {
+		if b.Messages[0].Attempt > 1 {
+			return nil
+		}
+		down := errors.New("db is down")
+		for _, msg := range b.Messages {
+			b.Fail(msg, down)
+		}
+		return down
 	})
 	w.enqueueOrders(idsUpTo(50)...)
 	w.awaitQueueLength(0)

@@ -20,7 +20,7 @@ import (
 )
 
 const (
-	// defaultRetention is how long the DLQ keeps a letter, which may be retried.
+	// defaultRetention leaves an operator time to retry a dead letter.
 	defaultRetention = 30 * 24 * time.Hour
 	maxScopeBytes    = 255
 )

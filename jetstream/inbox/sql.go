@@ -33,7 +33,8 @@ type SQLConfig struct {
 	Management jetstream.ManagementMode
 	// Retention is how long a key is kept, at least. The default is 30 days.
 	Retention time.Duration
-	// Isolation is that of the handlers' transactions. Any level is safe.
+	// Isolation is that of the handlers' transactions. Any level that the driver
+	// supports is safe, and [OpenSQL] refuses the others.
 	Isolation sql.IsolationLevel
 	// Logger defaults to [slog.Default]. Duplicates are logged at debug level.
 	Logger *slog.Logger
@@ -75,7 +76,25 @@ func OpenSQL(ctx context.Context, db *sql.DB, cfg SQLConfig) (*SQL, error) {
 	if err := box.table.open(ctx, db, cfg.Management); err != nil {
 		return nil, fmt.Errorf("open the inbox's table %s: %w", box.table.name, err)
 	}
+	if err := box.proveIsolation(ctx); err != nil {
+		return nil, err
+	}
 	return box, nil
+}
+
+// proveIsolation begins a transaction as every handler will. Drivers differ in the
+// levels that they take, so only trying one can tell.
+func (box *SQL) proveIsolation(ctx context.Context) error {
+	tx, refusal := box.db.BeginTx(ctx, &sql.TxOptions{Isolation: box.isolation})
+	if refusal == nil {
+		return tx.Rollback()
+	}
+	tx, err := box.db.BeginTx(ctx, nil)
+	if err != nil { // the level is not the cause
+		return fmt.Errorf("begin the inbox's transaction: %w", err)
+	}
+	_ = tx.Rollback()
+	return invalid("Isolation", "is %v, which the driver refuses (%v); use sql.LevelReadCommitted, sql.LevelRepeatableRead or sql.LevelSerializable", box.isolation, refusal)
 }
 
 // SQLHandler returns a handler that runs fn in a transaction with the message's

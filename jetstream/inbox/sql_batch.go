@@ -4,76 +4,118 @@ import (
 	"context"
 	"database/sql"
 	"errors"
-	"maps"
+	"fmt"
 	"slices"
 
 	"github.com/jetbind/jetbind/jetstream"
 )
 
-var errFailedSingly = errors.New("the handler failed single messages")
+// The ways in which a transaction ends when its handler has failed single messages.
+var (
+	errFailedSingly = errors.New("the handler failed single messages")
+	errBlameUnclear = errors.New("the handler failed several messages in an aborted transaction")
+)
 
 // SQLBatchHandler is [SQLHandler] for a batch: fn gets the messages whose keys are
 // new, each key once, and is not called if there are none.
 //
 // If fn fails single messages, its transaction is rolled back and it is called
 // again without them, so nothing that it wrote for those is committed.
+//
+// fn may simply fail each message whose statement fails. PostgreSQL refuses every
+// statement that follows a bad one, so when several fail that way, fn is called
+// again with halves of the batch, each in a transaction of its own, until it is
+// clear which are to blame. If the connection was lost, none is.
 func SQLBatchHandler[T any](box *SQL, key Key[T], fn func(context.Context, *sql.Tx, *jetstream.Batch[T]) error) func(context.Context, *jetstream.Batch[T]) error {
 	if box == nil || key == nil || fn == nil {
 		return nil
 	}
 	return func(ctx context.Context, batch *jetstream.Batch[T]) error {
-		b := keyBatch(batch, key)
-		for len(b.byDigest) > 0 {
-			err := box.transact(ctx, slices.Collect(maps.Keys(b.byDigest)), func(tx *sql.Tx, fresh map[string]bool) error {
-				return b.handle(fresh, func(unseen *jetstream.Batch[T]) error { return fn(ctx, tx, unseen) })
-			})
-			if !errors.Is(err, errFailedSingly) {
+		b := sqlBatch[T]{box: box, fn: fn, batch: batch, waiting: map[string][]*jetstream.Message[T]{}}
+		var digests []string
+		for _, msg := range batch.Messages {
+			digest, err := key.digest(msg)
+			if err != nil {
+				batch.Fail(msg, err)
+				continue
+			}
+			if b.waiting[digest] == nil {
+				digests = append(digests, digest)
+			}
+			b.waiting[digest] = append(b.waiting[digest], msg)
+		}
+		return b.commit(ctx, digests)
+	}
+}
+
+// sqlBatch is one batch on its way into the database.
+type sqlBatch[T any] struct {
+	box   *SQL
+	fn    func(context.Context, *sql.Tx, *jetstream.Batch[T]) error
+	batch *jetstream.Batch[T]
+	// waiting holds, by digest, the messages that have not failed. The first of
+	// each is the one to handle, and if it fails, the next takes its place.
+	waiting map[string][]*jetstream.Message[T]
+}
+
+// commit handles the messages with these digests, in one transaction if it can.
+func (b sqlBatch[T]) commit(ctx context.Context, digests []string) error {
+	for len(digests) > 0 {
+		err := b.box.transact(ctx, digests, func(tx *sql.Tx, fresh map[string]bool) error {
+			unseen := slices.DeleteFunc(slices.Clone(digests), func(digest string) bool { return !fresh[digest] })
+			return b.handle(ctx, tx, unseen)
+		})
+		switch {
+		case errors.Is(err, errFailedSingly):
+			digests = slices.DeleteFunc(slices.Clone(digests), func(digest string) bool { return len(b.waiting[digest]) == 0 })
+		case errors.Is(err, errBlameUnclear):
+			half := len(digests) / 2
+			if err := b.commit(ctx, digests[:half]); err != nil {
 				return err
 			}
+			digests = digests[half:]
+		default:
+			return err
 		}
+	}
+	return nil
+}
+
+// handle calls fn, and passes on those of its failures that are the messages' own.
+func (b sqlBatch[T]) handle(ctx context.Context, tx *sql.Tx, digests []string) error {
+	if len(digests) == 0 {
 		return nil
 	}
+	given := &jetstream.Batch[T]{}
+	for _, digest := range digests {
+		given.Messages = append(given.Messages, b.waiting[digest][0])
+	}
+	err := b.fn(ctx, tx, given)
+	failureOf := func(digest string) error { return given.Err(b.waiting[digest][0]) }
+	failed := slices.DeleteFunc(digests, func(digest string) bool { return failureOf(digest) == nil })
+	if len(failed) == 0 {
+		return err
+	}
+
+	// From here on fn's own error is left out: it may be of the broken transaction.
+	aborted, err := abandon(ctx, tx)
+	if err != nil {
+		// As text, so that a verdict on the message does not come with it.
+		return fmt.Errorf("the inbox's transaction was lost: %w; the handler reported: %s", err, fmt.Sprint(failureOf(failed[0])))
+	}
+	if aborted && len(failed) > 1 {
+		return errBlameUnclear
+	}
+	for _, digest := range failed {
+		b.batch.Fail(b.waiting[digest][0], failureOf(digest))
+		b.waiting[digest] = b.waiting[digest][1:]
+	}
+	return errFailedSingly
 }
 
-// keyedBatch is a batch with those of its messages that have not failed.
-type keyedBatch[T any] struct {
-	*jetstream.Batch[T]
-	digests  map[*jetstream.Message[T]]string
-	byDigest map[string][]*jetstream.Message[T]
-}
-
-func keyBatch[T any](batch *jetstream.Batch[T], key Key[T]) keyedBatch[T] {
-	b := keyedBatch[T]{batch, map[*jetstream.Message[T]]string{}, map[string][]*jetstream.Message[T]{}}
-	for _, msg := range batch.Messages {
-		if digest, err := key.digest(msg); err != nil {
-			batch.Fail(msg, err)
-		} else {
-			b.digests[msg], b.byDigest[digest] = digest, append(b.byDigest[digest], msg)
-		}
-	}
-	return b
-}
-
-// handle gives fn the first message of each fresh key. When one fails, the next
-// with its key takes its place in the next call.
-func (b keyedBatch[T]) handle(fresh map[string]bool, fn func(*jetstream.Batch[T]) error) error {
-	given := slices.DeleteFunc(slices.Clone(b.Messages), func(msg *jetstream.Message[T]) bool {
-		digest := b.digests[msg]
-		return !fresh[digest] || b.byDigest[digest][0] != msg
-	})
-	if len(given) == 0 {
-		return nil
-	}
-	unseen := &jetstream.Batch[T]{Messages: slices.Clone(given)}
-	err := fn(unseen)
-	for _, msg := range given {
-		if failure, digest := unseen.Err(msg), b.digests[msg]; failure != nil {
-			b.Fail(msg, failure)
-			if b.byDigest[digest] = b.byDigest[digest][1:]; len(b.byDigest[digest]) == 0 {
-				delete(b.byDigest, digest)
-			}
-			err = errFailedSingly // its own error may be of the transaction that they broke
-		}
-	}
-	return err
+// abandon rolls tx back, and reports whether a statement had aborted it. It returns
+// an error if the transaction was gone already, with its connection or its context.
+func abandon(ctx context.Context, tx *sql.Tx) (aborted bool, err error) {
+	_, refusal := tx.ExecContext(ctx, "SELECT 1")
+	return refusal != nil, tx.Rollback()
 }
