@@ -8,6 +8,7 @@ import (
 	"github.com/nats-io/nats.go"
 
 	"github.com/jetbind/jetbind/internal/batch"
+	"github.com/jetbind/jetbind/internal/dispatch"
 	"github.com/jetbind/jetbind/internal/subject"
 	"github.com/jetbind/jetbind/internal/wire"
 )
@@ -36,7 +37,8 @@ type Message[T any] struct {
 	StoredAt time.Time
 
 	prefix string
-	ticket *batch.Ticket // nil unless it is for a batch handler
+	ticket *batch.Ticket   // nil unless it is for a batch handler
+	reply  *dispatch.Reply // nil unless it is a command
 }
 
 // ID returns the ID that the message was first published with, or "". It is the

@@ -64,8 +64,13 @@ func decide[M any](err error, members ...*member[M]) {
 // Handle returns what became of the message in its batch.
 func (g *Gatherer[M]) Handle(ctx context.Context, t *Ticket, message M, bytes int) error {
 	m := &member[M]{Ticket: t, message: message, outcome: make(chan error, 1)}
+	if t.Delivery.Alone { // nothing more is pulled until it is done
+		g.lead(ctx, t, []*member[M]{m})
+		return <-m.outcome
+	}
 	b, first := g.join(m, bytes)
-	if t.Delivery.Yield(); first {
+	t.Delivery.Yield()
+	if first {
 		g.gather(b, t.Running.Done())
 		g.lead(ctx, t, b.members)
 	}
