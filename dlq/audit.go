@@ -115,6 +115,15 @@ func (d *Desk) record(ctx context.Context, r Record) error {
 	return nil
 }
 
+// isSubjectOf also knows the IDs that the case has had before.
+func (r *row) isSubjectOf(record Record) bool {
+	id, ok := parseID(record.Case)
+	if !ok || id.key != r.id.key || id.tag != r.id.tag && (id.tag != noTag || !r.wasUntagged) {
+		return false
+	}
+	return id.stamp == r.id.stamp || id.stamp == 0 && record.Time.UnixMilli() >= r.id.stamp
+}
+
 // addActions adds the case's records to its timeline, if they may be read.
 func (d *Desk) addActions(ctx context.Context, detail *Detail, r *row, audit *natsjs.StreamInfo) error {
 	key, _, _ := strings.Cut(r.ID, "-")
@@ -127,7 +136,7 @@ func (d *Desk) addActions(ctx context.Context, detail *Detail, r *row, audit *na
 			return fmt.Errorf("read the audit: %w", err)
 		}
 		next = m.Sequence + 1
-		if record := decodeRecord(*m); record.Case == r.ID || record.Case == key+"-0" && record.Time.UnixMilli() >= r.id.stamp {
+		if record := decodeRecord(*m); r.isSubjectOf(record) {
 			what := strings.TrimSuffix(fmt.Sprintf("%s %s: %s", record.Action, record.Result, record.Detail), ": ")
 			detail.Timeline = append(detail.Timeline, Moment{Time: record.Time, What: what, Actor: record.Actor, Note: record.Note})
 		}

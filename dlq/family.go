@@ -2,20 +2,19 @@ package dlq
 
 import (
 	"cmp"
-	"maps"
 	"slices"
 	"strings"
 
 	"github.com/jetbind/jetbind/internal/wire"
 )
 
-// family is all that has one failure key. That is one case, unless the source
-// stream was recreated and its sequence failed again.
+// family is all that has one failure key. That is one case, unless several
+// consumers of a service failed on the message, or the source stream was
+// recreated and its sequence failed again.
 type family struct {
 	reports []*report
-	// states are keyed by stamp.
-	states map[int64]state
-	rows   []*row
+	states  map[caseID]state
+	rows    []*row
 }
 
 // row is a case as the desk lists it. But for stale, it never changes.
@@ -30,31 +29,82 @@ type row struct {
 	lost bool
 	// state is the one that applies, with the revision that an action must replace.
 	state state
-	stale bool
+	// former are the states under the IDs that it has had before, oldest first.
+	former []state
+	// wasUntagged says that it was acted on under an ID without its tag.
+	wasUntagged bool
+	stale       bool
 }
 
 // regroup sorts the reports into cases.
-func (f *family) regroup(key failureKey) {
-	stamps := slices.Collect(maps.Keys(f.states))
-	for _, r := range f.reports {
-		stamps = append(stamps, r.id.stamp)
+func (f *family) regroup() {
+	ids := make([]caseID, len(f.reports))
+	for i, r := range f.reports {
+		ids[i] = f.caseOf(r)
 	}
-	slices.Sort(stamps)
-	stamps = slices.Compact(stamps)
 	f.rows = nil
-	for i, stamp := range stamps {
-		// An advisory is about the last message that was stored before it.
-		others := func(r *report) bool {
-			if r.id.stamp != 0 {
-				return r.id.stamp != stamp
-			}
-			at := r.heldAt.UnixMilli()
-			return at < stamp || i+1 < len(stamps) && at >= stamps[i+1]
+	for i, id := range ids {
+		if slices.Index(ids, id) < i {
+			continue
 		}
-		if row := f.rowOf(caseID{key, stamp}, slices.DeleteFunc(slices.Clone(f.reports), others)); row != nil {
+		var reports []*report
+		for j, r := range f.reports {
+			if ids[j] == id {
+				reports = append(reports, r)
+			}
+		}
+		if row := f.rowOf(id, reports); row != nil {
 			f.rows = append(f.rows, row)
 		}
 	}
+}
+
+// caseOf fills in what an advisory does not say: it is about the last message
+// that was stored before it.
+func (f *family) caseOf(r *report) caseID {
+	id := r.id
+	if id.stamp != 0 {
+		return id
+	}
+	at := r.heldAt.UnixMilli()
+	consider := func(other caseID) {
+		if other.tag == r.id.tag && other.stamp > 0 && other.stamp >= id.stamp && other.stamp <= at {
+			id = other
+		}
+	}
+	for _, other := range f.reports {
+		if other.anonymous && other.id.stamp > id.stamp && other.id.stamp <= at {
+			id = other.id
+		}
+	}
+	for _, other := range f.reports {
+		consider(other.id)
+	}
+	for other := range f.states {
+		consider(other)
+	}
+	return id
+}
+
+// find also takes an ID that a case has had before, without its stamp or its
+// tag, as long as that can mean only one case.
+func (f *family) find(id caseID) *row {
+	var candidates []*row
+	for _, r := range f.rows {
+		if r.id == id {
+			return r
+		}
+		if (id.stamp == 0 || id.stamp == r.id.stamp) && (id.tag == noTag || id.tag == r.id.tag) {
+			candidates = append(candidates, r)
+		}
+	}
+	if len(candidates) > 1 {
+		candidates = slices.DeleteFunc(candidates, func(r *row) bool { return !r.wasUntagged })
+	}
+	if len(candidates) != 1 {
+		return nil
+	}
+	return candidates[0]
 }
 
 // rowOf returns nil if the reports make no case, or a purged one.
@@ -68,7 +118,8 @@ func (f *family) rowOf(id caseID, reports []*report) *row {
 	if main == nil {
 		return nil
 	}
-	r := &row{Case: main.Case, id: id, reports: reports, main: main, state: f.stateOf(id, main)}
+	r := &row{Case: main.Case, id: id, reports: reports, main: main}
+	f.findState(r)
 	if r.state.Purged && main.advisory {
 		return nil
 	}
@@ -96,14 +147,42 @@ func (r *report) rank() int {
 	return 2
 }
 
-func (f *family) stateOf(id caseID, main *report) state {
-	own, acted := f.states[id.stamp]
+// findState looks for the case's state under its ID, and under those that it has
+// had before.
+func (f *family) findState(r *row) {
 	// An operator may have acted on the advisory before the letter came.
-	if early := f.states[0]; !acted && id.stamp != 0 && early.Covers.UnixMilli() >= id.stamp {
-		early.revision, early.Claimed = 0, false
-		return early
+	early := caseID{key: r.id.key, tag: r.id.tag}
+	if s := f.states[early]; r.id.stamp != 0 && s.Covers.UnixMilli() >= r.id.stamp {
+		r.former = append(r.former, s)
 	}
-	return own.about(id, main)
+	// The first release had no tags. Its state belongs to the one consumer whose
+	// report it acted on.
+	for _, untagged := range slices.Compact([]caseID{{key: r.id.key}, {key: r.id.key, stamp: r.id.stamp}}) {
+		if s := f.states[untagged]; r.id.tag != noTag && slices.ContainsFunc(r.reports, s.isFor) {
+			r.former = append(r.former, s)
+			r.wasUntagged = true
+		}
+	}
+	own, acted := f.states[r.id]
+	isAnothers := func(other *report) bool { return own.isFor(other) && !slices.Contains(r.reports, other) }
+	switch {
+	case !acted:
+		r.state = r.inherited()
+	case r.id.tag == noTag && slices.ContainsFunc(f.reports, isAnothers):
+		r.state = state{revision: own.revision}
+	default:
+		r.state = own.about(r.id, r.main)
+	}
+}
+
+// inherited returns the state that applies while the case has none of its own.
+func (r *row) inherited() state {
+	if len(r.former) == 0 {
+		return state{}
+	}
+	s := r.former[len(r.former)-1].about(r.id, r.main)
+	s.revision, s.Claimed = 0, false
+	return s
 }
 
 func (r *row) statusGiven(s state) Status {

@@ -97,7 +97,7 @@ func (x *index) listStreams(ctx context.Context) error {
 	if err == nil {
 		infos, err = x.reader.API.Streams(ctx)
 	}
-	if err != nil {
+	if err != nil && !errors.Is(err, link.ErrIncomplete) {
 		return fmt.Errorf("list the streams: %w", err)
 	}
 	x.streams, x.silent, x.warnings = map[string]*natsjs.StreamInfo{}, nil, nil
@@ -195,9 +195,9 @@ func (x *index) addState(stream string, m link.Stored) {
 	if id, ok := parseID(strings.TrimPrefix(m.Subject, stream+".")); ok {
 		f := x.touch(id.key)
 		if f.states == nil {
-			f.states = map[int64]state{}
+			f.states = map[caseID]state{}
 		}
-		f.states[id.stamp] = decodeState(m)
+		f.states[id] = decodeState(m)
 	}
 }
 
@@ -212,7 +212,7 @@ func (x *index) settle() {
 		for _, r := range f.rows {
 			r.stale = true
 		}
-		if f.regroup(key); len(f.reports)+len(f.states) == 0 {
+		if f.regroup(); len(f.reports)+len(f.states) == 0 {
 			delete(x.families, key)
 		}
 		fresh = append(fresh, f.rows...)
@@ -235,20 +235,12 @@ func (x *index) settle() {
 	clear(x.views)
 }
 
-// find also takes the ID that a case had before its letter came.
+// find returns nil if no case has the ID.
 func (x *index) find(id caseID) *row {
-	f := x.families[id.key]
-	if f == nil {
-		return nil
+	if f := x.families[id.key]; f != nil {
+		return f.find(id)
 	}
-	i := slices.IndexFunc(f.rows, func(r *row) bool { return r.id == id })
-	if i < 0 && id.stamp == 0 && len(f.rows) == 1 {
-		i = 0
-	}
-	if i < 0 {
-		return nil
-	}
-	return f.rows[i]
+	return nil
 }
 
 // intern shares equal strings, and lets go of the message that they are part of.

@@ -2,8 +2,6 @@ package dlq
 
 import (
 	"cmp"
-	"crypto/sha256"
-	"encoding/base32"
 	"errors"
 	"fmt"
 	"strconv"
@@ -16,59 +14,6 @@ import (
 	"github.com/jetbind/jetbind/internal/wire"
 )
 
-// failureKey stands for a stream, a consumer or service, and a sequence. It and
-// caseID are part of the stored format.
-type failureKey [10]byte
-
-// caseID adds what tells the sequences of a recreated stream from the old ones.
-type caseID struct {
-	key failureKey
-	// stamp is when the message was stored, in Unix milliseconds. It is 0 for a
-	// case that has only advisories, which do not say.
-	stamp int64
-}
-
-var keyEncoding = base32.NewEncoding("0123456789abcdefghjkmnpqrstvwxyz").WithPadding(base32.NoPadding)
-
-func keyOf(stream, party string, sequence uint64) failureKey {
-	sum := sha256.Sum256(strconv.AppendUint([]byte(stream+" "+party+" "), sequence, 10))
-	return failureKey(sum[:10])
-}
-
-func (id caseID) String() string {
-	return keyEncoding.EncodeToString(id.key[:]) + "-" + strconv.FormatInt(id.stamp, 36)
-}
-
-func parseID(text string) (id caseID, ok bool) {
-	key, stamp, _ := strings.Cut(strings.ToLower(strings.TrimSpace(text)), "-")
-	raw, err := keyEncoding.DecodeString(key)
-	if err != nil || len(raw) != len(id.key) {
-		return id, false
-	}
-	id.key = failureKey(raw)
-	id.stamp, err = strconv.ParseInt(stamp, 36, 64)
-	return id, err == nil && id.stamp >= 0
-}
-
-// serviceOf returns the service in a default name of a stream or consumer, or "".
-func serviceOf(name string) string {
-	if service, _, ok := strings.Cut(name, wire.Identity("")+"_"); ok {
-		return service
-	}
-	return ""
-}
-
-// partyOf is the same for an advisory, which names only the consumer, and for a
-// letter that names only the service.
-func partyOf(service, consumer string) string {
-	if consumer != "" {
-		if service = serviceOf(consumer); service == "" {
-			return consumer
-		}
-	}
-	return wire.Identity(service)
-}
-
 // report is a dead letter or an advisory, without its payload.
 type report struct {
 	// Case has neither ID nor status.
@@ -79,6 +24,8 @@ type report struct {
 	sequences []uint64
 	heldAt    time.Time
 	advisory  bool
+	// anonymous says that it is another library's letter, which names no consumer.
+	anonymous bool
 	// source is what the source stream has of an advisory's message. Unlike the
 	// rest, it changes.
 	source sourceState
@@ -95,7 +42,7 @@ func (r *report) opensCase() bool { return !r.advisory || r.Reason != wire.DeadL
 
 // standAlone gives the report a case of its own.
 func (r *report) standAlone() {
-	r.id = caseID{keyOf(r.holder, "/", r.sequences[0]), max(r.heldAt.UnixMilli(), 1)}
+	r.id = caseID{key: keyOf(r.holder, "/", r.sequences[0]), stamp: max(r.heldAt.UnixMilli(), 1)}
 }
 
 func letterReport(holder string, entry letter.Entry, heldAt time.Time, intern func(string) string) *report {
@@ -110,10 +57,16 @@ func letterReport(holder string, entry letter.Entry, heldAt time.Time, intern fu
 	if entry.Fault != nil {
 		r.Type, r.Reason, r.Stream = TypeMalformed, "malformed dead letter: "+entry.Fault.Error(), cmp.Or(r.Stream, holder)
 	}
-	if r.id.stamp = entry.StoredAt.UnixMilli(); entry.Sequence == 0 || r.id.stamp <= 0 {
+	stamp := entry.StoredAt.UnixMilli()
+	if entry.Sequence == 0 || stamp <= 0 {
 		r.standAlone()
-	} else {
-		r.id.key = keyOf(r.Stream, partyOf(cmp.Or(r.Service, holder), r.Consumer), r.Sequence)
+		return r
+	}
+	r.id = idOf(r.Stream, cmp.Or(r.Service, holder), r.Consumer, r.Sequence)
+	r.id.stamp = stamp
+	r.anonymous = entry.Service == "" && entry.Consumer == ""
+	if r.anonymous {
+		r.id.tag = noTag
 	}
 	return r
 }
@@ -161,6 +114,6 @@ func advisoryReport(holder, domain string, m link.Stored, intern func(string) st
 		// A stream of that name here is another stream.
 		r.Stream, r.source.looked = body.Domain+"."+r.Stream, true
 	}
-	r.id.key = keyOf(r.Stream, partyOf("", r.Consumer), r.Sequence)
+	r.id = idOf(r.Stream, "", r.Consumer, r.Sequence)
 	return r
 }

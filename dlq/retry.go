@@ -22,8 +22,8 @@ import (
 // filter names its ID or its status. Otherwise it is as [Desk.Resolve].
 //
 // However many desks retry a case, and however they are killed, its stream stores
-// one copy within its duplicate window. The copy has the first message ID in the
-// header x-message-id, and counts its retries in x-redrive-count.
+// one copy within its duplicate window. The copy keeps its first message ID, which
+// a handler sees as before, and counts its retries in x-redrive-count.
 func (d *Desk) Retry(ctx context.Context, f Filter, a Action) (Tally, error) {
 	discardedToo := len(f.IDs) > 0 || slices.Contains(f.Statuses, StatusDiscarded)
 	return d.act(ctx, f, a, verb{
@@ -141,15 +141,15 @@ func retryHeader(r *row, m *link.Stored, refusals int) nats.Header {
 			h.Set(name, value)
 		}
 	}
-	keep(wire.OriginalID, wire.FirstID(m.Header))
-	stamp := r.id.stamp
+	wire.KeepID(h, wire.FirstID(m.Header))
+	id := r.id
 	if r.Sequence != 0 && !m.Time.IsZero() {
 		// The same whether the case is known by its letter or by its advisory.
-		stamp = m.Time.UnixMilli()
+		id.stamp = m.Time.UnixMilli()
 		keep(wire.FirstStored, wire.Position{Stream: r.Stream, Sequence: r.Sequence, StoredAt: m.Time}.String())
 	}
 	keep(wire.FirstSource, m.Header.Get(wire.StreamSource))
 	h.Set(wire.RedriveCount, strconv.Itoa(redrivesOf(m.Header)+1))
-	h.Set(wire.MsgID, fmt.Sprintf("retry:%s:%d", caseID{r.id.key, stamp}, refusals))
+	h.Set(wire.MsgID, fmt.Sprintf("%s%s:%d", wire.RetryIDPrefix, id, refusals))
 	return h
 }

@@ -57,12 +57,15 @@ func (s state) about(id caseID, main *report) state {
 	return s
 }
 
+// isFor reports whether r is the report that was acted on.
+func (s state) isFor(r *report) bool { return s.Covers.Equal(r.heldAt) }
+
 func (d *Desk) stateSubject(id caseID) string { return d.cases + "." + id.String() }
 
 func (d *Desk) readState(ctx context.Context, r *row) (state, error) {
 	m, err := d.api.Get(ctx, d.cases, link.Query{Last: d.stateSubject(r.id)})
 	if err != nil || m == nil {
-		return state{}, err
+		return r.inherited(), err
 	}
 	return decodeState(*m).about(r.id, r.main), nil
 }

@@ -13,6 +13,7 @@ import (
 	"github.com/nats-io/nats.go"
 
 	"github.com/jetbind/jetbind/internal/link"
+	"github.com/jetbind/jetbind/internal/wire"
 )
 
 // Entry is a letter, or what can be read of one, and where it is stored.
@@ -70,7 +71,12 @@ func (d *Decoder) addPart(entry Entry, h nats.Header) (Entry, bool) {
 		entry.Fault = fmt.Errorf("unreadable %s header", headerPart)
 		return entry, true
 	}
-	key := fmt.Sprint(entry.ID(), a.digest, a.total, a.packed)
+	id := entry.ID()
+	if strings.HasPrefix(h.Get(wire.MsgID), entry.serviceID()+":") {
+		// Under this ID, two consumers may each have stored some parts of one letter.
+		id = entry.serviceID()
+	}
+	key := fmt.Sprint(id, a.digest, a.total, a.packed)
 	if known := d.partial[key]; known != nil {
 		a = known
 		a.entry.Sequences = append(a.entry.Sequences, entry.Sequences...)

@@ -55,8 +55,19 @@ type Letter struct {
 }
 
 // ID is the same for every report of one failure and differs between failures.
-// The stored time tells a recreated stream's sequences from the old ones.
+// Two consumers that fail on one message are two failures. An ordered letter has
+// no consumer, so it is one failure for all the replicas of its service.
 func (l Letter) ID() string {
+	if l.Consumer == "" {
+		return l.serviceID()
+	}
+	// A name may have a colon in it, but no slash.
+	return fmt.Sprintf("%s/%s/%s:%d:%d", l.Stream, l.Consumer, l.Service, l.Sequence, l.StoredAt.UnixNano())
+}
+
+// serviceID is the ID without the consumer, which the first release gave to every
+// letter. The stored time tells a recreated stream's sequences from the old ones.
+func (l Letter) serviceID() string {
 	return fmt.Sprintf("%s:%s:%d:%d", l.Stream, l.Service, l.Sequence, l.StoredAt.UnixNano())
 }
 

@@ -73,7 +73,7 @@ func TestStoredFormat(t *testing.T) {
 	t.Parallel()
 	messages := stored(t, sample(nats.Header{"tenant": {"eu"}, "Nats-Msg-Id": {"X"}, "Status": {"503"}}, []byte("body")), 1<<20)
 	assert.Equal(t, []link.Stored{{Sequence: 1, Data: []byte("body"), Header: nats.Header{
-		"Nats-Msg-Id":              {"events:orders:42:1700000000000000005"},
+		"Nats-Msg-Id":              {"events/worker/orders:42:1700000000000000005"},
 		"x-dead-letter-version":    {"1"},
 		"x-dead-letter-reason":     {"no stock"},
 		"x-dead-letter-service":    {"orders"},
@@ -150,6 +150,39 @@ func TestRetriedCopyMayBeCutDifferently(t *testing.T) {
 	t.Parallel()
 	l := sample(nats.Header{}, bytes.Repeat([]byte("0123456789"), 500))
 	requireDecodesTo(t, l, slices.Concat(stored(t, l, 1024)[:2], stored(t, l, 2048)))
+}
+
+func TestTwoConsumersOfOneMessageShareNoID(t *testing.T) {
+	t.Parallel()
+	first := sample(nats.Header{}, bytes.Repeat([]byte("0123456789"), 500))
+	second := first
+	second.Consumer = "mailer"
+	var interleaved []link.Stored
+	ids := map[string]bool{}
+	theirs := stored(t, second, 1024)
+	for i, part := range stored(t, first, 1024) {
+		interleaved = append(interleaved, part, theirs[i])
+		ids[part.Header.Get(wire.MsgID)], ids[theirs[i].Header.Get(wire.MsgID)] = true, true
+	}
+	assert.Len(t, ids, len(interleaved))
+	whole, incomplete := decodeAll(interleaved)
+	assert.Empty(t, incomplete)
+	require.Len(t, whole, 2)
+	assert.Equal(t, []Letter{first, second}, []Letter{whole[0].Letter, whole[1].Letter})
+
+	first.Consumer = ""
+	assert.Equal(t, "events:orders:42:1700000000000000005", first.ID(), "old and new replicas agree on an ordered letter")
+}
+
+func TestPartsThatTwoConsumersStoredUnderTheFirstReleasesIDAreOneLetter(t *testing.T) {
+	t.Parallel()
+	l := sample(nats.Header{}, bytes.Repeat([]byte("0123456789"), 500))
+	parts := stored(t, l, 1024)
+	for _, part := range parts {
+		part.Header.Set(wire.MsgID, strings.Replace(part.Header.Get(wire.MsgID), "events/worker/orders", "events:orders", 1))
+	}
+	parts[1].Header.Set(headerConsumer, "mailer")
+	requireDecodesTo(t, l, parts)
 }
 
 func TestReasonIsOneBoundedLine(t *testing.T) {
