@@ -4,11 +4,13 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"slices"
 	"strings"
 	"time"
 
 	"github.com/dustin/go-humanize"
+	"github.com/nats-io/nats.go"
 	natsjs "github.com/nats-io/nats.go/jetstream"
 
 	"github.com/jetbind/jetbind/binder"
@@ -145,12 +147,7 @@ func (c *connection) noteFindings(report binder.Report) {
 // rebind proves one stream and its consumer again, after a fault. Auto puts back
 // what is missing but rewrites no setting, which a newer replica may have changed.
 func (c *connection) rebind(ctx context.Context, s provisioning.Stream) (provisioning.Snapshot, error) {
-	s.Stated = nil
-	if s.Consumer != nil {
-		s.Consumer = new(*s.Consumer)
-		s.Consumer.Stated = nil
-	}
-	plan := provisioning.Connection{Name: c.name, Domain: c.Domain, Streams: []provisioning.Stream{s}}
+	plan := c.partOfPlan(s.Essentials())
 	api := c.api.Load()
 	if api == nil {
 		return provisioning.Snapshot{}, ErrNotRunning
@@ -163,7 +160,8 @@ func (c *connection) rebind(ctx context.Context, s provisioning.Stream) (provisi
 		if c.prunedSinceBoot(s, snapshot) {
 			plan.Streams[0].Handled = nil
 		}
-		if err := c.judge(plan, snapshot).Err(); err != nil {
+		err = c.judgeWithinPlan(ctx, api.Conn, plan.Streams[0], snapshot).Err()
+		if err != nil {
 			return snapshot, err
 		}
 		if !slices.ContainsFunc(provisioning.Diff(plan, snapshot), isWrite) {
@@ -181,6 +179,62 @@ func (c *connection) rebind(ctx context.Context, s provisioning.Stream) (provisi
 		}
 	}
 }
+
+func (c *connection) partOfPlan(s provisioning.Stream) provisioning.Connection {
+	return provisioning.Connection{Name: c.name, Domain: c.Domain, Streams: []provisioning.Stream{s}}
+}
+
+// judgeWithinPlan runs the checks of a boot, and returns the findings about one
+// stream and its consumer. Some, such as dlq-loop, take the rest of the plan.
+func (c *connection) judgeWithinPlan(ctx context.Context, nc *nats.Conn, s provisioning.Stream, fresh provisioning.Snapshot) binder.Report {
+	plan := c.partOfPlan(s)
+	for _, other := range c.plan.Streams {
+		if other.Kind != s.Kind {
+			plan.Streams = append(plan.Streams, other.Essentials())
+		}
+	}
+	own := fresh.Streams
+	fresh.Streams = c.latestDLQ(ctx, nc, s)
+	maps.Copy(fresh.Streams, own)
+
+	report := c.judge(plan, fresh)
+	report.Findings = slices.DeleteFunc(report.Findings, func(f binder.Finding) bool {
+		otherStream := f.Stream != "" && f.Stream != s.Name()
+		otherConsumer := f.Consumer != "" && (s.Consumer == nil || f.Consumer != s.Consumer.Name())
+		return otherStream || otherConsumer
+	})
+	return report
+}
+
+// latestDLQ reads the one other stream that bears on a consumer. If the DLQ does
+// not answer, it is taken to be as it was, since that must not hold up the healing.
+func (c *connection) latestDLQ(ctx context.Context, nc *nats.Conn, beside provisioning.Stream) map[string]provisioning.FoundStream {
+	streams := map[string]provisioning.FoundStream{}
+	dlq := c.planned(provisioning.KindDLQ)
+	if dlq.Name() == "" || beside.Consumer == nil {
+		return streams
+	}
+	ctx, cancel := context.WithTimeout(ctx, time.Second)
+	defer cancel()
+	snapshot, err := provisioning.Inspect(ctx, nc, c.partOfPlan(dlq.Essentials()))
+	if err != nil {
+		snapshot = c.lastSnapshot()
+	}
+	maps.Copy(streams, snapshot.Streams)
+	delete(streams, beside.Name())
+	return streams
+}
+
+// leavesConsumingSafe reports whether a failed check may be lived with. A filter or
+// stream that misses subjects harms nothing that it still lets in.
+func leavesConsumingSafe(err error) bool {
+	refusal, refused := errors.AsType[*binder.Error](err)
+	return !refused || !slices.ContainsFunc(refusal.Report.Findings, func(f binder.Finding) bool {
+		return f.Severity == binder.SeverityError && slices.Contains(harmfulToConsume, f.Code)
+	})
+}
+
+var harmfulToConsume = []binder.Code{"dlq-loop", "holders-consumed", "headers-only", "ack-policy"}
 
 // prunedSinceBoot reports whether a newer replica has narrowed the filters on purpose.
 func (c *connection) prunedSinceBoot(s provisioning.Stream, snapshot provisioning.Snapshot) bool {

@@ -39,7 +39,8 @@ func (c Command[Req, Res]) Handle(m *Module, fn func(context.Context, *Message[R
 			if err != nil {
 				return fmt.Errorf("encode the result: %w", err)
 			}
-			dispatch.SetReply(ctx, body)
+			// Middleware may have replaced the context or the message, but hardly both.
+			cmp.Or(raw.reply, dispatch.ReplyIn(ctx)).Give(body)
 			return nil
 		}
 	}
@@ -106,13 +107,13 @@ func (c *connection) commands(d *dispatch.Dispatcher) dispatch.Commands {
 }
 
 // serve answers commands in core mode.
-func (l *loop) serve(commands dispatch.Commands) error {
+func (l *loop) serve(boot *verdict, commands dispatch.Commands) error {
 	c, service := l.connection, l.connection.run.plan.Service
 	server := &rpc.Server{
 		Concurrency: cmp.Or(c.RPC.Concurrency, defaultConcurrency),
 		Refuse:      commands.Refuse, Report: l.report,
 		Handle: func(ctx context.Context, msg *nats.Msg, arrived time.Time) {
-			if c.run.awaitBoot() {
+			if boot.passes() {
 				commands.HandleRequest(ctx, msg, arrived)
 			} else {
 				commands.Refuse(msg, ErrNotRunning)

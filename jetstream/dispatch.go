@@ -10,7 +10,16 @@ import (
 	"github.com/jetbind/jetbind/internal/consume"
 	"github.com/jetbind/jetbind/internal/dispatch"
 	"github.com/jetbind/jetbind/internal/letter"
+	"github.com/jetbind/jetbind/internal/outage"
 	"github.com/jetbind/jetbind/provisioning"
+)
+
+// How many different messages must fail in a row for an outage to be suspected.
+// An ordered message has failed through all its retries before the next is tried,
+// which is stronger evidence, and each one that is given up leaves a wrong state.
+const (
+	outageThreshold        = 5
+	orderedOutageThreshold = 2
 )
 
 var errDeleteMarker = Drop("it is the server's marker of a subject whose messages have expired")
@@ -34,15 +43,20 @@ func (l *loop) newDispatcher(deadLetters *dispatch.DeadLetters) *dispatch.Dispat
 	c, m := l.connection, l.connection.run.module
 	config := l.kind.config(c.connectionSettings)
 	d := &dispatch.Dispatcher{Service: m.service, Retry: orElse(config.Retry, defaultRetry), DeadLetters: deadLetters, Log: c.log}
-	if l.stream.Consumer != nil {
-		d.Attempts = l.stream.Consumer.Attempts
+	d.Attempts, d.OutageLimit = l.stream.OrderedAttempts, config.OutageLimit
+	l.guard = &outage.Guard{Threshold: orderedOutageThreshold, Throttle: l.throttle.Limit, Report: l.reportOutage, Log: c.log}
+	if consumer := l.stream.Consumer; consumer != nil {
+		d.Attempts, d.Bound = consumer.Attempts, consumer.Management == Manual
+		l.guard.Threshold = outageThreshold
 	}
 	template := Message[[]byte]{
 		Kind: l.kind.name, Connection: c.name, Stream: l.status.Stream, Consumer: l.status.Consumer,
 		prefix: l.kind.prefix(m.service, config.SubjectPrefix),
 	}
 	for _, h := range m.handlersOf(c.connectionSettings, l.kind) {
-		d.Routes.Put(template.prefix+h.pattern, c.newRoute(d, h, template, *cmp.Or(h.timeout, &config.Timeout)))
+		route := c.newRoute(d, h, template, *cmp.Or(h.timeout, &config.Timeout))
+		route.Breaker = l.guard.NewBreaker(h.pattern)
+		d.Add(template.prefix+h.pattern, route)
 	}
 	if len(m.hooks.result) > 0 {
 		d.Observe = func(r dispatch.Result) {
@@ -68,6 +82,9 @@ func (c *connection) newRoute(d *dispatch.Dispatcher, h *handler, template Messa
 		msg := template
 		msg.Data, msg.Subject, msg.Header, msg.Pattern = delivery.Data, delivery.Subject, delivery.Header, h.pattern
 		msg.Attempt, msg.Sequence, msg.StoredAt = delivery.Attempt, delivery.Sequence, delivery.StoredAt
+		if h.kind == commandKind {
+			msg.reply = dispatch.ReplyIn(ctx)
+		}
 		if h.batch != nil {
 			msg.ticket = &batch.Ticket{Delivery: delivery, Last: d.IsLast(delivery), Timeout: timeout, Running: c.run.life, Handlers: ctx}
 		}

@@ -13,7 +13,7 @@ import (
 const defaultRecheckInterval = 5 * time.Minute
 
 // watchDrift checks the bound entities again from time to time. What it finds
-// stops nothing: a loop that still consumes is better than one that does not.
+// stops a loop only if consuming would do harm.
 func (c *connection) watchDrift(chores *chores) {
 	if !slices.ContainsFunc(c.plan.Streams, func(s provisioning.Stream) bool {
 		return s.Management == Manual || s.Consumer != nil && s.Consumer.Management == Manual
@@ -27,6 +27,14 @@ func (c *connection) watchDrift(chores *chores) {
 			return
 		}
 		c.noteFindings(report)
+		if leavesConsumingSafe(report.Err()) {
+			return
+		}
+		for _, l := range c.currentLoops() {
+			if l.recheck != nil {
+				l.recheck()
+			}
+		}
 	})
 }
 

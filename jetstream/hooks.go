@@ -11,7 +11,8 @@ import (
 // Hooks are told what a Module does. Any may be nil. They are called
 // concurrently, on the Module's own goroutines, and must not block.
 type Hooks struct {
-	// OnState is told when the Module starts, runs, begins to stop and has stopped.
+	// OnState is told when the Module starts, runs, begins to stop and has
+	// stopped. It may call [Module.Stop].
 	OnState func(State)
 	// OnConnection is told when a connection comes up or breaks.
 	OnConnection func(ConnectionHealth)
@@ -42,9 +43,12 @@ const (
 	// Dropped means that the handler returned [Drop], or that the caller of a
 	// core command could not be answered.
 	Dropped Outcome = "dropped"
-	// Skipped means that no handler matches and, on a stream that others read
-	// too, only a wildcard filter let the message in.
+	// Skipped means that no handler matches, and that the message came only because
+	// a bound consumer on a log has a wider filter than the handlers need.
 	Skipped Outcome = "skipped"
+	// Held means that the handler failed during what looks like an outage. The
+	// service keeps the message and runs it again, for the same attempt.
+	Held Outcome = "held"
 )
 
 // Result tells what became of one delivery.

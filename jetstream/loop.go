@@ -10,6 +10,7 @@ import (
 	"github.com/jetbind/jetbind/binder"
 	"github.com/jetbind/jetbind/internal/consume"
 	"github.com/jetbind/jetbind/internal/dispatch"
+	"github.com/jetbind/jetbind/internal/outage"
 	"github.com/jetbind/jetbind/internal/rpc"
 	"github.com/jetbind/jetbind/provisioning"
 )
@@ -17,25 +18,35 @@ import (
 // reminderInterval is how often a loop that stays down says so again.
 const reminderInterval = time.Minute
 
+const catchingUp = "it has not yet handled all that the stream held at the start"
+
 // loop is the consumption of one kind on one connection.
 type loop struct {
 	connection    *connection
 	kind          *kind
 	stream        provisioning.Stream
+	begin         func() // nil unless the loop has yet to be told to pull
 	stop          func(context.Context) error
 	stopOnce      sync.Once
 	lag           func() consume.Lag // nil for commands in core mode
 	orderedValves consume.Valves
 	server        *rpc.Server // nil for all but those
+	guard         *outage.Guard
+	throttle      consume.Valve // the guard's
+	recheck       func()        // nil without a durable consumer
 
 	mu     sync.Mutex
 	status LoopHealth
 	logged time.Time
+	// fault, outage and behind are what the status follows from.
+	fault  error
+	outage error
+	behind bool
 }
 
-// prepare takes the steps of a boot that the server can refuse. The handlers of
-// the loops that it starts wait for the rest of the boot.
-func (c *connection) prepare(ctx context.Context) error {
+// prepare takes every step of a boot that can fail. No handler runs before the
+// boot has passed and begin is called.
+func (c *connection) prepare(ctx context.Context, boot *verdict) error {
 	deadLetters, chores := c.newDeadLetters(), newChores(c.run.life)
 	c.mu.Lock()
 	c.deadLetters, c.chores, c.loops = deadLetters, chores, nil
@@ -48,21 +59,36 @@ func (c *connection) prepare(ctx context.Context) error {
 	c.watchDrift(chores)
 	c.watchMigrations(chores)
 	chores.run(c.watchLameDuck)
-	return c.startLoops(ctx, false)
+	return c.prepareLoops(ctx, boot)
 }
 
-// startLoops starts the loops that have a durable consumer, or the others.
-func (c *connection) startLoops(ctx context.Context, durable bool) error {
+// begin lets the loops pull.
+func (c *connection) begin() {
+	for _, l := range c.currentLoops() {
+		if l.begin != nil {
+			l.begin()
+		}
+	}
+}
+
+func (c *connection) currentLoops() []*loop {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return c.loops
+}
+
+func (c *connection) prepareLoops(ctx context.Context, boot *verdict) error {
 	for _, k := range []*kind{orderedKind, commandKind, eventKind, broadcastKind, scheduleKind} {
 		l := &loop{connection: c, kind: k, stream: c.planned(k.name)}
-		if len(c.run.module.handlersOf(c.connectionSettings, k)) == 0 || durable != (l.stream.Consumer != nil) {
+		if len(c.run.module.handlersOf(c.connectionSettings, k)) == 0 {
 			continue
 		}
 		l.status = LoopHealth{Connection: c.name, Kind: k.name, Stream: l.stream.Name()}
 		if l.stream.Consumer != nil {
 			l.status.Consumer = l.stream.Consumer.Name()
 		}
-		if err := l.start(ctx, l.newDispatcher(c.deadLetters)); err != nil {
+		err := l.prepare(ctx, boot, l.newDispatcher(c.deadLetters))
+		if err != nil {
 			return c.bootError(err)
 		}
 		c.mu.Lock()
@@ -82,7 +108,7 @@ func (c *connection) planned(kind Kind) provisioning.Stream {
 	return provisioning.Stream{}
 }
 
-func (l *loop) start(ctx context.Context, d *dispatch.Dispatcher) error {
+func (l *loop) prepare(ctx context.Context, boot *verdict, d *dispatch.Dispatcher) error {
 	c := l.connection
 	switch {
 	case l.kind == orderedKind:
@@ -90,17 +116,22 @@ func (l *loop) start(ctx context.Context, d *dispatch.Dispatcher) error {
 	case l.kind != commandKind:
 		return l.consume(d, d.Handle)
 	case c.RPC.Mode == RPCCore:
-		return l.serve(c.commands(d))
+		return l.serve(boot, c.commands(d))
 	}
-	return l.consume(d, c.commands(d).HandleStored)
+	commands := c.commands(d)
+	d.Abandoned = commands.TellAbandoned
+	return l.consume(d, commands.HandleStored)
+}
+
+// stopContext ends at the deadline for the connection's handlers.
+func (c *connection) stopContext(ctx context.Context) (context.Context, context.CancelFunc) {
+	if _, bounded := ctx.Deadline(); bounded && c.ShutdownTimeout == 0 {
+		return context.WithCancel(ctx)
+	}
+	return context.WithTimeout(ctx, cmp.Or(c.ShutdownTimeout, defaultShutdown))
 }
 
 func (c *connection) stopLoops(ctx context.Context) error {
-	if _, bounded := ctx.Deadline(); c.ShutdownTimeout > 0 || !bounded {
-		var cancel context.CancelFunc
-		ctx, cancel = context.WithTimeout(ctx, cmp.Or(c.ShutdownTimeout, defaultShutdown))
-		defer cancel()
-	}
 	c.mu.Lock()
 	loops, chores := c.loops, c.chores
 	c.mu.Unlock()
@@ -108,13 +139,16 @@ func (c *connection) stopLoops(ctx context.Context) error {
 		return nil
 	}
 	err := each(loops, func(l *loop) (err error) {
-		l.stopOnce.Do(func() { err = l.stop(ctx) })
+		l.stopOnce.Do(func() {
+			l.guard.Close()
+			err = l.stop(ctx)
+		})
 		return err
 	})
 	return c.wrap(errors.Join(err, chores.stop(ctx)))
 }
 
-// consume starts the pull loop of a durable consumer, and the rescue beside it.
+// consume prepares the pull loop of a durable consumer, and the rescue beside it.
 func (l *loop) consume(d *dispatch.Dispatcher, handle func(context.Context, *consume.Delivery) consume.Settlement) error {
 	c := l.connection
 	binding, err := bindingOf(l.stream, c.lastSnapshot())
@@ -129,15 +163,17 @@ func (l *loop) consume(d *dispatch.Dispatcher, handle func(context.Context, *con
 			gathering = max(gathering, h.batch.Wait)
 		}
 	}
-	pulling, err := consume.Start(c.run.life, consume.Options{
+	pulling, err := consume.New(c.run.life, consume.Options{
 		API:          *c.api.Load(),
 		Concurrency:  cmp.Or(config.Concurrency, defaultConcurrency),
 		KeepAlive:    config.AckExtension.Interval,
 		MaxKeepAlive: cmp.Or(config.AckExtension.MaxDuration, longest) + gathering,
-		Valves:       append(l.valves(), &c.leaving),
+		Valves:       append(l.valves(), &c.leaving, &l.throttle),
 		Attempts:     d.Attempts,
 		Handle:       handle,
 		Report:       l.report,
+		Warn:         l.warnOfReplies,
+		Tolerates:    leavesConsumingSafe,
 		Log:          c.log,
 		Bind: func(ctx context.Context) (*consume.Binding, error) {
 			snapshot, err := c.rebind(ctx, l.stream)
@@ -151,30 +187,65 @@ func (l *loop) consume(d *dispatch.Dispatcher, handle func(context.Context, *con
 	if err != nil {
 		return err
 	}
-	rescuer := &dispatch.Rescuer{Dispatcher: d, API: pulling.API, Binding: pulling.Binding}
-	c.chores.run(rescuer.Run)
-	l.stop, l.lag = pulling.Stop, pulling.Lag
+	rescuer := &dispatch.Rescuer{Dispatcher: d, API: pulling.API, Binding: pulling.Binding, Keeps: pulling.Keeps}
+	d.Recheck = pulling.Recheck
+	l.stop, l.lag, l.recheck = pulling.Stop, pulling.Lag, pulling.Recheck
+	l.begin = func() {
+		pulling.Start()
+		c.chores.run(rescuer.Run)
+	}
 	return nil
 }
 
-// report takes nil when the loop consumes, and otherwise why it does not.
-func (l *loop) report(fault error) {
-	state, reason := LoopConsuming, ""
-	if fault != nil {
-		state, reason = LoopRecovering, brief(fault)
+func (l *loop) warnOfReplies(warning error) {
+	text := ""
+	if warning != nil {
+		text = warning.Error()
+		l.connection.log.Warn(text, "kind", l.kind.name)
 	}
-	if _, refused := errors.AsType[*binder.Error](fault); refused {
-		state = LoopWaiting
-	} else if errors.Is(fault, consume.ErrPaused) {
-		state = LoopPaused
-	}
+	l.connection.warnings.set(l.kind.name, "single-reply", text)
+}
 
+// report takes nil when the loop consumes, and otherwise why it does not.
+func (l *loop) report(fault error) { l.update(func() { l.fault = fault }) }
+
+func (l *loop) reportOutage(cause error) { l.update(func() { l.outage = cause }) }
+
+func (l *loop) reportCaughtUp() { l.update(func() { l.behind = false }) }
+
+// condition gives the most serious of the states that apply. Those that are not
+// ready come first.
+func (l *loop) condition() (state LoopState, reason string) {
+	_, refused := errors.AsType[*binder.Error](l.fault)
+	hindrance := cmp.Or(l.fault, l.outage)
+	switch {
+	case refused:
+		return LoopWaiting, brief(l.fault)
+	case l.fault != nil && !errors.Is(l.fault, consume.ErrPaused):
+		return LoopRecovering, brief(l.fault)
+	case l.behind && hindrance != nil:
+		return LoopCatchingUp, catchingUp + "; " + brief(hindrance)
+	case l.behind:
+		return LoopCatchingUp, catchingUp
+	case l.fault != nil:
+		return LoopPaused, brief(l.fault)
+	case l.outage != nil:
+		return LoopProbing, brief(l.outage)
+	}
+	return LoopConsuming, ""
+}
+
+// update makes a change, and tells the log and the hooks if the state is another.
+func (l *loop) update(change func()) {
 	l.mu.Lock()
+	change()
 	previous := l.status.State
-	due := state != previous || fault != nil && time.Since(l.logged) > reminderInterval
-	if l.status.State, l.status.Reason = state, reason; state != previous {
+	state, reason := l.condition()
+	l.status.State, l.status.Reason = state, reason
+	if state != previous {
 		l.status.Since = time.Now()
 	}
+	due := state != previous || state != LoopConsuming && time.Since(l.logged) > reminderInterval
 	if due {
 		l.logged = time.Now()
 	}
@@ -183,9 +254,14 @@ func (l *loop) report(fault error) {
 
 	log := l.connection.log
 	switch {
-	case due && fault != nil:
+	case !due:
+	case state == LoopCatchingUp:
+		log.Info("catching up", "kind", status.Kind, "reason", reason)
+	case state != LoopConsuming:
 		log.Warn("not consuming", "kind", status.Kind, "state", state, "reason", reason)
-	case due && previous != "":
+	case previous == LoopCatchingUp:
+		log.Info("caught up", "kind", status.Kind)
+	case previous != "":
 		log.Info("consuming again", "kind", status.Kind)
 	}
 	if state != previous {

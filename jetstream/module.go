@@ -113,7 +113,8 @@ func (m *Module) start(ctx context.Context) (*run, error) {
 // rest back to the server and returns an error that matches
 // [context.DeadlineExceeded].
 //
-// It is safe in any state, and more than once. A handler that calls it waits
+// It returns within a second of the deadline, whatever is stuck. It is safe in
+// any state, from [Hooks.OnState], and more than once. A handler that calls it waits
 // for itself until the deadline, so should do that on another goroutine.
 func (m *Module) Stop(ctx context.Context) error {
 	if r := m.run.Load(); r != nil {

@@ -28,7 +28,8 @@ func WithValve(v *Valve) HandleOption {
 }
 
 // Pause stops the fetching and returns at once. What was fetched, or arrives for
-// a request of the last second, is still handled. A paused loop is not ready.
+// a request of the last second, is still handled. The service is degraded
+// meanwhile, and still ready.
 func (v *Valve) Pause() { v.valve.Shut(errValvePaused) }
 
 // Resume undoes [Valve.Pause].

@@ -28,6 +28,7 @@ type acks struct {
 	mu      sync.Mutex
 	queued  []ack
 	parking bool
+	doubts  uint64 // counts the calls of park
 	parked  []ack
 }
 
@@ -64,17 +65,34 @@ func (a *acks) park() {
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	a.parking = true
+	a.doubts++
 }
 
-// unpark sends what was held back or, unless it is still valid, forgets it.
-func (a *acks) unpark(valid bool) {
+// doubt names the latest reason for parking. Read it before asking the server
+// about the stream, and give it to unpark with the answer.
+func (a *acks) doubt() uint64 {
 	a.mu.Lock()
-	if valid {
+	defer a.mu.Unlock()
+	return a.doubts
+}
+
+// unpark sends what was held back, unless there has been a new reason for parking
+// since the given one, of which the caller's answer cannot know.
+func (a *acks) unpark(doubt uint64) {
+	a.mu.Lock()
+	if doubt == a.doubts {
 		a.queued = append(a.queued, a.parked...)
+		a.parking, a.parked = false, nil
 	}
-	a.parking, a.parked = false, nil
 	a.mu.Unlock()
 	a.flush()
+}
+
+// forgetParked drops the settlements of a stream that is gone.
+func (a *acks) forgetParked() {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	a.parked = nil
 }
 
 func (a *acks) flush() {

@@ -41,6 +41,8 @@ type Delivery struct {
 	// Alone says that the message may be what killed an earlier process, so the
 	// loop pulls nothing more until its handler has returned.
 	Alone bool
+	// Counts is what [Delivery.Rerun] was last told.
+	Counts bool
 
 	consumerSequence uint64
 	backlog          uint64 // what the server had left for the consumer
@@ -52,6 +54,8 @@ type Delivery struct {
 	started    instant // zero unless a handler is running
 	seated     bool    // it counts against the concurrency
 	paced      bool    // the pace has its time
+	rerun      bool    // it is to be queued again as soon as its worker is done
+	isolated   bool    // it is counted in pool.isolated
 	void       bool    // the server must hear no more of this delivery
 }
 
@@ -61,7 +65,8 @@ type Settlement string
 // Settlements without an argument.
 const (
 	Ack Settlement = "+ACK"
-	// Later frees the worker and keeps the delivery alive until [Delivery.Settle].
+	// Later frees the worker and keeps the delivery alive until [Delivery.Settle]
+	// or [Delivery.Rerun].
 	Later Settlement = "later"
 
 	handBack   Settlement = "-NAK"
@@ -85,6 +90,10 @@ func (d *Delivery) Nak(delay time.Duration) Settlement {
 
 // Settle completes a delivery whose handler returned [Later].
 func (d *Delivery) Settle(s Settlement) { d.pool.settleLater(d, s) }
+
+// Rerun is the other way to go on after [Later]: the delivery is handled again,
+// and the server is not told. counts is for that handler to read.
+func (d *Delivery) Rerun(counts bool) { d.pool.runAgain(d, counts) }
 
 // parseDelivery reads the ack subject, which ends in the same five numbers in
 // both of its forms:

@@ -22,7 +22,9 @@ const (
 type intake struct {
 	*Loop
 	current   *Binding
-	bindings  <-chan *Binding // nil once stopping
+	news      <-chan news // nil once stopping
+	caution   caution
+	warned    error // of the puller's replies
 	ticker    *time.Ticker
 	keepAlive time.Duration
 	arrived   []*Delivery
@@ -33,8 +35,9 @@ type intake struct {
 }
 
 func newIntake(l *Loop, b *Binding) *intake {
-	in := &intake{Loop: l, current: b, bindings: l.bound, ticker: time.NewTicker(maxTick), pulling: true}
+	in := &intake{Loop: l, current: b, news: l.news, ticker: time.NewTicker(maxTick), pulling: true}
 	in.shut = l.Valves.Shut()
+	in.caution = newCaution(b.Consumer, l.attempts(b), now())
 	in.reopening = time.AfterFunc(time.Hour, func() { nudge(l.pool.wake) })
 	in.adopt(b)
 	return in
@@ -44,8 +47,8 @@ func (in *intake) run() error {
 	defer in.ticker.Stop()
 	defer in.reopening.Stop()
 	defer in.Valves.watch(in.pool.wake)()
-	in.serve(in.stopping, func() bool { return false })
-	in.pulling, in.bindings = false, nil
+	in.serve(in.running.Done(), func() bool { return false })
+	in.pulling, in.news = false, nil
 	_ = in.judgeParked() // confirm asks again
 
 	// A pull cannot be withdrawn. The server may have sent a message by the time
@@ -78,12 +81,14 @@ func (in *intake) step(until <-chan struct{}) bool {
 	case msg := <-in.puller.inbox:
 		in.collect(msg)
 	case <-in.pool.wake:
-	case b := <-in.bindings:
-		in.rebind(b)
+	case n := <-in.news:
+		in.hear(n)
 	case <-in.ticker.C:
 		in.suspendOn(in.puller.tick())
+		in.warnOfReplies()
 		// Only a waiting pull hears of a deletion at once.
-		if in.pulling && in.puller.requested() == 0 && now()-in.puller.active > maxTick && in.pool.holds() {
+		unattended := in.puller.requested() == 0 && now()-in.puller.active > maxTick && in.pool.holds()
+		if in.pulling && (unattended || in.caution.waiting(now())) {
 			nudge(in.doubts)
 		}
 		for _, d := range in.pool.keepAlive(in.keepAlive, in.MaxKeepAlive) {
@@ -94,10 +99,21 @@ func (in *intake) step(until <-chan struct{}) bool {
 	return true
 }
 
+func (in *intake) warnOfReplies() {
+	warning := in.puller.proof.warning()
+	if (warning == nil) != (in.warned == nil) {
+		in.warned = warning
+		in.Warn(warning)
+	}
+}
+
 func (in *intake) refill() {
 	demand := in.throttle(in.pool.admit(in.arrived, in.puller.requested()))
 	clear(in.arrived)
 	in.arrived = in.arrived[:0]
+	if in.caution.active() {
+		demand = min(demand, 1-in.puller.requested())
+	}
 	if demand > 0 && in.pulling {
 		in.pool.acks.flush() // they make room under max_ack_pending
 		in.puller.pull(demand)
@@ -137,6 +153,7 @@ func (in *intake) receive(msg *nats.Msg) {
 	d, fault := in.puller.receive(msg)
 	if d != nil {
 		d.Binding = in.current
+		in.caution.screen(d, now())
 		in.arrived = append(in.arrived, d)
 	}
 	in.suspendOn(fault)
@@ -144,29 +161,40 @@ func (in *intake) receive(msg *nats.Msg) {
 
 func (in *intake) suspendOn(fault error) {
 	if fault != nil {
-		in.rebind(nil)
+		in.suspend()
 		in.fail(fault)
 	}
 }
 
-func (in *intake) rebind(b *Binding) {
-	if b == nil {
-		in.puller.forget()
-		in.pulling = false
-		return
-	}
-	in.unpark(b.Stream.Created.Equal(in.current.Stream.Created))
-	in.unproven = in.unproven || !in.pulling || b.Consumer.Paused != in.current.Consumer.Paused
-	in.pulling = true
-	in.adopt(b)
+func (in *intake) suspend() {
+	in.puller.forget()
+	in.pulling = false
 }
 
-func (in *intake) unpark(sameStream bool) {
+func (in *intake) hear(n news) {
+	switch {
+	case n.binding == nil:
+		in.suspend()
+		return
+	case n.bound:
+		in.unpark(n.binding.Stream.Created.Equal(in.current.Stream.Created), n.doubt)
+		in.unproven = in.unproven || !in.pulling
+		in.pulling = true
+	case !in.pulling:
+		return // it was read before the fault, and proves nothing
+	}
+	in.unproven = in.unproven || n.binding.Consumer.Paused != in.current.Consumer.Paused
+	in.caution.review(n.binding.Consumer)
+	in.adopt(n.binding)
+}
+
+func (in *intake) unpark(sameStream bool, doubt uint64) {
 	if !sameStream {
 		// Their sequences now belong to other messages, which they must not ack.
 		in.pool.disown("")
+		in.pool.acks.forgetParked()
 	}
-	in.pool.acks.unpark(sameStream)
+	in.pool.acks.unpark(doubt)
 }
 
 // judgeParked does for a stopping loop what a rebind would. Without an answer the
@@ -175,11 +203,12 @@ func (in *intake) judgeParked() error {
 	if in.pool.acks.isParking() {
 		ctx, cancel := context.WithTimeout(context.Background(), time.Second)
 		defer cancel()
+		doubt := in.pool.acks.doubt()
 		stream, err := in.API.Stream(ctx, in.current.Consumer.Stream)
 		if err != nil && !link.IsNotFound(err) {
 			return err
 		}
-		in.unpark(err == nil && stream.Created.Equal(in.current.Stream.Created))
+		in.unpark(err == nil && stream.Created.Equal(in.current.Stream.Created), doubt)
 	}
 	return nil
 }
@@ -188,8 +217,7 @@ func (in *intake) adopt(b *Binding) {
 	in.current = b
 	in.binding.Store(b)
 	in.puller.aim(b.Consumer)
-	limit := b.Consumer.Config.MaxDeliver
-	in.pool.setSingleAttempt(limit == 1 || limit <= 0 && in.Attempts == 1)
+	in.pool.setSingleAttempt(in.attempts(b) == 1)
 	in.keepAlive = within(AckWait(b.Consumer.Config)/3, in.KeepAlive)
 	in.ticker.Reset(min(max(in.keepAlive/2, time.Millisecond), maxTick))
 }

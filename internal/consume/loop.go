@@ -6,7 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
-	"reflect"
+	"slices"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -36,11 +36,16 @@ type Options struct {
 	Valves       Valves
 	// Bind makes or checks the stream and consumer, after each fault.
 	Bind func(context.Context) (*Binding, error)
+	// Tolerates reports whether the loop may go on consuming although Bind, asked
+	// without a fault, has failed so.
+	Tolerates func(error) bool
 	// Handle runs on a worker. Its context ends at the deadline of [Loop.Stop].
 	Handle func(context.Context, *Delivery) Settlement
 	// Report is told nil when the loop consumes, and otherwise why it does not.
 	Report func(error)
-	Log    *slog.Logger
+	// Warn is told what slows the loop down, and nil when that is over.
+	Warn func(error)
+	Log  *slog.Logger
 }
 
 // Loop consumes from one durable consumer until it is stopped.
@@ -53,38 +58,74 @@ type Loop struct {
 	puller  *puller
 	binding atomic.Pointer[Binding]
 
-	bound  chan *Binding // to the intake; nil suspends the pulling
-	faults chan error    // to the supervisor
-	doubts chan struct{} // to the supervisor, which then looks at the consumer
+	news     chan news     // to the intake
+	faults   chan error    // to the supervisor
+	doubts   chan struct{} // to the supervisor, which then looks at the consumer
+	rechecks chan struct{} // to the supervisor, which then binds again
 
-	stopping       <-chan struct{}
+	running        context.Context // ends when Stop begins
 	stopPulling    context.CancelFunc
 	patience       context.Context // ends at the deadline of Stop
 	losePatience   context.CancelFunc
 	handlers       context.Context // ends after it, once no handler can start
 	cancelHandlers context.CancelFunc
 	supervisor     sync.WaitGroup
-	done           chan error // from the intake
+	done           chan error // from the intake; nil before Start
 }
 
-// Start begins to consume from b. It keeps the values of ctx, not its end.
-func Start(ctx context.Context, o Options, b *Binding) (*Loop, error) {
-	l := &Loop{Options: o, bound: make(chan *Binding), faults: make(chan error, 1), doubts: make(chan struct{}, 1), done: make(chan error, 1)}
+// news is what the supervisor has learnt of the consumer.
+type news struct {
+	// binding is nil to suspend the pulling.
+	binding *Binding
+	// bound says that the binding comes from Bind, which has read the stream too.
+	// Only that resumes the pulling and releases parked acks.
+	bound bool
+	doubt uint64
+}
+
+// New takes the steps of a start that can fail. It keeps the values of ctx, not
+// its end. Nothing is pulled before [Loop.Start].
+func New(ctx context.Context, o Options, b *Binding) (*Loop, error) {
+	l := &Loop{
+		Options: o, news: make(chan news), faults: make(chan error, 1),
+		doubts: make(chan struct{}, 1), rechecks: make(chan struct{}, 1),
+	}
 	var err error
-	if l.puller, err = newPuller(o.API, o.Concurrency+maxAhead); err != nil {
+	l.puller, err = newPuller(o.API, o.Concurrency+maxAhead)
+	if err != nil {
 		return nil, err
 	}
 	l.pool = newPool(o.Concurrency, func(d *Delivery) Settlement { return o.Handle(l.handlers, d) }, newAcks(o.API.Conn))
 	l.binding.Store(b)
 	l.handlers, l.cancelHandlers = context.WithCancel(context.WithoutCancel(ctx))
 	l.patience, l.losePatience = context.WithCancel(context.Background())
-	pulling, stop := context.WithCancel(context.WithoutCancel(ctx))
-	l.stopping, l.stopPulling = pulling.Done(), stop
-	in := newIntake(l, b)
-	l.Report(cmp.Or(in.shut, pauseOf(b)))
-	go func() { l.done <- in.run() }()
-	l.supervisor.Go(func() { l.supervise(pulling) })
+	l.running, l.stopPulling = context.WithCancel(context.WithoutCancel(ctx))
 	return l, nil
+}
+
+// Start begins to consume.
+func (l *Loop) Start() {
+	in := newIntake(l, l.Binding())
+	l.Report(cmp.Or(in.shut, pauseOf(l.Binding())))
+	l.done = make(chan error, 1)
+	go func() { l.done <- in.run() }()
+	l.supervisor.Go(func() { l.supervise(l.running) })
+}
+
+// Recheck has the loop bind again, because the infrastructure may no longer fit.
+func (l *Loop) Recheck() { nudge(l.rechecks) }
+
+// Keeps reports whether the loop holds a message and keeps it alive.
+func (l *Loop) Keeps(sequence uint64, storedAt time.Time) bool {
+	return l.pool.keeps(sequence, storedAt)
+}
+
+// attempts is how many a message gets, or below 1 if there is no limit.
+func (l *Loop) attempts(b *Binding) int {
+	if limit := b.Consumer.Config.MaxDeliver; limit > 0 {
+		return limit
+	}
+	return l.Attempts
 }
 
 // Binding returns the stream and consumer as they were last seen.
@@ -96,6 +137,11 @@ func (l *Loop) Stop(ctx context.Context) error {
 	defer l.losePatience()
 	defer context.AfterFunc(ctx, l.losePatience)()
 	l.stopPulling()
+	if l.done == nil {
+		l.cancelHandlers()
+		l.puller.unsubscribe()
+		return nil
+	}
 	l.supervisor.Wait()
 	return <-l.done
 }
@@ -106,13 +152,13 @@ func (l *Loop) supervise(ctx context.Context) {
 	for {
 		began := time.Now()
 		fault := l.watch(ctx)
-		if fault == nil || !l.hand(ctx, nil) {
+		if fault == nil || !l.tell(ctx, news{}) {
 			return
 		}
 		if time.Since(began) > 2*delay.Max {
 			delay.Reset()
 		}
-		var b *Binding
+		var bound news
 		for fault != nil {
 			l.Report(fault)
 			if !delay.Wait(ctx) {
@@ -122,12 +168,19 @@ func (l *Loop) supervise(ctx context.Context) {
 			if len(l.faults) > 0 {
 				l.Log.Debug("another fault preceded the rebind", "error", <-l.faults)
 			}
-			if b, fault = l.Bind(ctx); ctx.Err() != nil {
+			bound, fault = l.bind(ctx)
+			if ctx.Err() != nil {
 				return
 			}
 		}
-		l.hand(ctx, b)
+		l.tell(ctx, bound)
 	}
+}
+
+func (l *Loop) bind(ctx context.Context) (news, error) {
+	doubt := l.pool.acks.doubt()
+	b, err := l.Bind(ctx)
+	return news{binding: b, bound: true, doubt: doubt}, err
 }
 
 // watch follows the consumer until there is a fault. It returns nil when ctx ends.
@@ -135,51 +188,69 @@ func (l *Loop) watch(ctx context.Context) error {
 	ticker := time.NewTicker(watchInterval)
 	defer ticker.Stop()
 	for {
-		doubting := false
+		var fault error
 		select {
 		case <-ctx.Done():
 			return nil
-		case fault := <-l.faults:
-			return fault
+		case fault = <-l.faults:
+		case <-l.rechecks:
+			fault = l.recheck(ctx)
 		case <-l.doubts:
-			doubting = true
+			fault = l.look(ctx, false)
 		case <-ticker.C:
+			fault = l.look(ctx, true)
 		}
-		old := l.Binding()
-		// A slow answer must not delay the healing that a fault asks for.
-		quick, cancel := context.WithTimeout(ctx, time.Second)
-		info, err := l.API.Consumer(quick, old.Consumer.Stream, old.Consumer.Name)
-		cancel()
-		switch {
-		case link.IsNotFound(err):
-			l.pool.acks.park()
-			return err
-		case errors.Is(err, link.ErrDenied):
-			return err
-		case err != nil:
-			continue
-		case !info.Created.Equal(old.Consumer.Created):
-			l.pool.acks.park()
-			return errors.New("the consumer was recreated")
-		case doubting:
-			continue
+		if fault != nil {
+			return fault
 		}
-		fresh := &Binding{Stream: old.Stream, Consumer: info}
-		if !reflect.DeepEqual(link.Filters(info.Config), link.Filters(old.Consumer.Config)) {
-			// Another replica may have written over our filters. If they
-			// cannot be mended, what they still let in is worth consuming.
-			if mended, err := l.Bind(ctx); err == nil {
-				fresh = mended
-			}
-		}
-		l.measureAge(ctx, fresh)
-		l.hand(ctx, fresh)
 	}
 }
 
-func (l *Loop) hand(ctx context.Context, b *Binding) bool {
+// look reads the consumer, and the age of its backlog if it is to be thorough.
+func (l *Loop) look(ctx context.Context, thorough bool) (fault error) {
+	old := l.Binding()
+	// A slow answer must not delay the healing that a fault asks for.
+	quick, cancel := context.WithTimeout(ctx, time.Second)
+	defer cancel()
+	info, err := l.API.Consumer(quick, old.Consumer.Stream, old.Consumer.Name)
+	switch {
+	case link.IsNotFound(err):
+		l.pool.acks.park()
+		return err
+	case errors.Is(err, link.ErrDenied):
+		return err
+	case err != nil:
+		return nil
+	case !info.Created.Equal(old.Consumer.Created):
+		l.pool.acks.park()
+		return errors.New("the consumer was recreated")
+	}
+	fresh := &Binding{Stream: old.Stream, Consumer: info, oldest: old.oldest}
+	if thorough {
+		fresh.oldest = 0
+		l.measureAge(ctx, fresh)
+	}
+	l.tell(ctx, news{binding: fresh})
+	if !slices.Equal(link.Filters(info.Config), link.Filters(old.Consumer.Config)) {
+		return l.recheck(ctx) // another replica, or the owner, has written over the filters
+	}
+	return nil
+}
+
+func (l *Loop) recheck(ctx context.Context) (fault error) {
+	bound, err := l.bind(ctx)
+	switch {
+	case err == nil:
+		l.tell(ctx, bound)
+	case !l.Tolerates(err):
+		return err
+	}
+	return nil
+}
+
+func (l *Loop) tell(ctx context.Context, n news) bool {
 	select {
-	case l.bound <- b:
+	case l.news <- n:
 		return true
 	case <-ctx.Done():
 		return false

@@ -36,6 +36,8 @@ type Ordered struct {
 	Handle func(*Delivery)
 	// Report is as in [Options].
 	Report func(error)
+	// CaughtUp is called once, when all that was stored before the first Open is done with.
+	CaughtUp func()
 
 	binding *Binding
 	// passed and passedAt are of the last message that is not to be delivered.
@@ -44,6 +46,8 @@ type Ordered struct {
 	passedAt time.Time
 	// opened is the server's time at the first Open, and began ours at the last Handle.
 	opened, began time.Time
+
+	caughtUp bool
 
 	inHand  atomic.Pointer[Delivery]
 	pending atomic.Uint64
@@ -75,6 +79,7 @@ func (o *Ordered) Open(ctx context.Context, stream *natsjs.StreamInfo) error {
 	if o.opened.IsZero() {
 		o.opened = info.Created
 	}
+	o.catchUp(info.NumPending == 0)
 	if renumbered {
 		o.passed = info.Delivered.Stream
 	} else if slices.Contains(movingStarts, config.DeliverPolicy) {
@@ -97,7 +102,7 @@ func (o *Ordered) Run(ctx context.Context) {
 	for {
 		began := time.Now()
 		fault := o.read(ctx)
-		o.discard(ctx)
+		o.Discard(ctx)
 		if time.Since(began) > 2*delay.Max {
 			delay.Reset()
 		}
@@ -143,6 +148,8 @@ func (o *Ordered) read(ctx context.Context) error {
 			o.Report(nil)
 		}
 		if d == nil {
+			// What was still to come may have been deleted meanwhile.
+			o.catchUp(p.dry)
 			continue
 		}
 		if delivered++; d.consumerSequence != delivered {
@@ -151,6 +158,7 @@ func (o *Ordered) read(ctx context.Context) error {
 		if d.Sequence <= o.passed { // the consumer is on a replica that was behind
 			continue
 		}
+		o.catchUp(d.StoredAt.After(o.opened))
 		o.pace(ctx, d)
 		d.Binding = o.binding
 		o.pending.Store(d.backlog)
@@ -158,8 +166,16 @@ func (o *Ordered) read(ctx context.Context) error {
 		o.Handle(d)
 		o.inHand.Store(nil)
 		o.pinned, o.passed, o.passedAt = true, d.Sequence, d.StoredAt
+		o.catchUp(d.backlog == 0 && ctx.Err() == nil)
 	}
 	return err
+}
+
+func (o *Ordered) catchUp(done bool) {
+	if done && !o.caughtUp {
+		o.caughtUp = true
+		o.CaughtUp()
+	}
 }
 
 // pace keeps the original gaps between the messages that were stored before the
@@ -174,7 +190,8 @@ func (o *Ordered) pace(ctx context.Context, d *Delivery) {
 	o.began = time.Now()
 }
 
-func (o *Ordered) discard(ctx context.Context) {
+// Discard deletes the current consumer, if the loop may. [Ordered.Run] does so itself.
+func (o *Ordered) Discard(ctx context.Context) {
 	if info := o.binding.Consumer; o.Tidy {
 		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), cancelGrace)
 		defer cancel()

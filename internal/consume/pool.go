@@ -30,8 +30,10 @@ type pool struct {
 	head      int
 	running   int
 	reclaims  []*reclaim
-	requested int  // asked of the server, and not yet here
-	lastTry   bool // a crash would cost a waiting message its only attempt
+	isolated  int    // deliveries that run alone, and have not finished
+	highest   uint64 // the greatest sequence that was admitted
+	requested int    // asked of the server, and not yet here
+	lastTry   bool   // a crash would cost a waiting message its only attempt
 	pace      pace
 	idle      []*worker
 	rousing   bool // a worker is on its way to the queue
@@ -62,8 +64,15 @@ func (p *pool) admit(deliveries []*Delivery, requested int) (demand int) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	for _, d := range deliveries {
-		if d.Attempt > 1 && p.adoptRepeat(d, at) {
+		// A server that was killed may have forgotten a delivery, so a repeat can
+		// claim to be the first attempt.
+		if d.Sequence <= p.highest && p.adoptRepeat(d, at) {
 			continue
+		}
+		p.highest = max(p.highest, d.Sequence)
+		if d.Alone {
+			d.isolated = true
+			p.isolated++
 		}
 		d.pool, d.touched = p, at
 		d.prev, d.next = p.held.prev, &p.held
@@ -80,13 +89,27 @@ func (p *pool) admit(deliveries []*Delivery, requested int) (demand int) {
 // adoptRepeat keeps a message from running twice at once here when the server,
 // which heard nothing during an outage, delivers it again.
 func (p *pool) adoptRepeat(repeat *Delivery, at instant) bool {
+	d := p.find(repeat.Sequence, repeat.StoredAt)
+	if d != nil {
+		d.touched = at
+	}
+	return d != nil
+}
+
+// find returns the delivery of a message that the pool keeps alive, or nil.
+func (p *pool) find(sequence uint64, storedAt time.Time) *Delivery {
 	for d := p.held.next; d != &p.held; d = d.next {
-		if d.Sequence == repeat.Sequence && d.StoredAt.Equal(repeat.StoredAt) && !d.void && d.touched != 0 {
-			d.touched = at
-			return true
+		if d.Sequence == sequence && d.StoredAt.Equal(storedAt) && !d.void && d.touched != 0 {
+			return d
 		}
 	}
-	return false
+	return nil
+}
+
+func (p *pool) keeps(sequence uint64, storedAt time.Time) bool {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	return p.find(sequence, storedAt) != nil
 }
 
 // demand is zero until a pull is worth its cost.
@@ -97,7 +120,7 @@ func (p *pool) demand(at instant) int {
 	}
 	supply := len(p.queue) - p.head + p.requested
 	room := window - p.running - supply
-	if room <= 0 || 2*room < supply || p.heldBytes >= maxHeldBytes {
+	if room <= 0 || 2*room < supply || p.heldBytes >= maxHeldBytes || p.isolated > 0 {
 		return 0
 	}
 	return room
@@ -168,7 +191,11 @@ func (p *pool) finish(w *worker, d *Delivery, s Settlement) (next *Delivery) {
 	p.mu.Lock()
 	p.vacate(d, at)
 	d.started = 0
+	p.endIsolation(d)
 	flush := s != Later && p.release(d, s)
+	if d.rerun {
+		p.requeue(d)
+	}
 	if w != nil {
 		next = p.take(w, at)
 	} else {
@@ -190,6 +217,33 @@ func (p *pool) settleLater(d *Delivery, s Settlement) {
 	p.mu.Unlock()
 	if flush {
 		p.acks.flush()
+	}
+}
+
+// runAgain may come before the worker that ran the delivery has let go of it.
+func (p *pool) runAgain(d *Delivery, counts bool) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	d.rerun, d.Counts = true, counts
+	if d.started == 0 {
+		p.requeue(d)
+		p.rouse()
+	}
+}
+
+func (p *pool) requeue(d *Delivery) {
+	d.rerun = false
+	if p.closed {
+		p.release(d, handBack)
+		return
+	}
+	p.queue = append(p.queue, d)
+}
+
+func (p *pool) endIsolation(d *Delivery) {
+	if d.isolated {
+		d.isolated = false
+		p.isolated--
 	}
 }
 
@@ -220,6 +274,7 @@ func (p *pool) keepAlive(interval, limit time.Duration) (overdue []*Delivery) {
 		case d.started != 0 && at-d.started >= limit:
 			d.touched = 0
 			overdue = append(overdue, d)
+			p.endIsolation(d)
 		case at-d.touched >= interval:
 			d.touched = at
 			p.acks.add(d.Reply, inProgress)

@@ -47,9 +47,11 @@ type puller struct {
 	config  natsjs.ConsumerConfig
 	pinID   string
 	active  instant // when it was made, or last got a message
+	proof   replyProof
 
 	answered bool // the consumer has answered since it was bound
 	oversize bool // the next message is larger than a pull's byte limit
+	dry      bool // pulls have brought nothing for some seconds
 	crowded  bool // the consumer takes no more waiting pulls
 }
 
@@ -59,6 +61,7 @@ type pull struct {
 	messages int
 	bytes    int
 	fruitful bool
+	ended    bool // its status has overtaken messages that are still on their way
 	deadline instant
 }
 
@@ -110,6 +113,9 @@ func (p *puller) requested() (n int) {
 
 // pull asks for up to n messages, if a subscription is free.
 func (p *puller) pull(n int) {
+	if !p.proof.proven && p.requested() > 0 {
+		return
+	}
 	for i := range p.pulls {
 		if slot := &p.pulls[i]; slot.reply == "" && !p.crowded {
 			p.send(slot, p.request(n))
@@ -131,7 +137,10 @@ func (p *puller) request(n int) pullRequest {
 	} else if now()-p.active < briskSpell {
 		r.Expires = min(r.Expires, briskExpiry)
 	}
-	if p.oversize {
+	if !p.proof.proven {
+		r.Batch = 1
+	}
+	if p.oversize || !p.proof.asking() {
 		r.Batch, r.MaxBytes, p.oversize = 1, 0, false
 	}
 	if len(p.config.PriorityGroups) > 0 {
@@ -172,7 +181,11 @@ func (p *puller) receive(msg *nats.Msg) (*Delivery, error) {
 	// Headers prove nothing: a stored message can have any. Its reply cannot be forged.
 	d, ok := parseDelivery(msg)
 	if !ok {
-		if msg.Reply != "" || msg.Subject != slot.reply {
+		if msg.Reply != "" {
+			return nil, nil
+		}
+		if msg.Subject != slot.reply {
+			p.proof.status(msg.Subject)
 			return nil, nil
 		}
 		slot.end(msg.Header)
@@ -181,7 +194,10 @@ func (p *puller) receive(msg *nats.Msg) (*Delivery, error) {
 	if !slot.fruitful {
 		p.active = now()
 	}
-	p.answered, slot.fruitful = true, true
+	if slot.reply != "" {
+		p.proof.message(slot.reply, slot.ended)
+	}
+	p.answered, p.dry, slot.fruitful = true, false, true
 	slot.messages--
 	slot.bytes -= msg.Size()
 	if slot.messages <= 0 || slot.bytes == 0 {
@@ -202,12 +218,14 @@ func (slot *pull) end(status nats.Header) {
 		return
 	}
 	slot.messages -= unserved
-	slot.fruitful = true
+	slot.fruitful, slot.ended = true, true
 }
 
 func (p *puller) status(slot *pull, code, description string) error {
 	switch {
-	case code == "408", code == "404", description == "Batch Completed":
+	case code == "408":
+		p.dry = !slot.fruitful && now()-p.active > briskSpell+PullExpiry
+	case code == "404", description == "Batch Completed":
 	case code == "423":
 		p.pinID = ""
 	case description == "Message Size Exceeds MaxBytes":
@@ -227,9 +245,14 @@ func (p *puller) status(slot *pull, code, description string) error {
 func (p *puller) tick() error {
 	p.crowded = false
 	for i := range p.pulls {
-		if p.pulls[i].reply != "" && now() > p.pulls[i].deadline && len(p.inbox) == 0 {
-			return errSilent
+		slot := &p.pulls[i]
+		if slot.reply == "" || now() <= slot.deadline || len(p.inbox) > 0 {
+			continue
 		}
+		if slot.ended {
+			p.proof.lost++
+		}
+		return errSilent
 	}
 	return nil
 }

@@ -19,8 +19,13 @@ import (
 // Failed is the outcome of a command that was answered with an error.
 const Failed Outcome = "failed"
 
+// silentCallersPatience is how long a caller that states no deadline is taken to
+// wait for a stored command. nestjs-jetstream states none, and waits this long.
+const silentCallersPatience = 3 * time.Minute
+
 var (
 	errNoReplyAddress = errors.New("the command has no usable reply address; is its caller's rpc.mode core?")
+	errNoResult       = errors.New("the command has no result: middleware must call the handler with the Message that it got, or a copy, and return its error")
 	errCallerGone     = errors.New("the caller's deadline passed before the command could start")
 )
 
@@ -39,36 +44,71 @@ type Reply struct {
 	given bool
 }
 
+// Give sets the result. On a nil Reply it does nothing, and the command fails.
+func (r *Reply) Give(body []byte) {
+	if r != nil {
+		r.body, r.given = body, true
+	}
+}
+
 type replyKey struct{}
 
-// SetReply gives the result of the command that ctx belongs to.
-func SetReply(ctx context.Context, body []byte) {
-	if reply, ok := ctx.Value(replyKey{}).(*[]byte); ok {
-		*reply = body
-	}
+// ReplyIn returns the Reply of the command that ctx belongs to, or nil.
+func ReplyIn(ctx context.Context) *Reply {
+	reply, _ := ctx.Value(replyKey{}).(*Reply)
+	return reply
 }
 
 // HandleStored answers a command from a stream. One that is answered, even with
 // an error, is acked; one that nobody can be told of is dead-lettered.
 func (c Commands) HandleStored(ctx context.Context, d *consume.Delivery) consume.Settlement {
+	// A server that was killed may deliver a command again, even as a first attempt.
+	if c.answered.has(d.Sequence, d.StoredAt) {
+		return consume.Ack
+	}
 	if d.Attempt > 1 && c.givenUp.has(d.Sequence, d.StoredAt) {
 		return c.leave(d)
 	}
-	to, correlation := d.Header.Get(wire.ReplyTo), d.Header.Get(wire.CorrelationID)
+	reply := replyToStored(d.Header)
 	result := Result{Subject: d.Subject, Header: d.Header, Attempt: d.Attempt}
 	deadline, bounded := deadlineOf(d.Header, d.StoredAt)
+	if !bounded {
+		deadline = d.StoredAt.Add(silentCallersPatience)
+	}
 	switch limit := c.limit(d); {
-	case correlation == "" || !mayReplyTo(to):
+	case reply == nil:
 		result.Err = errNoReplyAddress
-	case bounded && time.Now().After(deadline):
+	case time.Now().After(deadline):
 		result.Err = errCallerGone
 	case limit > 0 && d.Attempt > limit:
 		result.Attempt, result.Err = limit, errExhausted
 	default:
-		c.answer(ctx, d, d.StoredAt, &nats.Msg{Subject: to, Header: nats.Header{wire.CorrelationID: {correlation}}})
+		c.answer(ctx, d, d.StoredAt, reply)
+		c.answered.add(d.Sequence, d.StoredAt)
 		return consume.Ack
 	}
 	return c.deadLetter(ctx, d, result)
+}
+
+// TellAbandoned spares the caller of a stored command that becomes a dead letter
+// the wait for its deadline.
+func (c Commands) TellAbandoned(header nats.Header) {
+	reply := replyToStored(header)
+	if reply == nil {
+		return
+	}
+	reply.Header.Set(wire.Error, "true")
+	reply.Data, _ = c.Encode(&rpc.Fault{Message: rpc.Abandoned})
+	_ = c.send(reply) // then the caller waits for its deadline
+}
+
+// replyToStored addresses the reply to a stored command, or returns nil if it cannot.
+func replyToStored(header nats.Header) *nats.Msg {
+	to, correlation := header.Get(wire.ReplyTo), header.Get(wire.CorrelationID)
+	if correlation == "" || !mayReplyTo(to) {
+		return nil
+	}
+	return &nats.Msg{Subject: to, Header: nats.Header{wire.CorrelationID: {correlation}}}
 }
 
 // HandleRequest answers a core request that arrived at the given time.
@@ -113,7 +153,7 @@ func deadlineOf(h nats.Header, sent time.Time) (time.Time, bool) {
 }
 
 func (c Commands) answer(ctx context.Context, d *consume.Delivery, sent time.Time, reply *nats.Msg) {
-	route, routed := c.Routes.Find(d.Subject)
+	route, routed := c.routes.Find(d.Subject)
 	if !routed {
 		c.fail(reply, Result{Subject: d.Subject, Header: d.Header, Attempt: d.Attempt, Err: &rpc.Fault{Message: rpc.NoHandler + d.Subject, Cause: ErrNoHandler}})
 		return
@@ -123,8 +163,13 @@ func (c Commands) answer(ctx context.Context, d *consume.Delivery, sent time.Tim
 		ctx, cancel = context.WithDeadline(ctx, deadline)
 		defer cancel()
 	}
-	result := route.Timed(context.WithValue(ctx, replyKey{}, &reply.Data), d)
+	var answer Reply
+	result := route.Timed(context.WithValue(ctx, replyKey{}, &answer), d)
+	if result.Err == nil && !answer.given {
+		result.Err = errNoResult
+	}
 	if result.Err == nil {
+		reply.Data = answer.body
 		rpc.MarkIfAmbiguous(reply)
 		result.Err = c.send(reply)
 	}

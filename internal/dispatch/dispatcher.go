@@ -7,7 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
-	"slices"
+	"math"
 	"time"
 
 	"github.com/nats-io/nats.go"
@@ -16,6 +16,7 @@ import (
 	"github.com/jetbind/jetbind/internal/consume"
 	"github.com/jetbind/jetbind/internal/letter"
 	"github.com/jetbind/jetbind/internal/link"
+	"github.com/jetbind/jetbind/internal/outage"
 	"github.com/jetbind/jetbind/internal/subject"
 	"github.com/jetbind/jetbind/internal/wire"
 )
@@ -29,6 +30,7 @@ type Route struct {
 	Timeout time.Duration   // 0 is none
 	Retry   []time.Duration // the last delay repeats
 	Run     func(context.Context, *consume.Delivery) error
+	Breaker *outage.Breaker
 }
 
 // Result tells what became of a delivery.
@@ -45,30 +47,46 @@ type Result struct {
 // Dispatcher handles the deliveries of one consumer.
 type Dispatcher struct {
 	Service string
-	Routes  subject.Tree[*Route]
 	// Retry is the curve for messages without a handler.
 	Retry []time.Duration
 	// Attempts is the limit where the server has none; below 1 there is none at all.
-	Attempts    int
+	Attempts int
+	// OutageLimit is nil for the default, which follows from each route's retries.
+	OutageLimit *time.Duration
+	// Bound says that someone else chose the consumer's filters.
+	Bound       bool
 	DeadLetters *DeadLetters
-	Observe     func(Result) // may be nil
-	Log         *slog.Logger
+	// Recheck is called when a dead letter is delivered, which may mean that the
+	// infrastructure now feeds the service its own. It may be nil.
+	Recheck func()
+	// Abandoned is told the headers of each message that has failed for good. It may be nil.
+	Abandoned func(nats.Header)
+	Observe   func(Result) // may be nil
+	Log       *slog.Logger
 
-	givenUp recentSet
+	routes   subject.Tree[*Route]
+	patterns []string  // those of the routes, as whole subjects
+	givenUp  recentSet // failed for good, and nothing took their letters
+	answered recentSet // stored commands that have run
+}
+
+// Add routes the subjects that pattern matches.
+func (p *Dispatcher) Add(pattern string, route *Route) {
+	p.routes.Put(pattern, route)
+	p.patterns = append(p.patterns, pattern)
 }
 
 // Handle runs d's handler and returns what to tell the server.
 func (p *Dispatcher) Handle(ctx context.Context, d *consume.Delivery) consume.Settlement {
 	result := Result{Subject: d.Subject, Header: d.Header, Attempt: d.Attempt}
-	route, routed := p.Routes.Find(d.Subject)
-	curve := p.Retry
+	route, routed := p.routes.Find(d.Subject)
 	if routed {
-		result.Pattern, curve = route.Pattern, route.Retry
+		result.Pattern = route.Pattern
 	}
 	switch limit := p.limit(d); {
 	case d.Attempt > 1 && p.givenUp.has(d.Sequence, d.StoredAt):
 		return p.leave(d)
-	case !routed && !claims(d.Binding, d.Subject):
+	case !routed && p.isMeantForOthers(d):
 		result.Outcome = Skipped
 		p.report(result)
 		return consume.Ack
@@ -84,7 +102,7 @@ func (p *Dispatcher) Handle(ctx context.Context, d *consume.Delivery) consume.Se
 		result.Err = route.Call(ctx, d)
 		result.Duration = time.Since(began)
 	}
-	return p.settle(ctx, d, curve, result)
+	return p.settle(ctx, d, route, result)
 }
 
 // Call runs the handler within its timeout, and makes an error of its panic.
@@ -98,46 +116,65 @@ func (r *Route) Call(ctx context.Context, d *consume.Delivery) (err error) {
 	return r.Run(ctx, d)
 }
 
-func (p *Dispatcher) settle(ctx context.Context, d *consume.Delivery, curve []time.Duration, result Result) consume.Settlement {
-	if result.Err == nil {
-		result.Outcome = Acked
-		p.report(result)
-		return consume.Ack
-	}
-	verdict := verdictOn(result.Err, d.Attempt, curve)
+// settle acts on a result. The route is nil for a message without a handler.
+func (p *Dispatcher) settle(ctx context.Context, d *consume.Delivery, route *Route, result Result) consume.Settlement {
+	policy := p.policy(d, route)
+	next := decide(result.Err, d.Attempt, policy)
 	switch {
-	case verdict.Outcome == Dropped:
-		result.Outcome = Dropped
-		p.report(result)
-		return consume.Term(wire.Dropped + wire.Line(Reason(result.Err), 256))
-	case ctx.Err() != nil: // Stop ran out of time; the message is not to blame
-		verdict.Delay = 0
-	case verdict.Outcome == DeadLettered, p.IsLast(d):
+	case next.outcome == Acked:
+		route.Breaker.Succeeded(d.Sequence)
+	case next.outcome != Dropped && ctx.Err() != nil:
+		// Stop ran out of time, and the message is not to blame.
+		next = decision{outcome: Retried}
+	case next.plain && route != nil && route.Breaker.Holds(p.failure(heldDelivery{d, policy}, d, result, policy)):
+		next.outcome = Held
+	}
+	if next.outcome == DeadLettered {
 		return p.deadLetter(ctx, d, result)
 	}
-	result.Outcome = Retried
+	result.Outcome = next.outcome
 	p.report(result)
-	return d.Nak(verdict.Delay)
+	switch next.outcome {
+	case Acked:
+		return consume.Ack
+	case Dropped:
+		return consume.Term(wire.Dropped + wire.Line(Reason(result.Err), 256))
+	case Held:
+		return consume.Later
+	}
+	return d.Nak(next.delay)
 }
 
-func verdictOn(err error, attempt int, curve []time.Duration) (verdict Verdict) {
-	verdict.Outcome = Retried
-	if len(curve) > 0 {
-		verdict.Delay = curve[min(attempt, len(curve))-1]
+func (p *Dispatcher) policy(d *consume.Delivery, route *Route) Policy {
+	if route == nil {
+		return Policy{Attempts: p.limit(d), Retry: p.Retry}
 	}
-	var brokenUnwrap error
-	defer Recover(&brokenUnwrap)
-	if chosen, ok := errors.AsType[*Verdict](err); ok {
-		return *chosen
-	}
-	return verdict
+	return Policy{Attempts: p.limit(d), Retry: route.Retry}
 }
+
+func (p *Dispatcher) failure(m outage.Message, d *consume.Delivery, result Result, policy Policy) outage.Failure {
+	f := outage.Failure{
+		Message: m, Sequence: d.Sequence, Attempt: d.Attempt, Counts: d.Counts,
+		Reason: wire.Line(Reason(result.Err), 256), Limit: policy.defaultOutageLimit(),
+	}
+	if p.OutageLimit != nil {
+		f.Limit = *p.OutageLimit
+	}
+	return f
+}
+
+// heldDelivery is a delivery while a breaker holds it.
+type heldDelivery struct {
+	*consume.Delivery
+	policy Policy
+}
+
+// HandBack costs the message a delivery. The delay keeps a rolling restart during
+// an outage from passing it from replica to replica until it has none left.
+func (h heldDelivery) HandBack() { h.Settle(h.Nak(h.policy.delayAfter(math.MaxInt))) }
 
 // IsLast reports whether d is its message's last attempt.
-func (p *Dispatcher) IsLast(d *consume.Delivery) bool {
-	limit := p.limit(d)
-	return limit > 0 && d.Attempt >= limit
-}
+func (p *Dispatcher) IsLast(d *consume.Delivery) bool { return p.policy(d, nil).isLast(d.Attempt) }
 
 func (p *Dispatcher) limit(d *consume.Delivery) int {
 	if limit := d.Binding.Consumer.Config.MaxDeliver; limit > 0 {
@@ -146,12 +183,26 @@ func (p *Dispatcher) limit(d *consume.Delivery) int {
 	return p.Attempts
 }
 
-// claims reports whether a message without a handler is the service's business.
-// On a shared log, one that only a wildcard let in is meant for someone else.
-func claims(b *consume.Binding, s string) bool {
-	filters := link.Filters(b.Consumer.Config)
-	return b.Stream.Config.Retention == natsjs.WorkQueuePolicy || slices.Contains(filters, s) ||
-		!subject.SetOf(filters...).Covers(s) // a newer replica has just added a filter
+// isMeantForOthers reports whether a message without a handler came only because
+// the owner of a consumer on a log chose a wider filter than the handlers need.
+// Any other filter, and one that we have not seen yet, may be there for the
+// handler of a newer replica.
+func (p *Dispatcher) isMeantForOthers(d *consume.Delivery) bool {
+	if !p.Bound || d.Binding.Stream.Config.Retention == natsjs.WorkQueuePolicy {
+		return false
+	}
+	admitted := false
+	for _, filter := range link.Filters(d.Binding.Consumer.Config) {
+		if !subject.Contains(filter, d.Subject) {
+			continue
+		}
+		_, _, servesUs := subject.FirstOverlap([]string{filter}, p.patterns)
+		if !servesUs {
+			return false
+		}
+		admitted = true
+	}
+	return admitted
 }
 
 func (p *Dispatcher) deadLetter(ctx context.Context, d *consume.Delivery, result Result) consume.Settlement {
@@ -159,7 +210,10 @@ func (p *Dispatcher) deadLetter(ctx context.Context, d *consume.Delivery, result
 		Subject: d.Subject, Header: d.Header, Data: d.Data, Sequence: d.Sequence, Time: d.StoredAt,
 	}, result)
 	result.Outcome = DeadLettered
-	switch err := p.DeadLetters.Try(ctx, l); {
+	if p.Recheck != nil && d.Header["x-dead-letter-reason"] != nil {
+		p.Recheck()
+	}
+	switch err := p.offer(ctx, l); {
 	case err == nil:
 		p.report(result)
 		return consume.Term(wire.DeadLettered)
@@ -181,6 +235,15 @@ func (p *Dispatcher) deadLetter(ctx context.Context, d *consume.Delivery, result
 	return consume.Later
 }
 
+// offer makes the first try at storing a letter.
+func (p *Dispatcher) offer(ctx context.Context, l letter.Letter) error {
+	err := p.DeadLetters.Try(ctx, l)
+	if p.Abandoned != nil {
+		p.Abandoned(l.Header)
+	}
+	return err
+}
+
 // leave keeps a message in its stream when nothing has taken its dead letter.
 func (p *Dispatcher) leave(d *consume.Delivery) consume.Settlement {
 	switch {
@@ -197,7 +260,7 @@ func (p *Dispatcher) letter(b *consume.Binding, m link.Stored, result Result) le
 		Subject: m.Subject, Header: m.Header, Data: m.Data, Sequence: m.Sequence, StoredAt: m.Time,
 		Service: p.Service, Stream: b.Consumer.Stream, Consumer: b.Consumer.Name,
 		Reason: Reason(result.Err), Attempts: result.Attempt, FailedAt: time.Now(),
-		Terminated: verdictOn(result.Err, 1, nil).Outcome == DeadLettered,
+		Terminated: VerdictOf(result.Err) == DeadLettered,
 	}
 }
 
@@ -207,8 +270,10 @@ func (p *Dispatcher) report(r Result) {
 		p.Log.Warn("message failed; it will be retried", "subject", r.Subject, "attempt", r.Attempt, "error", Reason(r.Err))
 	case Dropped:
 		p.Log.Info("message dropped by its handler", "subject", r.Subject, "reason", Reason(r.Err))
+	case Held:
+		p.Log.Debug("message failed during an outage; it is held", "subject", r.Subject, "error", Reason(r.Err))
 	case Skipped:
-		p.Log.Debug("message skipped: only a wildcard filter let it in", "subject", r.Subject)
+		p.Log.Debug("message skipped: no handler takes it, and it is meant for others", "subject", r.Subject)
 	case Acked, DeadLettered: // DeadLetters logs the latter
 	}
 	if p.Observe != nil {

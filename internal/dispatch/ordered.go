@@ -14,30 +14,52 @@ import (
 // dropped or dead-lettered. The handler gets ctx; the waits end with running,
 // and the stream keeps the message for the next start. await lets each attempt begin.
 func (p *Dispatcher) HandleInPlace(ctx, running context.Context, d *consume.Delivery, await func() bool) {
-	route, routed := p.Routes.Find(d.Subject)
+	route, routed := p.routes.Find(d.Subject)
 	if !routed {
 		p.report(Result{Subject: d.Subject, Header: d.Header, Attempt: 1, Outcome: Skipped})
 		return
 	}
-	for d.Attempt = 1; await(); d.Attempt++ {
+	policy := p.policy(d, route)
+	held := make(heldInPlace, 1)
+	for d.Attempt = 1; await(); {
 		result := route.Timed(ctx, d)
-		verdict := Verdict{Outcome: Acked}
-		if result.Err != nil {
-			verdict = verdictOn(result.Err, d.Attempt, route.Retry)
-		}
-		switch result.Outcome = verdict.Outcome; {
-		case result.Err != nil && ctx.Err() != nil:
+		next := decide(result.Err, d.Attempt, policy)
+		switch {
+		case next.outcome == Acked:
+			route.Breaker.Succeeded(d.Sequence)
+		case ctx.Err() != nil:
 			return
-		case result.Outcome == DeadLettered, result.Outcome == Retried && p.Attempts > 0 && d.Attempt >= p.Attempts:
+		case next.plain && route.Breaker.Holds(p.failure(held, d, result, policy)):
+			next.outcome = Held
+		}
+		if next.outcome == DeadLettered {
 			p.deadLetterInPlace(ctx, running, d, result)
 			return
 		}
-		if p.report(result); result.Outcome != Retried {
+		result.Outcome = next.outcome
+		p.report(result)
+		switch next.outcome {
+		case Held:
+			select {
+			case d.Counts = <-held:
+			case <-running.Done():
+			}
+		case Retried:
+			backoff.Sleep(running, next.delay)
+			d.Attempt++
+		default:
 			return
 		}
-		backoff.Sleep(running, verdict.Delay)
 	}
 }
+
+// heldInPlace wakes the reader whose message a breaker holds.
+type heldInPlace chan bool
+
+func (h heldInPlace) Rerun(counts bool) { h <- counts }
+
+// HandBack has nothing to do, as the stream keeps the message for the next start.
+func (heldInPlace) HandBack() {}
 
 // Timed calls the handler, and returns a result that lacks only its outcome.
 func (r *Route) Timed(ctx context.Context, d *consume.Delivery) Result {

@@ -39,10 +39,14 @@ type Rescuer struct {
 	*Dispatcher
 	API     link.API
 	Binding func() *consume.Binding
+	// Keeps reports whether this replica is still at work on a message.
+	Keeps func(sequence uint64, storedAt time.Time) bool
 
 	mu      sync.Mutex // one rescue at a time, so the two ways do not both report one
 	swept   uint64     // no message up to here is left behind
 	sweptOf *natsjs.ConsumerInfo
+	// passedOver says that a rescue has left a message for a later sweep.
+	passedOver bool
 }
 
 // Run listens for max-deliveries advisories and sweeps, until ctx ends.
@@ -128,7 +132,12 @@ func (r *Rescuer) sweep(ctx context.Context) error {
 			}
 		}
 	}
-	r.swept = floor
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if !r.passedOver {
+		r.swept = floor
+	}
+	r.passedOver = false
 	return nil
 }
 
@@ -171,15 +180,23 @@ func (r *Rescuer) rescue(ctx context.Context, q link.Query, limit uint64, result
 	if err != nil || m == nil || m.Sequence > limit {
 		return 0, err
 	}
-	if r.givenUp.has(m.Sequence, m.Time) {
+	switch {
+	case r.givenUp.has(m.Sequence, m.Time):
 		return m.Sequence, nil
+	case b.Stream.Config.Retention == natsjs.WorkQueuePolicy && r.Keeps(m.Sequence, m.Time):
+		// The server gave up on it while it could not hear our keep-alives. The
+		// handler's ack will still remove it, and failing that a later sweep.
+		r.passedOver = true
+		return m.Sequence, nil
+	case r.answered.has(m.Sequence, m.Time):
+		return m.Sequence, r.remove(ctx, b, m) // only its ack was lost
 	}
 	result.Subject, result.Header, result.Outcome = m.Subject, m.Header, DeadLettered
-	if route, ok := r.Routes.Find(m.Subject); ok {
+	if route, ok := r.routes.Find(m.Subject); ok {
 		result.Pattern = route.Pattern
 	}
 	l := r.letter(b, *m, result)
-	if err = r.DeadLetters.Try(ctx, l); errors.Is(err, errNotTaken) {
+	if err = r.offer(ctx, l); errors.Is(err, errNotTaken) {
 		r.givenUp.add(m.Sequence, m.Time)
 		r.report(result)
 		return m.Sequence, nil
@@ -193,11 +210,9 @@ func (r *Rescuer) rescue(ctx context.Context, q link.Query, limit uint64, result
 	return m.Sequence, r.remove(ctx, b, m)
 }
 
-// remove settles a message by a late ack, which needs no right to delete.
+// remove settles a message by a late ack, which needs no right to delete. On a log
+// that lets the trimming pass it.
 func (r *Rescuer) remove(ctx context.Context, b *consume.Binding, m *link.Stored) error {
-	if b.Stream.Config.Retention == natsjs.LimitsPolicy {
-		return nil
-	}
 	// The DLQ may have kept us waiting while the stream was recreated.
 	again, err := r.API.Get(ctx, b.Consumer.Stream, link.Query{Sequence: m.Sequence})
 	if err != nil || again == nil || !again.Time.Equal(m.Time) {

@@ -4,6 +4,7 @@ import (
 	"context"
 	"log/slog"
 	"testing"
+	"time"
 
 	"github.com/nats-io/nats.go"
 	natsjs "github.com/nats-io/nats.go/jetstream"
@@ -51,6 +52,7 @@ func TestSweepJudgesTheStreamAsItIsNow(t *testing.T) {
 			r := Rescuer{
 				Dispatcher: &Dispatcher{DeadLetters: letters, Log: log},
 				API:        link.API{Link: l}, Binding: func() *consume.Binding { return bound },
+				Keeps: func(uint64, time.Time) bool { return false },
 			}
 			require.NoError(t, r.sweep(t.Context()))
 			assert.Equal(t, tc.swept, swept)

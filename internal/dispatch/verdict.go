@@ -17,6 +17,7 @@ const (
 	DeadLettered Outcome = "dead-lettered"
 	Dropped      Outcome = "dropped"
 	Skipped      Outcome = "skipped"
+	Held         Outcome = "held"
 )
 
 // Verdict is an error that chooses its own outcome.
@@ -37,12 +38,18 @@ func (v *Verdict) Unwrap() error { return v.Cause }
 
 // VerdictOf returns the outcome that err asks for, or "".
 func VerdictOf(err error) Outcome {
-	var brokenUnwrap error
-	defer Recover(&brokenUnwrap)
-	if verdict, ok := errors.AsType[*Verdict](err); ok {
+	if verdict := verdictIn(err); verdict != nil {
 		return verdict.Outcome
 	}
 	return ""
+}
+
+// verdictIn returns nil for a plain error, also one whose Unwrap method panics.
+func verdictIn(err error) *Verdict {
+	var brokenUnwrap error
+	defer Recover(&brokenUnwrap)
+	verdict, _ := errors.AsType[*Verdict](err)
+	return verdict
 }
 
 // Recover turns a panic into an error with its stack. It must be deferred.

@@ -23,7 +23,7 @@ func awaitBlockedLetters(t *testing.T, m *jetstream.Module, n int) (h jetstream.
 		h = m.Health().Connections[0]
 		return h.BlockedDeadLetters == n
 	})
-	assert.False(t, h.Ready)
+	assert.True(t, h.Ready && h.Degraded)
 	return h
 }
 

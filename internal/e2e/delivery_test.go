@@ -389,8 +389,9 @@ func TestUnhandledSubjectOnASharedLog(t *testing.T) {
 		outcome jetstream.Outcome
 		letters int
 	}{
-		"let in by a wildcard": {[]string{eventPrefix + ">"}, jetstream.Skipped, 0},
-		"named by a filter":    {[]string{createdSubject, eventPrefix + "order.paid"}, jetstream.DeadLettered, 1},
+		"let in by a wildcard":                 {[]string{eventPrefix + ">"}, jetstream.Skipped, 0},
+		"under a wildcard for a newer replica": {[]string{createdSubject, eventPrefix + "*.paid"}, jetstream.DeadLettered, 1},
+		"named by a filter":                    {[]string{createdSubject, eventPrefix + "order.paid"}, jetstream.DeadLettered, 1},
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
@@ -408,4 +409,46 @@ func TestUnhandledSubjectOnASharedLog(t *testing.T) {
 			assert.Len(t, w.DeadLetters(m), tc.letters)
 		})
 	}
+}
+
+func TestOldReplicaLeavesANewHandlersMessagesToTheNewReplica(t *testing.T) {
+	t.Parallel()
+	const count = 40
+	for name, tc := range map[string]struct {
+		yaml, prefix string
+		handle       func(m *jetstream.Module, pattern string, fn orderHandler)
+	}{
+		"broadcast": {"broadcast: {retry: [10ms], consumer: {max_deliver: 1000}}", "broadcast.", handleAsBroadcast},
+		"limits":    {"events: {retry: [10ms], consumer: {max_deliver: 1000}, stream: {retention: limits}}", eventPrefix, handleAsEvent},
+		"interest":  {"events: {retry: [10ms], consumer: {max_deliver: 1000}, stream: {retention: interest}}", eventPrefix, handleAsEvent},
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			w := newWorld(t)
+			old, current := w.module(tc.yaml, quietly), w.module(tc.yaml)
+			var handled recorder[order]
+			tc.handle(old, "order.created", acceptOrder)
+			tc.handle(current, "order.created", acceptOrder)
+			tc.handle(current, "price.*", handled.handle)
+			var outcomes journal[jetstream.Outcome]
+			old.Observe(jetstream.Hooks{OnResult: func(r jetstream.Result) { outcomes.add(r.Outcome) }})
+			w.Start(current)
+			w.Start(old)
+
+			for _, id := range idsUpTo(count) {
+				w.publishRaw(tc.prefix+"price.changed", fmt.Sprintf(`{"id":%d}`, id), nil)
+			}
+			assert.Equal(t, idsUpTo(count), sortedIDs(handled.await(t, count)))
+			assert.Contains(t, outcomes.all(), jetstream.Retried)
+			assert.NotContains(t, outcomes.all(), jetstream.Skipped)
+		})
+	}
+}
+
+func handleAsEvent(m *jetstream.Module, pattern string, fn orderHandler) {
+	jetstream.Event[order](pattern).Handle(m, fn)
+}
+
+func handleAsBroadcast(m *jetstream.Module, pattern string, fn orderHandler) {
+	jetstream.Broadcast[order](pattern).Handle(m, fn)
 }

@@ -17,6 +17,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/jetbind/jetbind/internal/embedded"
+	"github.com/jetbind/jetbind/internal/testbed"
 	"github.com/jetbind/jetbind/jetstream"
 )
 
@@ -24,12 +25,14 @@ import (
 const childRole = "JETBIND_TEST_CHILD"
 
 var childRoles = map[string]func(argument string) error{
-	"stuck-service": playStuckService,
-	"server":        playServer,
-	"operator":      playOperator,
+	"stuck-service":   playStuckService,
+	"fragile-service": playFragileService,
+	"server":          playServer,
+	"operator":        playOperator,
 }
 
 func TestMain(m *testing.M) {
+	testbed.ServeIfChild()
 	play := childRoles[os.Getenv(childRole)]
 	if play == nil {
 		// The tests mostly wait, so more can run than there are cores. -parallel still wins.

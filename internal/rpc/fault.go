@@ -9,6 +9,7 @@ const (
 	TooLarge    = "Reply too large: "
 	TimedOut    = "Handler timeout"
 	Overloaded  = "Service overloaded"
+	Abandoned   = "Command abandoned: it is a dead letter, and will not run again; it may have run once"
 	Internal    = "Internal server error"
 )
 

@@ -1,0 +1,81 @@
+package e2e
+
+import (
+	"context"
+	"fmt"
+	"os"
+	"slices"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+
+	"github.com/jetbind/jetbind/internal/backoff"
+	"github.com/jetbind/jetbind/jetstream"
+)
+
+// playFragileService dies of a negative ID, sooner than it finishes any other.
+func playFragileService(yaml string) error {
+	cfg, err := jetstream.ParseConfig([]byte(yaml))
+	if err != nil {
+		return err
+	}
+	quietly(&cfg)
+	m, err := jetstream.NewModule(cfg)
+	if err != nil {
+		return err
+	}
+	orderCreated.Handle(m, func(ctx context.Context, msg *jetstream.Message[order]) error {
+		if msg.Data.ID < 0 {
+			backoff.Sleep(ctx, 5*time.Millisecond)
+			os.Exit(1)
+		}
+		backoff.Sleep(ctx, 20*time.Millisecond)
+		return nil
+	})
+	return m.Start(context.Background())
+}
+
+func (c *childProcess) hasEnded() bool {
+	select {
+	case _, open := <-c.lines:
+		return !open
+	default:
+		return false
+	}
+}
+
+func TestOnlyTheMessageThatKillsItsProcessIsDeadLettered(t *testing.T) {
+	t.Parallel()
+	for name, tc := range map[string]struct {
+		replicas  int
+		retention string
+	}{
+		"one replica":    {1, "workqueue"},
+		"three replicas": {3, "workqueue"},
+		"on a log":       {1, "limits"},
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			yaml := fmt.Sprintf("events: {stream: {retention: %s}, consumer: {ack_wait: 1s}}", tc.retention)
+			w := newWorld(t)
+			w.provisionOrders(yaml)
+			w.enqueueOrders(slices.Insert(idsUpTo(200), 10, -1)...)
+
+			replicas := make([]*childProcess, tc.replicas)
+			eventually(t, "everything is settled, and the killer is a dead letter", func() bool {
+				for i, replica := range replicas {
+					if replica == nil || replica.hasEnded() {
+						replicas[i] = startChild(t, "fragile-service", fmt.Sprintf("name: orders\nservers: [%q]\n%s", w.URL(), yaml))
+					}
+				}
+				c := w.consumer(eventStream, eventConsumer)
+				return c.NumPending == 0 && c.NumAckPending == 0 && w.stream(dlqStream).State.Msgs > 0
+			})
+			if tc.retention == "workqueue" {
+				w.awaitQueueLength(0)
+			}
+			assert.Equal(t, []int{-1}, letterIDs(t, w.DeadLetters(w.serveOrders(yaml, acceptOrder))))
+		})
+	}
+}
