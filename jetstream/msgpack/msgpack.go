@@ -8,7 +8,6 @@
 package msgpack
 
 import (
-	"bytes"
 	"errors"
 	"fmt"
 	"reflect"
@@ -40,7 +39,7 @@ func (Codec) Marshal(v any) (data []byte, err error) {
 		err = codec.NewEncoderBytes(&data, handle).Encode(v)
 	}
 	if err == nil {
-		_, _, err = screen(data) // the sender should hear of what no receiver would take
+		_, err = screen(data, nil) // the sender should hear of what no receiver would take
 	}
 	if err != nil {
 		return nil, fmt.Errorf("msgpack: %w", err)
@@ -49,45 +48,19 @@ func (Codec) Marshal(v any) (data []byte, err error) {
 }
 
 // Unmarshal decodes data into what v points to. JavaScript's undefined is read as
-// nil, and a float fills an integer if it is whole and in range.
-func (Codec) Unmarshal(data []byte, v any) (err error) {
-	var huge []int
-	if err = checkType(reflect.TypeOf(v)); err == nil {
-		data, huge, err = screen(data)
-	}
-	if err == nil && len(huge) > 0 {
-		err = checkUnsigned(data, huge, reflect.TypeOf(v))
+// nil, and a float fills an integer if it is whole and in range. Any other value
+// must be of the kind that Marshal writes for its Go type.
+func (Codec) Unmarshal(data []byte, v any) error {
+	t := reflect.TypeOf(v)
+	err := checkType(t)
+	if err == nil {
+		data, err = screen(data, shapeOf(t))
 	}
 	if err == nil {
 		err = codec.NewDecoderBytes(data, handle).Decode(v)
 	}
 	if err != nil {
 		return fmt.Errorf("msgpack: %w", err)
-	}
-	return nil
-}
-
-// checkUnsigned refuses integers above MaxInt64 that would land in signed fields,
-// where the decoder lets them wrap. It decodes a copy that has a tracer in their
-// place, and sees whether the tracer comes back signed.
-func checkUnsigned(data []byte, huge []int, pointer reflect.Type) error {
-	const tracer = "\x9e\x37\x79\xb9\x7f\x4a\x7c\x15"
-	if pointer == nil || pointer.Kind() != reflect.Pointer {
-		return fmt.Errorf("cannot decode into %v, which is not a pointer", pointer)
-	}
-	traced, probe := bytes.Clone(data), reflect.New(pointer.Elem()).Interface()
-	for _, at := range huge {
-		copy(traced[at+1:], tracer)
-	}
-	if err := codec.NewDecoderBytes(traced, handle).Decode(probe); err != nil {
-		return fmt.Errorf("the body has an integer above the range of int64: %w", err)
-	}
-	var echo []byte
-	if err := codec.NewEncoderBytes(&echo, handle).Encode(probe); err != nil {
-		return err
-	}
-	if bytes.Contains(echo, append([]byte{codeInt64}, tracer...)) {
-		return errors.New("an integer is too large for its signed field")
 	}
 	return nil
 }

@@ -1,41 +1,39 @@
 package msgpack
 
 import (
+	"cmp"
 	"encoding/binary"
 	"errors"
 	"fmt"
 	"math"
+	"reflect"
+	"strconv"
 )
 
 const maxDepth = 100
 
-const (
-	codeNil     = 0xc0
-	codeFloat64 = 0xcb
-	codeUint64  = 0xcf
-	codeInt64   = 0xd3
-
-	extUndefined = 0x00 // msgpackr's
-	extRecord    = 0x72 // msgpackr's
-	extTimestamp = 0xff
-)
-
 var errTruncated = errors.New("the body is shorter than it claims")
 
 // screen proves that data is one whole value of bounded depth, so that the decoder
-// can trust its lengths. It returns data, or a copy with what the decoder would
-// refuse in a form that it takes, and where in that the integers above MaxInt64 are.
-func screen(data []byte) (screened []byte, huge []int, err error) {
+// can trust its lengths, and that it has the wanted shape. It returns data, or a
+// copy with what the decoder would refuse or misread in a form that it reads well.
+func screen(data []byte, want *shape) ([]byte, error) {
 	s := screener{data: data}
-	switch err := s.value(0); {
-	case err != nil:
-		return nil, nil, err
-	case s.at < len(data):
-		return nil, nil, fmt.Errorf("%d bytes follow the value: is the sender's codec MessagePack, with useRecords: false?", len(data)-s.at)
-	case s.copied == 0:
-		return data, s.huge, nil
+	_, err := s.value(want, 0)
+	if _, isMisfit := errors.AsType[*misfit](err); isMisfit {
+		// To a struct, a body of JSON is first of all a number. Tell the real cause.
+		_, malformed := screen(data, nil)
+		err = cmp.Or(malformed, err)
 	}
-	return append(s.rewritten, data[s.copied:]...), s.huge, nil
+	switch {
+	case err != nil:
+		return nil, err
+	case s.at < len(data):
+		return nil, fmt.Errorf("%d bytes follow the value: is the sender's codec MessagePack, with useRecords: false?", len(data)-s.at)
+	case s.copied == 0:
+		return data, nil
+	}
+	return append(s.rewritten, data[s.copied:]...), nil
 }
 
 type screener struct {
@@ -44,52 +42,26 @@ type screener struct {
 	// rewritten stands for data[:copied].
 	rewritten []byte
 	copied    int
-	huge      []int
 }
 
-type family uint8
-
-const (
-	invalid family = iota
-	scalar
-	extension
-	array
-	object
-)
-
-// format says what follows a value's first byte: a count of width bytes or, if
-// width is 0, nothing but the content. It counts bytes, elements or pairs.
-type format struct {
-	family       family
-	width, count uint64
+// misfit is the error for a sound value that cannot fill its Go type.
+type misfit struct {
+	// path leads from the top of the body to the value, as in .lines[2].due.
+	path string
+	what string
+	into reflect.Type
 }
 
-// formats holds the first bytes from codeNil to 0xdf.
-var formats = [32]format{
-	{scalar, 0, 0}, {invalid, 0, 0}, {scalar, 0, 0}, {scalar, 0, 0}, // nil, unused, false, true
-	{scalar, 1, 0}, {scalar, 2, 0}, {scalar, 4, 0}, // bin
-	{extension, 1, 0}, {extension, 2, 0}, {extension, 4, 0},
-	{scalar, 0, 4}, {scalar, 0, 8}, // float
-	{scalar, 0, 1}, {scalar, 0, 2}, {scalar, 0, 4}, {scalar, 0, 8}, // uint
-	{scalar, 0, 1}, {scalar, 0, 2}, {scalar, 0, 4}, {scalar, 0, 8}, // int
-	{extension, 0, 1}, {extension, 0, 2}, {extension, 0, 4}, {extension, 0, 8}, {extension, 0, 16},
-	{scalar, 1, 0}, {scalar, 2, 0}, {scalar, 4, 0}, // str
-	{array, 2, 0}, {array, 4, 0},
-	{object, 2, 0}, {object, 4, 0},
+func (m *misfit) Error() string {
+	return fmt.Sprintf("body%.200s is %s, which cannot fill a Go %v", m.path, m.what, m.into)
 }
 
-func formatOf(code byte) format {
-	switch {
-	case code < 0x80 || code >= 0xe0: // fixint
-		return format{scalar, 0, 0}
-	case code < 0x90:
-		return format{object, 0, uint64(code & 0x0f)}
-	case code < 0xa0:
-		return format{array, 0, uint64(code & 0x0f)}
-	case code < codeNil: // fixstr
-		return format{scalar, 0, uint64(code & 0x1f)}
+// within puts a step at the start of a misfit's path.
+func within(step string, err error) error {
+	if m, ok := errors.AsType[*misfit](err); ok {
+		m.path = step + m.path
 	}
-	return formats[code-codeNil]
+	return err
 }
 
 func (s *screener) take(n uint64) ([]byte, error) {
@@ -100,81 +72,128 @@ func (s *screener) take(n uint64) ([]byte, error) {
 	return s.data[s.at-int(n) : s.at], nil
 }
 
-func (s *screener) value(depth int) error {
-	start := s.at
-	code, err := s.take(1)
-	if err != nil {
-		return err
-	}
-	f := formatOf(code[0])
-	digits, err := s.take(f.width)
-	if err != nil {
-		return err
-	}
-	for _, digit := range digits {
-		f.count = f.count<<8 | uint64(digit)
-	}
-	switch f.family {
-	case scalar:
-		return s.scalar(start, f.count)
-	case extension:
-		return s.extension(start, f.count)
-	case array:
-		return s.values(f.count, depth+1)
-	case object:
-		return s.values(2*f.count, depth+1)
-	}
-	return fmt.Errorf("byte %d, %#x, starts no value", start, code[0])
-}
-
 // replace puts with in place of the value that has just been read.
 func (s *screener) replace(start int, with ...byte) {
 	s.rewritten, s.copied = append(append(s.rewritten, s.data[s.copied:start]...), with...), s.at
 }
 
-func (s *screener) scalar(start int, size uint64) error {
-	content, err := s.take(size)
+// head reads a value's first byte, and the count that may follow it.
+func (s *screener) head() (format, error) {
+	code, err := s.take(1)
 	if err != nil {
-		return err
+		return format{}, err
 	}
-	switch s.data[start] {
+	f := formatOf(code[0])
+	if f.family == invalid {
+		return f, fmt.Errorf("byte %d, %#x, starts no value", s.at-1, code[0])
+	}
+	digits, err := s.take(f.width)
+	for _, digit := range digits {
+		f.count = f.count<<8 | uint64(digit)
+	}
+	return f, err
+}
+
+// value reads one value. Of a string it returns the text, which may name a field.
+func (s *screener) value(want *shape, depth int) (content []byte, err error) {
+	start := s.at
+	f, err := s.head()
+	if err == nil && f.family == extension {
+		f.family, err = s.extension(start, f.count)
+		f.count = 0
+	}
+	if err != nil {
+		return nil, err
+	}
+	if !want.accepts(f.family) {
+		return nil, &misfit{what: familyNames[f.family], into: want.of}
+	}
+	if f.family == list || f.family == object {
+		return nil, s.members(f, want, depth+1)
+	}
+	content, err = s.take(f.count)
+	switch {
+	case err != nil:
+		return nil, err
+	case f.family == number:
+		return nil, s.number(start, content, want)
+	case f.family == binaryData && want.kind() == reflect.Array && want.element != nil && len(content) != want.of.Len():
+		return nil, &misfit{what: fmt.Sprint(len(content), " bytes"), into: want.of}
+	}
+	return content, nil
+}
+
+func (s *screener) members(f format, want *shape, depth int) error {
+	if depth > maxDepth {
+		return fmt.Errorf("the body is nested more than %d deep", maxDepth)
+	}
+	for i := range f.count {
+		var key []byte
+		var err error
+		if f.family == object {
+			key, err = s.value(want.ofKey(), depth)
+			if err != nil {
+				return within("'s key", err)
+			}
+		}
+		_, err = s.value(want.ofMember(key), depth)
+		if err != nil && key != nil {
+			return within("."+string(key), err)
+		}
+		if err != nil {
+			return within("["+strconv.FormatUint(i, 10)+"]", err)
+		}
+	}
+	return nil
+}
+
+// number deals with those that the decoder gets wrong. It checks the others itself.
+func (s *screener) number(start int, content []byte, want *shape) error {
+	switch kind := want.kind(); s.data[start] {
 	case codeFloat64:
 		// The decoder takes JavaScript's largest safe integers for fractions.
 		if f := math.Float64frombits(binary.BigEndian.Uint64(content)); 1<<52 <= math.Abs(f) && math.Abs(f) <= 1<<53 {
 			s.replace(start, binary.BigEndian.AppendUint64([]byte{codeInt64}, uint64(int64(f)))...)
 		}
 	case codeUint64:
-		if binary.BigEndian.Uint64(content) > math.MaxInt64 {
-			s.huge = append(s.huge, len(s.rewritten)+start-s.copied)
+		// Anywhere but in an unsigned field, the decoder lets these turn negative.
+		switch n := binary.BigEndian.Uint64(content); {
+		case n <= math.MaxInt64:
+		case reflect.Int <= kind && kind <= reflect.Int64:
+			return &misfit{what: "an integer above the range of int64", into: want.of}
+		case reflect.Float32 <= kind && kind <= reflect.Complex128:
+			s.replace(start, binary.BigEndian.AppendUint64([]byte{codeFloat64}, math.Float64bits(float64(n)))...)
 		}
 	}
 	return nil
 }
 
-func (s *screener) values(count uint64, depth int) error {
-	if depth > maxDepth {
-		return fmt.Errorf("the body is nested more than %d deep", maxDepth)
-	}
-	for range count {
-		if err := s.value(depth); err != nil {
-			return err
-		}
-	}
-	return nil
-}
-
-func (s *screener) extension(start int, size uint64) error {
+// extension reads the rest of one, and returns the family that it stands for.
+func (s *screener) extension(start int, size uint64) (family, error) {
 	content, err := s.take(1 + size)
 	if err != nil {
-		return err
+		return invalid, err
 	}
 	switch kind := content[0]; {
 	case kind == extRecord:
-		return ErrRecords
+		return invalid, ErrRecords
 	case kind == extUndefined && size == 1:
 		s.replace(start, codeNil)
+		return null, nil
 	case kind != extTimestamp || size != 4 && size != 8 && size != 12:
-		return fmt.Errorf("byte %d starts an extension that is not supported (type %d, %d bytes)", start, int8(kind), size)
+		return invalid, fmt.Errorf("byte %d starts an extension that is not supported (type %d, %d bytes)", start, int8(kind), size)
+	case nanoseconds(content[1:]) >= 1e9:
+		return invalid, fmt.Errorf("byte %d starts a timestamp with a whole second or more of nanoseconds", start)
 	}
-	return nil
+	return timestamp, nil
+}
+
+func nanoseconds(stamp []byte) uint32 {
+	switch len(stamp) {
+	case 8:
+		return binary.BigEndian.Uint32(stamp) >> 2
+	case 12:
+		return binary.BigEndian.Uint32(stamp)
+	}
+	return 0
 }
