@@ -1,6 +1,7 @@
 package jetstream
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -9,6 +10,7 @@ import (
 	"unicode/utf8"
 
 	"github.com/jetbind/jetbind/internal/dispatch"
+	"github.com/jetbind/jetbind/internal/jsoncodec"
 	"github.com/jetbind/jetbind/internal/rpc"
 	"github.com/jetbind/jetbind/internal/wire"
 )
@@ -19,10 +21,15 @@ import (
 // One that a handler got from a call of its own is not passed on by returning
 // it; to do that, copy its fields into a new one.
 type CommandError struct {
-	// Code is the handler's own, such as "NOT_FOUND". It may be empty.
-	Code    string
+	// Code is the handler's own, such as "NOT_FOUND". It may be empty. A number
+	// from a NestJS service is given in its digits.
+	Code string
+	// Message is for people. If a NestJS service sends a list of messages, they are
+	// joined by "; " here, and the list itself is Details["message"].
 	Message string
-	// Details travel beside the two, so their keys "code" and "message" are lost.
+	// Details travel beside the two, which replace their keys "code" and "message".
+	// A number that is read from JSON is a float64, but an integer beyond 2^53 is
+	// an int64, a uint64 or an [encoding/json.Number], whichever first holds it.
 	Details map[string]any
 
 	received bool
@@ -81,35 +88,28 @@ func describeFailure(err error) (object map[string]any, intended bool) {
 		if delete(object, "code"); chosen.Code != "" {
 			object["code"] = chosen.Code
 		}
-		fallthrough
+		// A list of messages that was received is passed on as a list.
+		if kept := object["message"]; !isStructured(kept) || textOf(kept) != chosen.Message {
+			object["message"] = chosen.Message
+		}
 	default:
 		object["message"] = chosen.Message
-		return object, true
 	}
+	return object, true
 }
 
 func decodeCommandError(codec Codec, body []byte) *CommandError {
-	e := &CommandError{received: true}
-	var value any
-	if err := decode(codec, body, &value); err != nil && decode(jsonCodec{}, body, &value) != nil {
-		text := wire.Line(string(body), 1024)
-		if !utf8.Valid(body) { // it is not a peer's plain text, so the codecs differ
-			text += " (" + err.Error() + ")"
-		}
-		value = text
+	value := decodeErrorBody(codec, body)
+	object, isObject := value.(map[string]any)
+	if !isObject {
+		object = map[string]any{"message": value}
 	}
-	switch value := value.(type) {
-	case nil:
-	case map[string]any:
-		e.Code, e.Message = take(value, "code"), take(value, "message")
-		if status, _ := value["status"].(string); status == "error" {
-			delete(value, "status")
-		}
-		if len(value) > 0 {
-			e.Details = value
-		}
-	default:
-		e.Message = fmt.Sprint(value)
+	e := &CommandError{Code: take(object, "code"), Message: take(object, "message"), received: true}
+	if status, _ := object["status"].(string); status == "error" {
+		delete(object, "status")
+	}
+	if len(object) > 0 {
+		e.Details = object
 	}
 	if e.Code+e.Message == "" {
 		e.Message = "the service answered with an error"
@@ -117,11 +117,62 @@ func decodeCommandError(codec Codec, body []byte) *CommandError {
 	return e
 }
 
-// take removes a key and returns its value as text; other services send numbers too.
+// decodeErrorBody reads the body with the codec, or else as JSON, or else as text.
+func decodeErrorBody(codec Codec, body []byte) any {
+	if len(body) == 0 {
+		return nil
+	}
+	var codecErr error
+	if _, isDefault := codec.(jsonCodec); !isDefault {
+		var value any
+		codecErr = decode(codec, body, &value)
+		if codecErr == nil {
+			return value
+		}
+	}
+	value, err := jsoncodec.Exact(body)
+	if err == nil {
+		return value
+	}
+	text := wire.Line(string(body), 1024)
+	if !utf8.Valid(body) { // it is not a peer's plain text, so the codecs differ
+		text += " (" + cmp.Or(codecErr, err).Error() + ")"
+	}
+	return text
+}
+
+// take returns a key's value as text, and removes the key if the text says it all.
 func take(object map[string]any, key string) string {
 	value := object[key]
-	if delete(object, key); value == nil {
+	if !isStructured(value) {
+		delete(object, key)
+	}
+	return textOf(value)
+}
+
+func isStructured(value any) bool {
+	switch value.(type) {
+	case []any, map[string]any:
+		return true
+	}
+	return false
+}
+
+// textOf spells a decoded value, since other services send more than strings.
+func textOf(value any) string {
+	switch value := value.(type) {
+	case nil:
 		return ""
+	case []any:
+		texts := make([]string, len(value))
+		for i, item := range value {
+			texts[i] = textOf(item)
+		}
+		return strings.Join(texts, "; ")
+	case float64, map[string]any:
+		if text, err := (jsonCodec{}).Marshal(value); err == nil {
+			return string(text)
+		}
 	}
 	return fmt.Sprint(value)
 }
