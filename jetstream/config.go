@@ -66,8 +66,9 @@ type Config struct {
 	// is called instead, and only a nil result lets the message leave its queue.
 	OnDeadLetter func(context.Context, dlq.Letter) error `json:"-"`
 
-	// zeroed holds the keys that a file set to zero, so that they do not inherit.
-	zeroed map[string]bool
+	// zeroed holds the keys that a file set to zero, so that they do not inherit,
+	// with their lines.
+	zeroed map[string]int
 }
 
 // ConnectionConfig describes one of a service's NATS systems. A field that is

@@ -3,8 +3,10 @@ package jetstream
 import (
 	"fmt"
 	"io"
+	"maps"
 	"os"
 	"reflect"
+	"slices"
 	"strconv"
 	"strings"
 
@@ -43,11 +45,42 @@ func ParseConfig(data []byte) (Config, error) {
 	}
 	var cfg Config
 	zeroed, problems := table.Decode(data, &cfg, shorthand)
+	cfg.zeroed = zeroed
+	checkEmptyValues(&problems, cfg)
 	if err := problems.Err(ErrInvalidConfig); err != nil {
 		return Config{}, err
 	}
-	cfg.zeroed = zeroed
 	return cfg, nil
+}
+
+// checkEmptyValues refuses an empty text where its writer would expect "none" and
+// get the default. Only a file can tell such a text from a key that is left out.
+func checkEmptyValues(problems *table.Problems, cfg Config) {
+	root := inherit(cfg, defaultConnection, "", ConnectionConfig{})
+	refuse := func(key, cause string) {
+		if line, isEmpty := cfg.zeroed[key]; isEmpty {
+			problems.Add(fmt.Sprintf("line %d: %s", line, key), "is empty, but %s; leave the key out for the default", cause)
+		}
+	}
+	const needsPrefix = "subjects need a prefix, such as the first token of the patterns"
+	for _, k := range kinds {
+		top := k.config(root)
+		for _, rule := range []struct{ key, inherited, cause string }{
+			{k.key + ".subject_prefix", top.SubjectPrefix, needsPrefix},
+			{k.key + ".consumer.durable_name", top.Consumer.DurableName, "the consumer is always durable"},
+		} {
+			refuse(rule.key, rule.cause)
+			if rule.inherited != "" { // on a connection, an empty text then takes it back
+				continue
+			}
+			for _, name := range slices.Sorted(maps.Keys(cfg.Connections)) {
+				refuse("connections."+name+"."+rule.key, rule.cause)
+			}
+		}
+		for _, name := range slices.Sorted(maps.Keys(cfg.Targets)) {
+			refuse("targets."+name+"."+k.key+".subject_prefix", needsPrefix)
+		}
+	}
 }
 
 func shorthand(t reflect.Type, value string) map[string]string {

@@ -59,18 +59,28 @@ func TestEverySpellingOfAConfigIsTheSameTable(t *testing.T) {
 		DLQ: &jetstream.DLQConfig{Disabled: true},
 	}
 	for name, text := range map[string]string{
-		"YAML":          sampleYAML,
-		"JSON":          sampleJSON,
-		"escaped JSON":  strings.ReplaceAll(sampleJSON, "/", `\/`),
-		"indented JSON": "\t" + sampleJSON + "\n\t\n",
-		"BOM and CRLF":  "\ufeff" + strings.ReplaceAll(sampleYAML, "\n", "\r\n\r\n"),
-		"JSON with BOM": "\ufeff" + strings.ReplaceAll(sampleJSON, "\n", "\r\n"),
-		"letter case":   strings.NewReplacer("name", "Name", "manual", "MANUAL", "false", "False", "GiB", "gib", "7d", "7D").Replace(sampleYAML),
-		"merge key":     strings.Replace(sampleYAML, "{max_deliver: 3}", "{<<: {max_deliver: 9}, max_deliver: 3}", 1),
+		"YAML":              sampleYAML,
+		"JSON":              sampleJSON,
+		"escaped JSON":      strings.ReplaceAll(sampleJSON, "/", `\/`),
+		"indented JSON":     "\t" + sampleJSON + "\n\t\n",
+		"BOM and CRLF":      "\ufeff" + strings.ReplaceAll(sampleYAML, "\n", "\r\n\r\n"),
+		"JSON with BOM":     "\ufeff" + strings.ReplaceAll(sampleJSON, "\n", "\r\n"),
+		"letter case":       strings.NewReplacer("name", "Name", "manual", "MANUAL", "false", "False", "GiB", "gib", "7d", "7D").Replace(sampleYAML),
+		"numbers as floats": strings.NewReplacer("1073741824", "1.073741824e+09", ": 3", ": 3.0").Replace(sampleJSON),
+		"merge key":         strings.Replace(sampleYAML, "{max_deliver: 3}", "{<<: {max_deliver: 9}, max_deliver: 3}", 1),
 	} {
 		cfg, err := jetstream.ParseConfig([]byte(text))
 		assert.NoError(t, err, name)
 		assert.Equal(t, want, cfg, name)
+	}
+}
+
+func TestEverySpellingOfATimeIsTheSameInstant(t *testing.T) {
+	t.Parallel()
+	for _, text := range []string{"2030-01-02T15:04:05Z", "2030-01-02 15:04:05", "2030-01-02 15:04:05Z", "2030-01-02 17:04:05+02:00", "2030-01-02T10:04:05-0500"} {
+		cfg, err := jetstream.ParseConfig([]byte("ordered:\n  consumer:\n    opt_start_time: " + text))
+		require.NoError(t, err)
+		assert.Equal(t, time.Date(2030, 1, 2, 15, 4, 5, 0, time.UTC), cfg.Ordered.Consumer.OptStartTime.UTC(), text)
 	}
 }
 
@@ -102,10 +112,64 @@ func TestWhatCouldBeMisreadIsRefused(t *testing.T) {
 		"events: {concurrency: 0}":               "more than zero",
 		"events: {retry: [1s, null]}":            "empty item",
 		"auth:\n  token: !abc":                   "quote",
+		"events: {stream: {max_age: 6M}}":        `"6M" could be months or minutes`,
+		"events: {stream: {max_bytes: 0.5}}":     "may lack a unit",
+		"events: {stream: {max_msgs: 1.000}}":    "not a whole number",
+		"events: {stream: {max_msgs: 1.25e1}}":   "not a whole number",
+		"ordered: {consumer: {max_deliver: 0}}":  "write 1 for no retries, or -1 for no limit",
+		"events:\n\tconcurrency: 1":              "indent with spaces",
 		"name: ${NAME:-orders}":                  "${NAME}",
 	} {
 		assert.Contains(t, configFault(t, text), want)
 	}
+}
+
+func TestAnEmptyValueIsNotTakenForTheDefault(t *testing.T) {
+	t.Setenv("JETBIND_EMPTY", "")
+	for text, want := range map[string]string{
+		`events: {subject_prefix: ""}`:                       "line 1: events.subject_prefix: is empty, but subjects need a prefix",
+		"rpc:\n  subject_prefix: ${JETBIND_EMPTY}":           "line 2: rpc.subject_prefix: is empty",
+		`targets: {a: {ordered: {subject_prefix: ""}}}`:      "targets.a.ordered.subject_prefix: is empty",
+		`connections: {a: {schedule: {subject_prefix: ""}}}`: "connections.a.schedule.subject_prefix: is empty",
+		`broadcast: {consumer: {durable_name: ""}}`:          "durable_name: is empty, but the consumer is always durable",
+	} {
+		assert.Contains(t, configFault(t, text), want)
+	}
+	_, err := jetstream.ParseConfig([]byte(`{events: {subject_prefix: a}, connections: {b: {events: {subject_prefix: ""}}}}`))
+	assert.NoError(t, err, "a connection may take back what it inherits")
+}
+
+func TestAKeyAtTheWrongLevelIsToldItsPlace(t *testing.T) {
+	t.Parallel()
+	for text, want := range map[string]string{
+		"events: {max_deliver: 3}":                  `events.max_deliver: unknown key; did you mean "events.consumer.max_deliver"?`,
+		"events: {maxDeliver: 3}":                   `mean "events.consumer.max_deliver"?`,
+		"events: {max_bytes: 1}":                    `mean "events.stream.max_bytes" or "events.consumer.max_bytes"?`,
+		"broadcast: {stream: {ack_wait: 1s}}":       `mean "broadcast.consumer.ack_wait"?`,
+		"events: {consumer: {retry: 1s}}":           `mean "events.retry"?`,
+		"events: {shutdown_timeout: 1s}":            `mean "shutdown_timeout"?`,
+		"creds_file: a":                             `mean "auth.creds_file"?`,
+		"critical: false":                           `mean "connections.{name}.critical"?`,
+		"connections: {eu: {dlq: {max_age: 1d}}}":   `mean "connections.eu.dlq.stream.max_age"?`,
+		"connections: {eu: {prune_filters: false}}": `mean "connections.eu.provisioning.prune_filters"?`,
+		"events: {consumer.max_deliver: 3}":         "a dot does not nest, so write consumer: {…}",
+	} {
+		assert.Contains(t, configFault(t, text), want)
+	}
+}
+
+func TestAnUnquotedVariableInBracesIsToldWithItsLine(t *testing.T) {
+	t.Parallel()
+	const hint = `inside {} or [], a value with a variable needs quotes: write "${N}"`
+	for text, line := range map[string]int{
+		"events: {concurrency: ${N}}":                                                    1,
+		"name: ${A}\n# ${B}\nservers: [nats://${N}:4222]\ndomain: ${C}":                  3,
+		"name: a\nevents: {\n  timeout: '${A}',\n\n  concurrency: ${N},\n  retry: ${B}}": 5,
+		"{\r\n\t\"name\": \"a\",\r\n\t\"events\": {\"concurrency\": ${N}}\r\n}":          3,
+	} {
+		assert.Equal(t, fmt.Sprintf("invalid config: line %d: %s", line, hint), configFault(t, text))
+	}
+	assert.Contains(t, configFault(t, "name: ${A}\nservers: [a"), "not YAML or JSON")
 }
 
 func TestRulesBetweenKeysAreToldAtOnce(t *testing.T) {
@@ -183,6 +247,7 @@ func TestNoErrorShowsACredential(t *testing.T) {
 		"{servers:nats://u:hunter2@host}",
 		"connections: {a: {servers: ['u:hunter2@host']}, b: {servers: ['u:hunter2@host']}}",
 		"shutdown_timeout: ${JETBIND_SECRET}",
+		"auth: {password: ${PASSWORD:-hunter2}}",
 	} {
 		assert.NotContains(t, configFault(t, text), "hunter2", text)
 	}

@@ -79,6 +79,10 @@ func resolve(cfg Config) (*settings, error) {
 		c.check(&problems, seen)
 		for _, k := range kinds {
 			k.check(&problems, c, cfg.Name)
+			// The server would take 0 for no limit, the opposite of what it says.
+			if limit := k.config(c).Consumer.MaxDeliver; limit != nil && *limit == 0 {
+				problems.Add(c.key+k.key+".consumer.max_deliver", "is 0; write 1 for no retries, or -1 for no limit")
+			}
 		}
 	}
 	for _, name := range slices.Sorted(maps.Keys(s.targets)) {

@@ -3,11 +3,7 @@ package table
 import (
 	"bytes"
 	"encoding/json"
-	"errors"
 	"fmt"
-	"io"
-	"maps"
-	"math"
 	"os"
 	"reflect"
 	"regexp"
@@ -17,9 +13,6 @@ import (
 	"time"
 	"unicode/utf8"
 
-	"github.com/agnivade/levenshtein"
-	"github.com/dustin/go-humanize"
-	"github.com/xhit/go-str2duration/v2"
 	"go.yaml.in/yaml/v3"
 )
 
@@ -33,38 +26,31 @@ type Shorthand func(t reflect.Type, value string) map[string]string
 type decoder struct {
 	Problems
 	shorthand Shorthand
-	zeroed    map[string]bool
+	zeroed    map[string]int
 	values    int
+	levels    []level // from the outermost
 }
 
-var anchorName = regexp.MustCompile(`anchor '.*'`)
-
 // Decode fills *table from YAML or JSON. It returns the keys that the file sets
-// to a zero value, and every fault with its line.
-func Decode(data []byte, table any, shorthand Shorthand) (zeroed map[string]bool, problems Problems) {
+// to a zero value, and every fault, each with its line.
+func Decode(data []byte, table any, shorthand Shorthand) (zeroed map[string]int, problems Problems) {
 	d := decoder{shorthand: shorthand}
-	documents := yaml.NewDecoder(bytes.NewReader(AsYAML(data)))
-	found := false
-	for {
-		var document yaml.Node
-		switch err := documents.Decode(&document); {
-		case errors.Is(err, io.EOF):
-			if !found {
-				d.Add("file", "it is empty")
-			}
-			return d.zeroed, d.Problems
-		case err != nil:
-			// An unquoted password that starts with * reads as an alias.
-			d.Add("not YAML or JSON", "%s", anchorName.ReplaceAllString(strings.TrimPrefix(err.Error(), "yaml: "), "anchor (quote a value that starts with *)"))
-			return nil, d.Problems
-		case isNull(document.Content[0]):
-		case found:
-			d.fault(document.Content[0], "", "a second document starts here; a config is one")
-		default:
-			found = true
-			d.decode(document.Content[0], "", "", reflect.ValueOf(table).Elem())
-		}
+	text := AsYAML(data)
+	documents, err := parseDocuments(text)
+	if err != nil {
+		d.addSyntaxFault(text)
+		return nil, d.Problems
 	}
+	documents = slices.DeleteFunc(documents, isNull)
+	if len(documents) == 0 {
+		d.Add("file", "it is empty")
+		return nil, d.Problems
+	}
+	d.decode(documents[0], "", "", reflect.ValueOf(table).Elem())
+	if len(documents) > 1 {
+		d.fault(documents[1], "", "a second document starts here; a config is one")
+	}
+	return d.zeroed, d.Problems
 }
 
 var jsonString = regexp.MustCompile(`"(?:[^"\\]|\\.)*"`)
@@ -141,18 +127,16 @@ func (d *decoder) decode(n *yaml.Node, key string, tag reflect.StructTag, v refl
 		d.fault(n, key, "wants a single value, not a list or a table")
 	case d.decodeScalar(n, key, tag, v) && v.IsZero() && !optional:
 		if d.zeroed == nil {
-			d.zeroed = map[string]bool{}
+			d.zeroed = map[string]int{}
 		}
-		d.zeroed[key] = true
+		d.zeroed[key] = n.Line
 	}
 }
 
 func (d *decoder) decodeStruct(n *yaml.Node, key string, v reflect.Value) {
-	known := map[string]reflect.StructField{}
-	for field := range v.Type().Fields() {
-		known[keyOf(field)] = field
-	}
-	delete(known, "")
+	d.levels = append(d.levels, level{key, v.Type()})
+	defer func() { d.levels = d.levels[:len(d.levels)-1] }()
+	known := fieldsOf(v.Type())
 	var entries []entry
 	if n.Kind == yaml.ScalarNode && d.shorthand != nil {
 		text, _ := d.expand(n, key)
@@ -167,7 +151,7 @@ func (d *decoder) decodeStruct(n *yaml.Node, key string, v reflect.Value) {
 		if field, ok := known[e.name]; ok {
 			d.decode(e.value, join(key, e.name), field.Tag, v.FieldByIndex(field.Index))
 		} else if len(d.Problems) < maxProblems {
-			d.fault(e.key, shown(key, e.key.Value), "unknown key; the nearest is %q", nearest(e.name, slices.Sorted(maps.Keys(known))))
+			d.fault(e.key, shown(key, e.key.Value), "unknown key; %s", suggest(e.name, d.levels))
 		}
 	}
 }
@@ -181,13 +165,6 @@ func shown(parent, name string) string {
 		return parent
 	}
 	return join(parent, afterKey.ReplaceAllString(name, "…"))
-}
-
-func nearest(name string, known []string) string {
-	name = name[:min(len(name), 64)]
-	return slices.MinFunc(known, func(a, b string) int {
-		return levenshtein.ComputeDistance(name, a) - levenshtein.ComputeDistance(name, b)
-	})
 }
 
 type entry struct {
@@ -236,7 +213,7 @@ func (d *decoder) entries(n *yaml.Node, key string, foldCase bool, depth int) []
 	return own
 }
 
-var variable = regexp.MustCompile(`\$?\$\{\w+(?::?[-?][^}]*)?\}`)
+var variable = regexp.MustCompile(`\$?\$\{(\w+)(?::?[-?][^}]*)?\}`)
 
 // expand works on a parsed value, so what a variable holds stays text.
 func (d *decoder) expand(n *yaml.Node, key string) (text string, ok bool) {
@@ -269,45 +246,10 @@ func (d *decoder) decodeScalar(n *yaml.Node, key string, tag reflect.StructTag, 
 	if !ok {
 		return false
 	}
-	if wanted := parse(text, tag, v); wanted != "" {
-		d.fault(n, key, "%q is not %s", n.Value, wanted) // a variable may hold a secret
+	if err := parse(text, tag, v); err != nil {
+		d.fault(n, key, "%q %v", n.Value, err) // a variable may hold a secret
 		return false
 	}
 	d.checkValue(place(n, key), tag, v)
 	return true
-}
-
-var octal = regexp.MustCompile(`^[-+]?0[\d_]+$`)
-
-// parse sets v, or says what text should have been.
-func parse(text string, tag reflect.StructTag, v reflect.Value) (wanted string) {
-	switch {
-	case v.Kind() == reflect.String && tag.Get("oneof") != "":
-		v.SetString(strings.ToLower(text))
-	case v.Kind() == reflect.String:
-		v.SetString(text)
-	case v.Type() == reflect.TypeFor[time.Duration]():
-		duration, err := str2duration.ParseDuration(strings.ToLower(text))
-		if err != nil {
-			return "a duration such as 500ms, 30s or 7d"
-		}
-		v.SetInt(int64(duration))
-	case tag.Get("unit") == "bytes" && text != "-1":
-		size, err := humanize.ParseBytes(text)
-		// The library would read 1,5GB as 15GB.
-		if err != nil || strings.Contains(text, ",") || size > math.MaxInt64 || v.OverflowInt(int64(size)) {
-			return "a size in range, such as 512MiB, or -1 for unlimited"
-		}
-		v.SetInt(int64(size))
-	default:
-		// Left to itself, the library would cut 1.5 down to 1, and read 010 as 8.
-		value := yaml.Node{Kind: yaml.ScalarNode, Value: text}
-		if isNull(&value) || value.ShortTag() == "!!float" || octal.MatchString(text) || value.Decode(v.Addr().Interface()) != nil {
-			return map[reflect.Kind]string{
-				reflect.Bool: "true or false", reflect.Struct: "a time such as 2030-01-02T15:04:05Z",
-				reflect.Int: "a whole number", reflect.Int64: "a whole number", reflect.Uint64: "a whole number",
-			}[v.Kind()]
-		}
-	}
-	return ""
 }

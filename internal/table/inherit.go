@@ -11,11 +11,11 @@ import (
 // in *to, descending into structs and maps. A zero value counts as set only if
 // zeroed has its key, which is relative to prefix. The two share no map or
 // slice afterwards.
-func Overlay(to, from any, prefix string, zeroed map[string]bool) {
+func Overlay(to, from any, prefix string, zeroed map[string]int) {
 	overlay(reflect.ValueOf(to).Elem(), reflect.ValueOf(from), prefix, zeroed)
 }
 
-func overlay(to, from reflect.Value, key string, zeroed map[string]bool) {
+func overlay(to, from reflect.Value, key string, zeroed map[string]int) {
 	for field, value := range from.Fields() {
 		target := to.FieldByName(field.Name)
 		if !field.IsExported() || !target.IsValid() || target.Type() != field.Type {
@@ -24,7 +24,7 @@ func overlay(to, from reflect.Value, key string, zeroed map[string]bool) {
 		switch key := join(key, keyOf(field)); {
 		case value.Kind() == reflect.Struct:
 			overlay(target, value, key, zeroed)
-		case value.IsZero() && !zeroed[key]:
+		case value.IsZero() && zeroed[key] == 0:
 		case value.Kind() == reflect.Pointer && keyOf(field) != "" && value.Elem().Kind() == reflect.Struct &&
 			value.Elem().Type() != reflect.TypeFor[time.Time]():
 			merged := reflect.New(field.Type.Elem())
