@@ -2,6 +2,7 @@ package jetstream
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 	"sync"
@@ -10,6 +11,7 @@ import (
 
 	"github.com/jetbind/jetbind/internal/bulk"
 	"github.com/jetbind/jetbind/internal/dispatch"
+	"github.com/jetbind/jetbind/internal/holder"
 	"github.com/jetbind/jetbind/internal/link"
 )
 
@@ -63,15 +65,55 @@ func (b *Bulk) Publish(ctx context.Context, to Target) ([]Published, error) {
 		return s.finish()
 	}
 	pipeline := bulk.NewPipeline(api, b.Len())
+	delayed := delayedItems{api: api, pipeline: pipeline, keyed: map[string]bool{}}
 	for i, entry := range b.entries {
-		if out, err := entry(to); err != nil {
+		out, err := entry(to)
+		if err != nil {
 			s.outcomes[i].Err = err
-		} else if item := s.begin(ctx, out, i); item != nil {
+			continue
+		}
+		switch item := s.begin(ctx, out, i); {
+		case item == nil:
+		case item.out.timing != nil:
+			delayed.add(ctx, item)
+		default:
 			pipeline.Add(ctx, item)
 		}
 	}
 	pipeline.Wait(ctx)
 	return s.finish()
+}
+
+// delayedItems puts the holders of a Bulk's delayed messages into its pipeline.
+type delayedItems struct {
+	api      link.API
+	pipeline *bulk.Pipeline
+	keyed    map[string]bool // the subjects of the keyed holders that may be in flight
+	// unreachable spares the later messages a wait that an earlier one had in vain.
+	unreachable error
+}
+
+func (d *delayedItems) add(ctx context.Context, item *bulkItem) {
+	err := d.unreachable
+	if err == nil {
+		item.holder, err = item.out.holder(ctx, d.api)
+	}
+	if errors.Is(err, context.DeadlineExceeded) {
+		d.unreachable = err
+	}
+	if err != nil {
+		item.Done(link.Ack{}, err)
+		return
+	}
+	if item.out.key != "" {
+		// A retry of the earlier message with this key must not replace the later one.
+		if d.keyed[item.holder.Subject] {
+			d.pipeline.Wait(ctx)
+			clear(d.keyed)
+		}
+		d.keyed[item.holder.Subject] = true
+	}
+	d.pipeline.Add(ctx, item)
 }
 
 // PublishAtomic stores all the messages, next to each other, or none. They must be
@@ -125,7 +167,7 @@ func (b *Bulk) prepareAtomic(to Target) ([]*Outgoing, error) {
 	outs := make([]*Outgoing, b.Len())
 	for i, entry := range b.entries {
 		out, err := entry(to)
-		if outs[i] = out; err == nil && (out.kind != outs[0].kind || !out.at.IsZero()) {
+		if outs[i] = out; err == nil && (out.kind != outs[0].kind || out.timing != nil) {
 			err = fmt.Errorf("%w: it is scheduled, or of another kind than the first", ErrInvalidMessage)
 		}
 		if err != nil {
@@ -151,10 +193,6 @@ type sending struct {
 // begin returns the item to publish for out, or nil if it has its outcome already.
 func (s *sending) begin(ctx context.Context, out *Outgoing, i int) *bulkItem {
 	outcome, r := &s.outcomes[i], out.connection.run
-	if !out.at.IsZero() { // its stream must be vetted first
-		outcome.Receipt, outcome.Err = r.send(ctx, out)
-		return nil
-	}
 	if len(r.module.wrapSend) == 0 {
 		if outcome.Err = out.checkServer(); outcome.Err != nil {
 			return nil
@@ -197,13 +235,22 @@ func (s *sending) finish() ([]Published, error) {
 
 type bulkItem struct {
 	out     *Outgoing
+	holder  *nats.Msg // what is sent in place of a delayed message
 	outcome *Published
 	done    chan struct{} // nil unless middleware waits
 }
 
-func (b *bulkItem) Msg() *nats.Msg { return b.out.msg() }
+func (b *bulkItem) Msg() *nats.Msg {
+	if b.holder != nil {
+		return b.holder
+	}
+	return b.out.msg()
+}
 
 func (b *bulkItem) Done(ack link.Ack, err error) {
+	if b.holder != nil {
+		err = holder.Explain(err, b.holder.Subject)
+	}
 	*b.outcome = Published{Receipt: b.out.receipt(ack), Err: err}
 	if b.done != nil {
 		close(b.done)

@@ -16,23 +16,41 @@ import (
 	"github.com/jetbind/jetbind/internal/wire"
 )
 
-const maxKeyBytes = 256
+const (
+	maxKeyBytes = 256
+	// lastYear keeps a due time within the server's clock, which wraps in 2262.
+	lastYear = 2200
+)
+
+// timing says when a message is due: at a time or, if that is zero, after a delay.
+type timing struct {
+	at    time.Time
+	delay time.Duration
+}
 
 // At has the server hold an event or a broadcast until t, or deliver it at once
 // if that is past. The stream needs allow_msg_schedules, and so nats-server 2.12.
 // A TTL counts from the delivery.
 func At(t time.Time) SendOption {
 	return SendOption{func(out *Outgoing) error {
-		if out.at = t; t.IsZero() || t.Year() > 2200 {
+		if t.IsZero() || t.Year() > lastYear {
 			return fmt.Errorf("%v is not a time to schedule for", t)
 		}
+		out.timing = &timing{at: t}
 		return nil
 	}}
 }
 
-// After is [At] the time of sending plus d.
+// After is [At] the time of sending plus d. It counts on the server's clock, so
+// the sender's may be wrong.
 func After(d time.Duration) SendOption {
-	return SendOption{func(out *Outgoing) error { return At(time.Now().Add(d)).apply(out) }}
+	return SendOption{func(out *Outgoing) error {
+		if time.Now().Add(d).Year() > lastYear {
+			return fmt.Errorf("a delay of %v ends after the year %d", d, lastYear)
+		}
+		out.timing = &timing{delay: d}
+		return nil
+	}}
 }
 
 // WithKey names a message that is sent with [At] or [After]. A later one with the
@@ -54,9 +72,9 @@ func keyToken(key string) (string, error) {
 
 func (out *Outgoing) checkTiming() error {
 	switch {
-	case out.at.IsZero() && out.key != "":
+	case out.timing == nil && out.key != "":
 		return errors.New("WithKey needs At or After")
-	case !out.at.IsZero() && out.kind.holders == "":
+	case out.timing != nil && out.kind.holders == "":
 		return errors.New("only events and broadcasts can be scheduled")
 	case out.ttl > 0 && out.kind == commandKind:
 		return errors.New("a command has its context's deadline, not a TTL")
@@ -64,13 +82,28 @@ func (out *Outgoing) checkTiming() error {
 	return nil
 }
 
-func (out *Outgoing) schedule(ctx context.Context, api link.API, msg *nats.Msg) (link.Ack, error) {
+// holder returns the message that has the server deliver out when it is due.
+func (out *Outgoing) holder(ctx context.Context, api link.API) (*nats.Msg, error) {
+	c := out.connection
+	once := holder.Once{
+		Msg: out.msg(), At: out.timing.at, Delay: out.timing.delay, Stream: out.to.streamName(out.kind), Log: c.log,
+		Subject: out.to.holderPrefix(out.kind) + out.Pattern + "." + cmp.Or(out.key, nuid.Next()),
+	}
+	if len(c.plan.Streams) > 0 {
+		once.OwnStream = c.plan.Streams[0].Name()
+	}
+	return c.scheduler.Holder(ctx, api, once)
+}
+
+func (out *Outgoing) schedule(ctx context.Context, api link.API) (link.Ack, error) {
 	ctx, cancel := bounded(ctx)
 	defer cancel()
-	return out.connection.scheduler.Schedule(ctx, api, holder.Once{
-		Msg: msg, At: out.at, Stream: out.to.streamName(out.kind), Log: out.connection.log,
-		Subject: out.to.holderPrefix(out.kind) + out.Pattern + "." + cmp.Or(out.key, nuid.Next()),
-	})
+	msg, err := out.holder(ctx, api)
+	if err != nil {
+		return link.Ack{}, err
+	}
+	ack, err := api.Publish(ctx, msg)
+	return ack, holder.Explain(err, msg.Subject)
 }
 
 // bounded gives a context without a deadline that of a publish.

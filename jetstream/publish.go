@@ -46,7 +46,7 @@ type Outgoing struct {
 	to         Target
 	kind       *kind
 	connection *connection
-	at         time.Time // zero for now
+	timing     *timing // nil for now
 	key        string
 	reply      **nats.Msg // where a command's goes, also if middleware copies this
 	id         string
@@ -186,8 +186,8 @@ func deliver(ctx context.Context, out *Outgoing) (Receipt, error) {
 		return Receipt{}, out.set(ctx, out)
 	case out.kind == commandKind:
 		ack, err = out.call(ctx, msg)
-	case !out.at.IsZero():
-		ack, err = out.schedule(ctx, *api, msg)
+	case out.timing != nil:
+		ack, err = out.schedule(ctx, *api)
 	default:
 		ack, err = api.Publish(ctx, msg)
 	}

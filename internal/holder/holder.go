@@ -27,6 +27,8 @@ const (
 	headerPattern  = "x-schedule-pattern"
 	headerHash     = "x-schedule-hash"
 
+	// atPrefix starts a schedule that fires once.
+	atPrefix = "@at "
 	// forever is the only TTL that outlives a stream's max_age.
 	forever = "never"
 	// cancelToken ends the subject of cancellations on a stream without TTLs.
@@ -41,7 +43,7 @@ var ErrRefused = errors.New("the stream cannot hold the schedule")
 // Cancel ends the schedule on a subject, if there is one. It publishes, since a
 // bound service may not purge. prefix is that of all the stream's holders.
 func Cancel(ctx context.Context, api link.API, prefix, subject string) error {
-	return explain(cancel(ctx, api, prefix, subject, nil), subject)
+	return Explain(cancel(ctx, api, prefix, subject, nil), subject)
 }
 
 func cancel(ctx context.Context, api link.API, prefix, subject string, conditions nats.Header) error {
@@ -68,8 +70,8 @@ func cancel(ctx context.Context, api link.API, prefix, subject string, condition
 	return nil
 }
 
-// explain marks the errors that say that the stream is not set up for schedules.
-func explain(err error, subject string) error {
+// Explain marks the errors that say that the stream is not set up for schedules.
+func Explain(err error, subject string) error {
 	switch code := link.Code(err); {
 	case code == link.CodeSchedulesDisabled, code == link.CodeTTLDisabled:
 		return fmt.Errorf("%w: %w", ErrRefused, err)
@@ -79,13 +81,18 @@ func explain(err error, subject string) error {
 	return err
 }
 
+// bounded gives a context without a deadline that of a publish.
+func bounded(ctx context.Context) (context.Context, context.CancelFunc) {
+	if _, ok := ctx.Deadline(); ok {
+		return ctx, func() {}
+	}
+	return context.WithTimeout(ctx, link.PublishTimeout)
+}
+
 // read repeats a request through reconnects and elections, as a publish does.
 func read[T any](ctx context.Context, request func(context.Context) (T, error)) (T, error) {
-	if _, ok := ctx.Deadline(); !ok {
-		var cancel context.CancelFunc
-		ctx, cancel = context.WithTimeout(ctx, link.PublishTimeout)
-		defer cancel()
-	}
+	ctx, cancel := bounded(ctx)
+	defer cancel()
 	delay := backoff.Backoff{Min: 20 * time.Millisecond, Max: 500 * time.Millisecond}
 	for {
 		// A stream without a leader does not answer, so one try must not take all the time.

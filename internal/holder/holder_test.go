@@ -25,7 +25,12 @@ func newStore(t *testing.T, allowTTL bool) Store {
 	server, err := embedded.Start(embedded.Options(t.TempDir()))
 	require.NoError(t, err)
 	t.Cleanup(func() { embedded.Stop(server) })
-	nc, err := nats.Connect(server.ClientURL())
+	return storeAt(t, server.ClientURL(), allowTTL)
+}
+
+func storeAt(t *testing.T, url string, allowTTL bool) Store {
+	t.Helper()
+	nc, err := nats.Connect(url)
 	require.NoError(t, err)
 	t.Cleanup(nc.Close)
 	l, err := link.Acquire(nc)

@@ -1,9 +1,7 @@
 package holder
 
 import (
-	"cmp"
 	"context"
-	"errors"
 	"fmt"
 	"log/slog"
 	"maps"
@@ -11,85 +9,107 @@ import (
 	"time"
 
 	"github.com/nats-io/nats.go"
-	natsjs "github.com/nats-io/nats.go/jetstream"
 
 	"github.com/jetbind/jetbind/internal/link"
-	"github.com/jetbind/jetbind/internal/subject"
 	"github.com/jetbind/jetbind/internal/wire"
 )
 
-// configLifetime is how long what was read of a stream is believed.
-const configLifetime = time.Minute
+const warningInterval = time.Minute
 
 // Once is a message to deliver later.
 type Once struct {
 	// Msg is the message as it would be published now.
 	Msg *nats.Msg
-	At  time.Time
+	// At is when it is due. If At is zero, it is due Delay from now on the server's clock.
+	At    time.Time
+	Delay time.Duration
 	// Subject is the holder's.
 	Subject string
 	// Stream is the name of the target's stream, or our best guess at it.
 	Stream string
-	Log    *slog.Logger
+	// OwnStream names a stream that tells the time if Stream may not be read. It may be empty.
+	OwnStream string
+	Log       *slog.Logger
 }
 
-// Scheduler stores one-shot schedules. The zero value is ready to use.
+// Scheduler makes the holders of one-shot schedules. The zero value is ready to use.
 type Scheduler struct {
-	mu     sync.Mutex
-	vetted map[string]*vetted // by stream
+	// now stands in for the sender's clock in tests.
+	now func() time.Time
+
+	mu      sync.Mutex
+	streams map[string]*knownStream // by the name that was guessed
+	warned  map[string]time.Time    // by stream and text
 }
 
-type vetted struct {
-	knownStream
-	at     time.Time
-	warned sync.Once
-}
-
-type knownStream struct {
-	config  *natsjs.StreamConfig // nil if it may not be read
-	version link.Version
-}
-
-// Schedule stores the holder, unless the stream would confirm it and then lose it.
-func (s *Scheduler) Schedule(ctx context.Context, api link.API, once Once) (link.Ack, error) {
-	if err := api.AwaitConnection(ctx); err != nil {
-		return link.Ack{}, err
-	}
-	fit, err := s.vet(ctx, api, once)
-	if err != nil {
-		return link.Ack{}, err
-	}
-	msg := once.holder()
-	ack, err := api.Publish(ctx, msg)
-	if link.Code(err) == link.CodeTTLDisabled && msg.Header.Get(headerTickTTL) == "" {
-		var stream knownStream
-		if stream, err = lookUp(ctx, api, once); err == nil {
-			err = stream.keepsUntil(once.At)
+// Holder returns the message to publish for once, unless the stream would confirm
+// it and then lose it. Most calls need no request, so holders can be pipelined.
+// The error of that publish should go through [Explain].
+func (s *Scheduler) Holder(ctx context.Context, api link.API, once Once) (*nats.Msg, error) {
+	began := s.localTime()
+	stream := s.recall(once.Stream)
+	// A refusal is never made from memory, so that a mended stream works at once.
+	if stream == nil || stream.refuses(once, began) != nil {
+		var err error
+		if stream, err = s.learn(ctx, api, once); err != nil {
+			return nil, err
 		}
-		if err != nil {
-			return link.Ack{}, err
+		if err := stream.refuses(once, began); err != nil {
+			return nil, err
 		}
+	}
+	s.warn(stream, once, began)
+	msg := once.holder(once.due(stream.clock.at(began)))
+	if stream.lacksTTLs() {
 		msg.Header.Del(wire.TTL)
-		ack, err = api.Publish(ctx, msg)
 	}
-	if err == nil && fit.restartLoses(once.At) {
-		fit.warned.Do(func() {
-			once.Log.Warn("a server restart would delete this schedule once it is older than max_age; set max_age to 0",
-				"subject", once.Msg.Subject, "stream", fit.config.Name, "max_age", fit.config.MaxAge)
-		})
-	}
-	return ack, explain(err, once.Subject)
+	return msg, nil
 }
 
-func (o Once) holder() *nats.Msg {
-	// The header has milliseconds, and a delivery must not be early. The server's
-	// clock wraps, so that a time far in the past could be one in the future.
-	at := o.At.Add(time.Millisecond - 1)
-	if at.Year() < 2000 {
-		at = time.Date(2000, time.January, 1, 0, 0, 0, 0, time.UTC)
+// warn tells of what may go wrong with a schedule that is accepted.
+func (s *Scheduler) warn(stream *knownStream, once Once, began time.Time) {
+	if once.At.IsZero() && !stream.clock.isSet() && stream.isDenied {
+		s.warnRarely(once, "this delay counts on the sender's clock, since the server's cannot be read; grant $JS.API.STREAM.INFO on the stream")
 	}
+	if stream.restartLoses(stream.wait(once, began)) {
+		s.warnRarely(once, "a server restart would delete this schedule once it is older than max_age; set max_age to 0")
+	}
+}
+
+func (s *Scheduler) warnRarely(once Once, text string) {
+	key := once.Stream + " " + text
+	s.mu.Lock()
+	isDue := time.Since(s.warned[key]) > warningInterval
+	if isDue {
+		if s.warned == nil {
+			s.warned = map[string]time.Time{}
+		}
+		s.warned[key] = time.Now()
+	}
+	s.mu.Unlock()
+	if isDue {
+		once.Log.Warn(text, "subject", once.Msg.Subject, "stream", once.Stream)
+	}
+}
+
+func (s *Scheduler) localTime() time.Time {
+	if s.now != nil {
+		return s.now()
+	}
+	return time.Now()
+}
+
+// due returns when the message is due, given the server's time.
+func (o Once) due(now time.Time) time.Time {
+	if o.At.IsZero() {
+		return now.Add(o.Delay)
+	}
+	return o.At
+}
+
+func (o Once) holder(due time.Time) *nats.Msg {
 	header := maps.Clone(o.Msg.Header)
-	header.Set(headerWhen, "@at "+wire.Time(at))
+	header.Set(headerWhen, atSpec(due))
 	header.Set(headerTarget, o.Msg.Subject)
 	header.Set(wire.OriginalID, header.Get(wire.MsgID)) // the delivery loses Nats-Msg-Id
 	if ttl := header.Get(wire.TTL); ttl != "" {
@@ -99,80 +119,46 @@ func (o Once) holder() *nats.Msg {
 	return &nats.Msg{Subject: o.Subject, Header: header, Data: o.Msg.Data}
 }
 
-func (k knownStream) holds() error {
-	switch {
-	case k.version.Below(12):
-		return fmt.Errorf("%w: schedules need nats-server 2.12, and this is %v", ErrRefused, k.version)
-	case k.config == nil:
-		return nil
-	case !k.config.AllowMsgSchedules: // an old server behind a new one would not say so
-		return fmt.Errorf("%w: %s lacks allow_msg_schedules", ErrRefused, k.config.Name)
-	case k.config.Retention == natsjs.InterestPolicy:
-		return fmt.Errorf("%w: %s has interest retention, which drops a holder that no consumer matches", ErrRefused, k.config.Name)
+// atSpec returns the schedule that fires once, no earlier than due.
+func atSpec(due time.Time) string {
+	// The header has milliseconds, so the time is rounded up. The server's clock
+	// wraps, so that a time far in the past could be one in the future.
+	due = due.Add(time.Millisecond - 1)
+	if due.Year() < 2000 {
+		due = time.Date(2000, time.January, 1, 0, 0, 0, 0, time.UTC)
 	}
-	return nil
+	return atPrefix + wire.Time(due)
 }
 
-// keepsUntil judges a stream without TTLs, where max_age applies to holders too.
-func (k knownStream) keepsUntil(at time.Time) error {
-	switch s := k.config; {
-	case s == nil:
-		return fmt.Errorf("%w: it lacks allow_msg_ttl, and its max_age cannot be read", ErrRefused)
-	case s.MaxAge > 0 && time.Until(at) >= s.MaxAge-time.Second:
-		return fmt.Errorf("%w: the max_age of %s, %v, would delete it before it is due; set allow_msg_ttl", ErrRefused, s.Name, s.MaxAge)
-	}
-	return nil
-}
-
-// restartLoses reports whether the holder gets older than max_age, which a
-// starting server applies without regard to TTLs unless it keeps delete markers.
-func (k knownStream) restartLoses(at time.Time) bool {
-	s := k.config
-	return s != nil && s.MaxAge > 0 && s.SubjectDeleteMarkerTTL == 0 && time.Until(at) > s.MaxAge
-}
-
-// vet remembers only a stream that was fit, so that a mended one works at once.
-func (s *Scheduler) vet(ctx context.Context, api link.API, once Once) (*vetted, error) {
+func (s *Scheduler) recall(name string) *knownStream {
 	s.mu.Lock()
-	known := s.vetted[once.Stream]
-	s.mu.Unlock()
-	if known != nil && time.Since(known.at) < configLifetime {
-		return known, nil
+	defer s.mu.Unlock()
+	if stream := s.streams[name]; stream != nil && stream.isFresh(s.localTime()) {
+		return stream
 	}
-	stream, err := lookUp(ctx, api, once)
-	known = &vetted{knownStream: stream, at: time.Now()}
-	if link.IsNotFound(err) {
-		return known, stream.holds() // the publish will say what is missing
-	}
-	if err := cmp.Or(err, stream.holds()); err != nil {
+	return nil
+}
+
+// learn reads the stream that would store the holder, and the server's clock.
+func (s *Scheduler) learn(ctx context.Context, api link.API, once Once) (*knownStream, error) {
+	ctx, cancel := bounded(ctx)
+	defer cancel()
+	if err := api.AwaitConnection(ctx); err != nil {
 		return nil, err
+	}
+	stream := &knownStream{version: api.Version(ctx), readAt: s.localTime()}
+	err := stream.read(ctx, api, once, s.localTime)
+	switch {
+	case link.IsNotFound(err):
+		return stream, nil // the publish will say what is missing
+	case err != nil:
+		return nil, fmt.Errorf("read the stream's config: %w", err)
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if s.vetted == nil {
-		s.vetted = map[string]*vetted{}
+	if s.streams == nil {
+		s.streams = map[string]*knownStream{}
 	}
-	s.vetted[once.Stream] = known
-	return known, nil
-}
-
-// lookUp reads the stream that would store the holder.
-func lookUp(ctx context.Context, api link.API, once Once) (knownStream, error) {
-	known := knownStream{version: api.Version(ctx)}
-	info, err := read(ctx, func(ctx context.Context) (*natsjs.StreamInfo, error) {
-		info, err := api.Stream(ctx, once.Stream)
-		if err != nil || !subject.SetOf(info.Config.Subjects...).Covers(once.Subject) {
-			if names, _ := api.StreamsFor(ctx, once.Subject); len(names) == 1 && names[0] != once.Stream {
-				return api.Stream(ctx, names[0])
-			}
-		}
-		return info, err
-	})
-	switch {
-	case err == nil:
-		known.config = &info.Config
-	case !errors.Is(err, link.ErrDenied) && !errors.Is(err, link.ErrNoJetStream):
-		return known, fmt.Errorf("read the stream's config: %w", err)
-	}
-	return known, nil
+	s.streams[once.Stream] = stream
+	return stream, nil
 }

@@ -119,7 +119,7 @@ func (r *Reconciler) claim(ctx context.Context, schedules []Recurring) error {
 		msg.Header.Set(headerTarget, r.Prefix+cancelToken)
 		_, err = r.API.Publish(ctx, msg)
 	}
-	return explain(err, msg.Subject)
+	return Explain(err, msg.Subject)
 }
 
 // claimed returns the digests in the live claims. It judges their age too, by

@@ -79,7 +79,7 @@ func (s Store) Set(ctx context.Context, r Recurring) error {
 			return nil
 		}
 		if err := s.replace(ctx, old, r); link.Code(err) != link.CodeWrongLastSequence {
-			return explain(err, s.Prefix+r.Name)
+			return Explain(err, s.Prefix+r.Name)
 		}
 	}
 }
