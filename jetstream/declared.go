@@ -85,14 +85,16 @@ func (c *connection) keepSchedules(boot context.Context, chores *chores) error {
 	if len(handlers) == 0 && !c.ownsLeftoverSchedules(boot, r.Store) {
 		return nil
 	}
+	declares := false
 	for _, d := range m.declarations {
 		if slices.ContainsFunc(handlers, func(h *handler) bool { return subject.Contains(h.pattern, d.pattern) }) {
-			r.Declared = append(r.Declared, recurring(holder.Declared+d.pattern, d.pattern, d.spec, d.payloads[c.connectionSettings].data))
+			r.Declare(recurring(holder.Declared+d.pattern, d.pattern, d.spec, d.payloads[c.connectionSettings].data))
+			declares = true
 		}
 	}
 	reconcile := func(ctx context.Context) error {
 		err := r.Reconcile(ctx)
-		if ctx.Err() != nil || len(r.Declared) == 0 {
+		if ctx.Err() != nil || !declares {
 			return ctx.Err() // with nothing declared, nothing depends on it
 		}
 		c.mu.Lock()

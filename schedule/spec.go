@@ -2,14 +2,15 @@
 package schedule
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"regexp"
 	"strings"
 	"time"
 
-	"github.com/robfig/cron/v3"
-
+	"github.com/jetbind/jetbind/internal/crontab"
+	"github.com/jetbind/jetbind/internal/units"
 	"github.com/jetbind/jetbind/internal/wire"
 )
 
@@ -20,10 +21,13 @@ type Spec struct {
 	// whole seconds; or "@at 2030-01-02T15:04:05Z", for a single tick.
 	When string
 	// Zone is the IANA time zone of a cron expression or alias. The default is UTC.
+	// A time of day that a clock change skips or repeats ticks once.
 	Zone string
-	// TickTTL is how long a tick waits to be handled before the server deletes
-	// it, so that an outage leaves no pile of ticks. The default is the shortest
-	// time between ticks, and no limit for "@at". A negative value is no limit.
+	// TickTTL says what becomes of ticks that wait. By default a tick waits until
+	// it is handled or a newer tick of its schedule replaces it, so an outage
+	// leaves no pile of ticks. With a positive TickTTL none replaces another, and
+	// the server deletes each after that long, handled or not. With a negative one
+	// every tick is handled.
 	TickTTL time.Duration
 }
 
@@ -40,69 +44,64 @@ type Entry struct {
 	SetAt time.Time
 }
 
-const (
-	year = 365 * 24 * time.Hour
-	// longest keeps a due time within the server's clock, which wraps in 2262.
-	longest = 100 * year
-)
+// longest keeps a due time within the server's clock, which wraps in 2262.
+const longest = 100 * 365 * 24 * time.Hour
 
 // cronField is stricter than the parsers, which read "*-5" as "*", and search
 // five years, second by second, for a tick of ",".
 var cronField = regexp.MustCompile(`^([*?]|\w+(-\w+)?)(/\d+)?(,([*?]|\w+(-\w+)?)(/\d+)?)*$`)
 
-var parser = cron.NewParser(cron.Second | cron.Minute | cron.Hour | cron.Dom | cron.Month | cron.Dow | cron.Descriptor)
-
-// Normalize returns the spec as the server takes it, with its TickTTL resolved,
-// or says what is wrong with it.
+// Normalize returns the spec as the server takes it, or says what is wrong with it.
 func (s Spec) Normalize() (Spec, error) {
-	normal, gap, err := s.parse()
+	normal, err := s.parse()
 	switch {
 	case err != nil:
 		return Spec{}, fmt.Errorf("schedule %q: %w", s.When, err)
 	case s.TickTTL > 0 && s.TickTTL%time.Second != 0, s.TickTTL > longest:
 		return Spec{}, fmt.Errorf("schedule %q: TickTTL is %v, and must be whole seconds, up to 100 years", s.When, s.TickTTL)
-	case s.TickTTL == 0:
-		normal.TickTTL = gap
 	}
 	normal.TickTTL = max(normal.TickTTL, -1)
 	return normal, nil
 }
 
-// parse also returns the shortest time between ticks, or -1 for a single one.
-func (s Spec) parse() (Spec, time.Duration, error) {
-	words := strings.Fields(strings.ToLower(strings.TrimPrefix(s.When, "\ufeff")))
+func (s Spec) parse() (Spec, error) {
+	text := strings.TrimPrefix(s.When, "\ufeff")
+	words := strings.Fields(strings.ToLower(text))
 	if len(words) == 0 {
-		return s, 0, errors.New("it is empty")
+		return s, errors.New("it is empty")
 	}
-	argument := strings.Join(words[1:], " ")
+	argument := strings.Join(strings.Fields(text)[1:], " ")
 	switch {
 	case (words[0] == "@every" || words[0] == "@at") && s.Zone != "":
-		return s, 0, fmt.Errorf("%s takes no time zone", words[0])
+		return s, fmt.Errorf("%s takes no time zone", words[0])
 	case words[0] == "@every":
-		interval, err := time.ParseDuration(argument)
+		interval, err := units.ParseDuration(argument)
+		if errors.Is(err, units.ErrMonths) {
+			return s, fmt.Errorf("%q %w", argument, err)
+		}
 		if err != nil || interval < time.Second || interval > longest || interval%time.Second != 0 {
-			return s, 0, errors.New("the interval must be whole seconds, such as 90s or 1h30m, up to 100 years")
+			return s, errors.New("the interval must be whole seconds, such as 90s or 1h30m, up to 100 years")
 		}
 		s.When = fmt.Sprintf("@every %ds", interval/time.Second)
-		return s, interval, nil
+		return s, nil
 	case words[0] == "@at":
 		at, err := time.Parse(time.RFC3339, strings.ToUpper(argument))
 		if err != nil || at.UTC().Year() < 2000 || at.UTC().Year() > 2200 {
-			return s, 0, errors.New("the time must be written as 2030-01-02T15:04:05Z, in the years 2000 to 2200")
+			return s, errors.New("the time must be written as 2030-01-02T15:04:05Z, in the years 2000 to 2200")
 		}
 		s.When = "@at " + wire.Time(at)
-		return s, -1, nil
+		s.TickTTL = cmp.Or(s.TickTTL, -1) // no newer tick can come
+		return s, nil
 	case strings.Contains(words[0], "tz="):
-		return s, 0, errors.New("give the time zone as Zone")
+		return s, errors.New("give the time zone as Zone")
 	case !strings.HasPrefix(words[0], "@"):
 		var err error
 		if words, err = sixFields(words); err != nil {
-			return s, 0, err
+			return s, err
 		}
 	}
 	s.When = strings.Join(words, " ")
-	gap, err := s.shortestGap()
-	return s, gap, err
+	return s, s.checkCron()
 }
 
 func sixFields(fields []string) ([]string, error) {
@@ -120,25 +119,10 @@ func sixFields(fields []string) ([]string, error) {
 	return fields, nil
 }
 
-func (s Spec) shortestGap() (time.Duration, error) {
-	zone, err := time.LoadLocation(s.Zone)
-	if err != nil || zone == time.Local {
-		return 0, fmt.Errorf("%q is not a known IANA time zone (a program without the system's zones can import time/tzdata)", s.Zone)
+func (s Spec) checkCron() error {
+	table, err := crontab.Parse(s.When, s.Zone)
+	if err == nil && table.Next(time.Now()).IsZero() {
+		return errors.New("it never ticks")
 	}
-	ticks, err := parser.Parse(s.When)
-	if err != nil {
-		return 0, err
-	}
-	gap, tick := year, ticks.Next(time.Now().In(zone))
-	if tick.IsZero() {
-		return 0, errors.New("it never ticks")
-	}
-	for range 9 {
-		next := ticks.Next(tick)
-		if next.IsZero() {
-			break
-		}
-		gap, tick = min(gap, next.Sub(tick)), next
-	}
-	return gap, nil
+	return err
 }

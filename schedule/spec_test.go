@@ -32,14 +32,14 @@ func TestMain(m *testing.M) {
 const day = 24 * time.Hour
 
 var normalForms = map[schedule.Spec]schedule.Spec{
-	{When: "*/15 * * * *"}:                    {When: "0 */15 * * * *", TickTTL: 15 * time.Minute},
-	{When: "0,10 * * * * ?"}:                  {When: "0,10 * * * * ?", TickTTL: 10 * time.Second},
-	{When: "\ufeff 0  9 * *\tMON-Fri\r\n"}:    {When: "0 0 9 * * mon-fri", TickTTL: day},
-	{When: "0 0 29 2 *"}:                      {When: "0 0 0 29 2 *", TickTTL: 365 * day},
-	{When: "@Weekly", Zone: "Asia/Tokyo"}:     {When: "@weekly", Zone: "Asia/Tokyo", TickTTL: 7 * day},
+	{When: "*/15 * * * *"}:                    {When: "0 */15 * * * *"},
+	{When: "0,10 * * * * ?"}:                  {When: "0,10 * * * * ?"},
+	{When: "\ufeff 0  9 * *\tMON-Fri\r\n"}:    {When: "0 0 9 * * mon-fri"},
+	{When: "0 0 29 2 *"}:                      {When: "0 0 0 29 2 *"},
+	{When: "@Weekly", Zone: "Asia/Tokyo"}:     {When: "@weekly", Zone: "Asia/Tokyo"},
 	{When: "@hourly", TickTTL: time.Second}:   {When: "@hourly", TickTTL: time.Second},
 	{When: "@hourly", TickTTL: -time.Hour}:    {When: "@hourly", TickTTL: -1},
-	{When: "@EVERY 1h30m"}:                    {When: "@every 5400s", TickTTL: 90 * time.Minute},
+	{When: "@EVERY 1h30m"}:                    {When: "@every 5400s"},
 	{When: "@at 2030-01-02t17:04:05.5+02:00"}: {When: "@at 2030-01-02T15:04:05.500Z", TickTTL: -1},
 }
 
@@ -57,6 +57,7 @@ var mistakes = map[schedule.Spec]string{
 	{When: "CRON_TZ=UTC 0 9 * * *"}:         "as Zone",
 	{When: "@every"}:                        "whole seconds",
 	{When: "@every 1500ms"}:                 "whole seconds",
+	{When: "@every 6M"}:                     "months or minutes",
 	{When: "@every -1s"}:                    "whole seconds",
 	{When: "@every 2500000h"}:               "100 years",
 	{When: "@at tomorrow"}:                  "must be written",

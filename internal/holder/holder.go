@@ -18,14 +18,28 @@ import (
 )
 
 const (
-	headerWhen     = "Nats-Schedule"
-	headerTarget   = "Nats-Schedule-Target"
-	headerZone     = "Nats-Schedule-Time-Zone"
-	headerTickTTL  = "Nats-Schedule-TTL"
-	headerRollup   = "Nats-Rollup"
-	headerExpected = "Nats-Expected-Last-Subject-Sequence"
-	headerPattern  = "x-schedule-pattern"
-	headerHash     = "x-schedule-hash"
+	headerWhen      = "Nats-Schedule"
+	headerTarget    = "Nats-Schedule-Target"
+	headerZone      = "Nats-Schedule-Time-Zone"
+	headerTickTTL   = "Nats-Schedule-TTL"
+	headerRollup    = "Nats-Rollup"
+	headerExpected  = "Nats-Expected-Last-Subject-Sequence"
+	headerScheduler = "Nats-Scheduler"
+	headerNext      = "Nats-Schedule-Next"
+	headerPattern   = "x-schedule-pattern"
+	headerHash      = "x-schedule-hash"
+
+	// The server passes these three on from a holder to its ticks.
+
+	// headerKeep says which of a schedule's waiting ticks are handled.
+	headerKeep = "x-schedule-keep"
+	// headerWallClock names the zone of a schedule whose times of day tick once each.
+	headerWallClock = "x-schedule-wall-clock"
+	// headerStandsIn is on a one-shot that makes up for a tick, and names that tick's holder.
+	headerStandsIn = "x-schedule-stands-in"
+
+	keepNewest = "newest"
+	keepAll    = "all" // until their TTL, if they have one
 
 	// atPrefix starts a schedule that fires once.
 	atPrefix = "@at "
@@ -57,8 +71,8 @@ func cancel(ctx context.Context, api link.API, prefix, subject string, condition
 	// That would leave a message for each schedule; this leaves one in all.
 	header.Del(wire.TTL)
 	header.Del(headerRollup) // beside it, 2.12 confirms the purge and does not do it
-	header.Set("Nats-Scheduler", subject)
-	header.Set("Nats-Schedule-Next", "purge")
+	header.Set(headerScheduler, subject)
+	header.Set(headerNext, "purge")
 	if conditions != nil {
 		header.Set(headerExpected+"-Subject", subject)
 	}

@@ -61,6 +61,7 @@ func TestHolderIsAsTheWireContractSays(t *testing.T) {
 		"Nats-Schedule": {"0 0 9 * * *"}, "Nats-Schedule-Target": {"sched.report.daily"},
 		"Nats-Schedule-Time-Zone": {"Europe/Kyiv"}, "Nats-Schedule-TTL": {"86400s"},
 		"Nats-TTL": {"never"}, "Nats-Rollup": {"sub"}, "x-schedule-pattern": {"report.daily"},
+		"x-schedule-keep": {"all"}, "x-schedule-wall-clock": {"Europe/Kyiv"},
 		// 12:report.daily11:0 0 9 * * *11:Europe/Kyiv5:8640010:{"a":"é"}
 		"x-schedule-hash": {"b417dfcc99a81e826e938f84cc36aafbcede565fe43d2ce91e09a2385c50f11d"},
 	}, stored.Header)
@@ -98,7 +99,11 @@ func TestRepeatedWritesChangeNothing(t *testing.T) {
 }
 
 func replica(s Store, id string, declared ...Recurring) *Reconciler {
-	return &Reconciler{Store: s, Replica: id, Declared: declared, Report: func(string, string) {}}
+	r := &Reconciler{Store: s, Replica: id, Report: func(string, string) {}}
+	for _, schedule := range declared {
+		r.Declare(schedule)
+	}
+	return r
 }
 
 func TestOthersGetTimeToRenewTheirClaimsAfterAnOutage(t *testing.T) {

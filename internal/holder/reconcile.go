@@ -28,19 +28,25 @@ const (
 // rule: a holder stands while some live replica declares it as it is.
 type Reconciler struct {
 	Store
-	Replica  string
-	Declared []Recurring
+	Replica string
 	// Report is told of each holder that is "created", "updated" or "cancelled".
 	Report func(pattern, action string)
+
+	declared []Recurring
 
 	// lastRound is when the replica last knew what the others declare. Until
 	// doubtUntil it replaces and cancels nothing.
 	lastRound, doubtUntil time.Time
 }
 
+// Declare adds a schedule to those of the replica.
+func (r *Reconciler) Declare(schedule Recurring) {
+	r.declared = append(r.declared, schedule.resolved(time.Now()))
+}
+
 // Reconcile renews the replica's claim, and writes and cancels what it should.
 func (r *Reconciler) Reconcile(ctx context.Context) error {
-	if len(r.Declared) == 0 {
+	if len(r.declared) == 0 {
 		if holders, err := r.List(ctx, Declared, false); len(holders) == 0 {
 			if err == nil {
 				r.lastRound = time.Now()
@@ -48,7 +54,7 @@ func (r *Reconciler) Reconcile(ctx context.Context) error {
 			return err // with nothing to keep or to end, it writes nothing
 		}
 	}
-	if err := r.claim(ctx, r.Declared); err != nil {
+	if err := r.claim(ctx, r.declared); err != nil {
 		return fmt.Errorf("claim the declared schedules: %w", err)
 	}
 	// Holders before claims: whoever wrote a holder had published its claim.
@@ -65,7 +71,7 @@ func (r *Reconciler) Reconcile(ctx context.Context) error {
 		r.doubtUntil = time.Now().Add(claimLifetime)
 	}
 	r.lastRound = time.Now()
-	abandoned := func(h Recurring) bool { return !claimed[h.hash] && time.Now().After(r.doubtUntil) }
+	abandoned := func(claim string) bool { return !claimed[claim] && time.Now().After(r.doubtUntil) }
 
 	found := map[string]Recurring{}
 	for _, h := range holders {
@@ -79,17 +85,18 @@ func (r *Reconciler) Reconcile(ctx context.Context) error {
 			errs = append(errs, fmt.Errorf("schedule %s: %w", pattern, err))
 		}
 	}
-	for _, wanted := range r.Declared {
+	for _, wanted := range r.declared {
 		switch old := found[wanted.Name]; {
 		case old.When == "":
 			done(wanted.Pattern, "created", r.replace(ctx, old, wanted))
-		case old.hash != wanted.digest() && abandoned(old):
+		case old.matches(wanted):
+		case abandoned(old.hash), old.hash == wanted.digest() && abandoned(old.version(old.hash)):
 			done(wanted.Pattern, "updated", r.replace(ctx, old, wanted))
 		}
 		delete(found, wanted.Name)
 	}
 	for _, old := range found {
-		if old.When != "" && abandoned(old) {
+		if old.When != "" && abandoned(old.hash) {
 			done(old.Pattern, "cancelled", r.remove(ctx, r.Prefix+old.Name, old.sequence))
 		}
 	}
@@ -104,7 +111,9 @@ func (r *Reconciler) remove(ctx context.Context, subject string, sequence uint64
 func (r *Reconciler) claim(ctx context.Context, schedules []Recurring) error {
 	var digests []string
 	for _, declared := range schedules {
-		digests = append(digests, declared.digest())
+		// Replicas of earlier releases look for the bare digest.
+		digest := declared.digest()
+		digests = append(digests, digest, declared.version(digest))
 	}
 	msg := &nats.Msg{
 		Subject: r.Prefix + claims + r.Replica,
@@ -144,7 +153,7 @@ func (r *Reconciler) claimed(ctx context.Context) (map[string]bool, error) {
 
 // Withdraw ends the replica's claim now, rather than when it lapses.
 func (r *Reconciler) Withdraw(ctx context.Context) error {
-	if len(r.Declared) == 0 {
+	if len(r.declared) == 0 {
 		return nil
 	}
 	return r.claim(ctx, nil)
