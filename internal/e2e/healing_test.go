@@ -176,18 +176,18 @@ func TestAckFromBeforeAnOutageSparesTheRecreatedStream(t *testing.T) {
 	assert.EqualValues(t, 1, w.stream(eventStream).State.Msgs, "order 2 is not handled yet")
 }
 
-func TestPausedConsumerIsNotHealthy(t *testing.T) {
+func TestPausedConsumerIsDegradedAndReady(t *testing.T) {
 	t.Parallel()
 	w := newWorld(t)
 	w.needs(11)
 	w.platformQueue(natsjs.WorkQueuePolicy, natsjs.ConsumerConfig{PauseUntil: new(time.Now().Add(time.Hour))})
 	m := w.serveOrders(boundOrders, acceptOrder)
-	assert.False(t, m.Health().Ready)
+	assert.True(t, m.Health().Ready && m.Health().Degraded)
 	assert.Equal(t, jetstream.LoopPaused, m.Health().Connections[0].Loops[0].State)
 
 	_, err := w.js.ResumeConsumer(t.Context(), eventStream, eventConsumer)
 	require.NoError(t, err)
-	awaitReadiness(t, m, true)
+	awaitLoopState(t, m, jetstream.LoopConsuming)
 }
 
 func TestLeaderChangesLoseNothing(t *testing.T) {

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"os"
+	"path/filepath"
 	"sync"
 	"sync/atomic"
 	"testing"
@@ -15,7 +16,10 @@ import (
 	"github.com/jetbind/jetbind/jetstream"
 )
 
-const storedCommands = "rpc: {mode: jetstream}"
+const (
+	storedCommands  = "rpc: {mode: jetstream}"
+	commandConsumer = "orders__microservice_cmd-consumer"
+)
 
 func TestCallerLearnsOfAStoredCommandWhoseDeliveryWasLost(t *testing.T) {
 	t.Parallel()
@@ -26,10 +30,9 @@ func TestCallerLearnsOfAStoredCommandWhoseDeliveryWasLost(t *testing.T) {
 	require.NoError(t, m.Stop(t.Context()))
 
 	// A pull that nobody reads stands for a link that swallows the delivery.
-	const consumer = "orders__microservice_cmd-consumer"
 	lost, err := w.Conn().SubscribeSync(w.Conn().NewInbox())
 	require.NoError(t, err)
-	require.NoError(t, w.Conn().PublishRequest("$JS.API.CONSUMER.MSG.NEXT."+commandStream+"."+consumer, lost.Subject, nil))
+	require.NoError(t, w.Conn().PublishRequest("$JS.API.CONSUMER.MSG.NEXT."+commandStream+"."+commandConsumer, lost.Subject, nil))
 	orders := w.ordersAsCalled(storedCommands)
 	failure := make(chan error, 1)
 	go func() {
@@ -49,12 +52,9 @@ func TestCallerLearnsOfAStoredCommandWhoseDeliveryWasLost(t *testing.T) {
 func TestStoredCommandRunsOnceThroughAKilledServer(t *testing.T) {
 	t.Parallel()
 	const calls = 80
-	node, err := testbed.NewNode(t.TempDir(), "solo", "")
+	dir := t.TempDir()
+	node, err := testbed.NewNode(dir, "solo", "")
 	require.NoError(t, err)
-	if node.Binary == "" {
-		node.Binary, err = os.Executable()
-		require.NoError(t, err)
-	}
 	w := startWorld(t, node)
 	m := w.module("rpc: {mode: jetstream, concurrency: 200}", quietly)
 	var runs atomic.Int64
@@ -80,10 +80,12 @@ func TestStoredCommandRunsOnceThroughAKilledServer(t *testing.T) {
 	node.Stop()
 	awaitReadiness(t, m, false)
 	close(early)
+	// A kill leaves a consumer's state as it was last written, which may be before any delivery.
+	require.NoError(t, os.RemoveAll(filepath.Join(dir, "solo/jetstream/$G/streams", commandStream, "obs", commandConsumer, "o.dat")))
 	require.NoError(t, node.Start())
 	awaitReadiness(t, m, true)
 	eventually(t, "the server has delivered what it forgot", func() bool {
-		return w.Conn().IsConnected() && w.consumer(commandStream, "orders__microservice_cmd-consumer").NumPending == 0
+		return w.Conn().IsConnected() && w.consumer(commandStream, commandConsumer).NumPending == 0
 	})
 	close(late)
 	eventually(t, "the commands have left their stream", func() bool { return w.stream(commandStream).State.Msgs == 0 })
