@@ -17,7 +17,6 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/jetbind/jetbind/internal/embedded"
-	"github.com/jetbind/jetbind/internal/testbed"
 	"github.com/jetbind/jetbind/jetstream"
 )
 
@@ -32,7 +31,6 @@ var childRoles = map[string]func(argument string) error{
 }
 
 func TestMain(m *testing.M) {
-	testbed.ServeIfChild()
 	play := childRoles[os.Getenv(childRole)]
 	if play == nil {
 		// The tests mostly wait, so more can run than there are cores. -parallel still wins.
