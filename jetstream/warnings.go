@@ -6,6 +6,7 @@ import (
 	"strings"
 	"sync"
 
+	"github.com/jetbind/jetbind/internal/vitals"
 	"github.com/jetbind/jetbind/provisioning"
 )
 
@@ -22,7 +23,7 @@ type Warning struct {
 
 // CauseMaxAge is the cause of a [Warning] that an unhandled message has reached
 // three quarters of its stream's max_age.
-const CauseMaxAge = "max-age"
+const CauseMaxAge = vitals.MaxAge
 
 // warnings holds what the chores of a connection have found.
 type warnings struct {

@@ -4,12 +4,15 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
+	"strings"
 	"time"
 
 	"github.com/dustin/go-humanize"
 	"github.com/fatih/color"
 
 	"github.com/jetbind/jetbind/internal/backoff"
+	"github.com/jetbind/jetbind/internal/vitals"
 	"github.com/jetbind/jetbind/provisioning/status"
 )
 
@@ -21,11 +24,11 @@ type statusCommand struct {
 	Interval time.Duration `default:"2s" help:"The time between readings."`
 	Patience time.Duration `default:"1m" help:"How long a message may wait before its consumer is behind or stalled."`
 	JSON     bool          `help:"Print JSON; with --watch, a line for each reading."`
-	Strict   bool          `help:"Exit with status 1 for any mark, not only for a stalled consumer or an unavailable stream."`
+	Strict   bool          `help:"Exit with status 1 for any mark, not only for a stalled consumer or for what could not be read."`
 }
 
 func (*statusCommand) Help() string {
-	return `A consumer is behind when its oldest waiting message is older than --patience, falling-behind when its lag also grows, and stalled when for that long it has neither delivered nor had an ack.
+	return `A consumer is behind when its oldest waiting message is older than --patience, falling-behind when its lag also grows, and stalled when for that long it has neither delivered nor had an ack. Below the tables, each problem has a line that says what to do.
 
 Examples:
 
@@ -104,30 +107,36 @@ func (c *statusCommand) show(t *terminal, server session, report status.Report) 
 	return t.print(text)
 }
 
-// The marks of a stream. Those of a consumer are its states.
+// A stream is marked with these or with the causes of its problems, and a
+// consumer with its state.
 const (
 	markOK          = string(status.OK)
-	markNearlyFull  = "nearly-full"
-	markUnclaimed   = "unclaimed"
-	markUnavailable = "unavailable"
+	markUnavailable = string(status.Unavailable)
 )
 
-func streamMark(s status.Stream) string {
-	switch {
-	case s.Fault != "":
-		return markUnavailable
-	case s.NearlyFull:
-		return markNearlyFull
-	case s.Unclaimed != "":
-		return markUnclaimed
+func streamMarks(s status.Stream) []string {
+	if s.Fault != "" {
+		return []string{markUnavailable}
 	}
-	return markOK
+	var marks []string
+	for _, p := range s.Problems {
+		// A stall marks its consumer, unless that was paused on purpose.
+		if p.Cause != vitals.Stalled && !slices.Contains(marks, p.Cause) {
+			marks = append(marks, p.Cause)
+		}
+	}
+	if len(marks) == 0 {
+		return []string{markOK}
+	}
+	return marks
 }
 
 func marksOf(report status.Report) map[string]bool {
 	marks := map[string]bool{}
 	for _, s := range report.Streams {
-		marks[streamMark(s)] = true
+		for _, mark := range streamMarks(s) {
+			marks[mark] = true
+		}
 		for _, c := range s.Consumers {
 			marks[string(c.State)] = true
 		}
@@ -145,7 +154,9 @@ func markColour(mark string) color.Attribute {
 	return color.FgYellow
 }
 
-func isFailing(mark string) bool { return mark == markUnavailable || mark == string(status.Stalled) }
+func isFailing(mark string) bool {
+	return mark == markUnavailable || mark == vitals.Unseen || mark == string(status.Stalled)
+}
 
 func statusTables(t *terminal, report status.Report) string {
 	if len(report.Streams) == 0 {
@@ -153,27 +164,45 @@ func statusTables(t *terminal, report status.Report) string {
 	}
 	streams := [][]string{{"STREAM", "MESSAGES", "SIZE", "FILL", "STATE"}}
 	consumers := [][]string{{"CONSUMER", "LAG", "IN FLIGHT", "REDELIVERED", "OLDEST WAITING", "STATE"}}
-	paint := func(mark string) string { return t.paint(markColour(mark), mark) }
+	var problems strings.Builder
 	for _, s := range report.Streams {
-		row := []string{safe(s.Name), humanize.Comma(int64(s.Messages)), humanize.IBytes(s.Bytes), fill(s), paint(streamMark(s))}
-		if streamMark(s) == markUnclaimed {
-			row[4] += ": no consumer takes " + safe(s.Unclaimed)
-		}
-		if s.Fault != "" {
-			row = []string{safe(s.Name), "?", "?", "?", paint(markUnavailable) + ": " + safe(s.Fault)}
-		}
-		streams = append(streams, row)
+		streams = append(streams, streamRow(t, s))
 		for _, c := range s.Consumers {
-			consumers = append(consumers, []string{
-				safe(s.Name + "/" + c.Name), humanize.Comma(int64(c.Lag)), humanize.Comma(int64(c.InFlight)),
-				humanize.Comma(int64(c.Redelivered)), oldestWaiting(c), paint(string(c.State)),
-			})
+			consumers = append(consumers, consumerRow(t, s.Name, c))
+		}
+		for _, p := range s.Problems {
+			fmt.Fprintf(&problems, "%s: %s\n", paintMark(t, p.Cause), safe(p.Text))
 		}
 	}
-	if len(consumers) == 1 {
-		return table(streams)
+	sections := []string{table(streams)}
+	if len(consumers) > 1 {
+		sections = append(sections, table(consumers))
 	}
-	return table(streams) + "\n" + table(consumers)
+	if problems.Len() > 0 {
+		sections = append(sections, problems.String())
+	}
+	return strings.Join(sections, "\n")
+}
+
+func paintMark(t *terminal, mark string) string { return t.paint(markColour(mark), mark) }
+
+func streamRow(t *terminal, s status.Stream) []string {
+	if s.Fault != "" {
+		return []string{safe(s.Name), "?", "?", "?", paintMark(t, markUnavailable) + ": " + safe(s.Fault)}
+	}
+	var marks []string
+	for _, mark := range streamMarks(s) {
+		marks = append(marks, paintMark(t, mark))
+	}
+	return []string{safe(s.Name), humanize.Comma(int64(s.Messages)), humanize.IBytes(s.Bytes), fill(s), strings.Join(marks, ", ")}
+}
+
+func consumerRow(t *terminal, stream string, c status.Consumer) []string {
+	name, state := safe(stream+"/"+c.Name), paintMark(t, string(c.State))
+	if c.State == status.Unavailable {
+		return []string{name, "?", "?", "?", "?", state}
+	}
+	return []string{name, humanize.Comma(int64(c.Lag)), humanize.Comma(int64(c.InFlight)), humanize.Comma(int64(c.Redelivered)), oldestWaiting(c), state}
 }
 
 func fill(s status.Stream) string {

@@ -27,6 +27,7 @@ func TestStatusFollowsAConsumer(t *testing.T) {
 
 	tables := expect(t, exitSound, "status", "-s", server.URL()).stdout
 	assert.Regexp(t, `Q +9 +\d+ B +90% +nearly-full`, tables)
+	assert.Contains(t, tables, "nearly-full: stream Q is 90% full, and at its limit it refuses publishers")
 	assert.Regexp(t, `Q/worker +8 +1 +0 +\d+s +ok`, tables)
 	expect(t, exitFindings, "status", "-s", server.URL(), "--strict")
 	assert.Contains(t, expect(t, exitFindings, "status", "-s", server.URL(), "--patience=1ns").stdout, "stalled")
@@ -44,8 +45,10 @@ func TestStatusFollowsAConsumer(t *testing.T) {
 func TestStatusShowsAMessageThatNoConsumerTakes(t *testing.T) {
 	t.Parallel()
 	s := devServer(t, "-p", ordersPlan(t, "created"))
-	_, err := jetStream(t, s.Conn()).Publish(t.Context(), "ext.craeted", nil)
-	require.NoError(t, err)
+	for _, subject := range []string{"ext.created", "ext.craeted"} {
+		_, err := jetStream(t, s.Conn()).Publish(t.Context(), subject, nil)
+		require.NoError(t, err)
+	}
 	expect(t, exitSound, "status", "--strict", "-s", s.URL())
 	assert.Contains(t, expect(t, exitFindings, "status", "--strict", "--patience=1ns", "-s", s.URL()).stdout, "unclaimed: no consumer takes ext.craeted")
 }

@@ -60,6 +60,27 @@ groups:
         labels: {severity: critical}
         annotations: {summary: "Messages wait in {{ $labels.stream }}, and no handler finishes"}
 
+      - alert: JetbindWorkStuck
+        expr: max by (job, connection, kind, cause) (jetstream_warning{cause=~"stalled|overdue"}) == 1
+        for: 5m
+        labels: {severity: critical}
+        annotations: {summary: "The {{ $labels.kind }} messages of {{ $labels.job }} do not move: {{ $labels.cause }}"}
+
+      - alert: JetbindStreamNearLimit
+        expr: max by (job, connection, kind, cause) (jetstream_warning{cause=~"nearly-full|subject-full"}) == 1
+        for: 1m
+        labels: {severity: critical}
+        annotations: {summary: "The {{ $labels.kind }} stream of {{ $labels.job }} is about to refuse or delete messages"}
+
+      # Every cause that has no rule of its own. The service's health has the text.
+      - alert: JetbindWarning
+        expr: >-
+          max by (job, connection, kind, cause)
+          (jetstream_warning{cause!~"stalled|overdue|nearly-full|subject-full|max-age"}) == 1
+        for: 2m
+        labels: {severity: warning}
+        annotations: {summary: "The {{ $labels.kind }} stream of {{ $labels.job }} needs attention: {{ $labels.cause }}"}
+
       - alert: JetbindDrift
         expr: max by (job, connection, code) (jetstream_findings{severity="error"} or jetstream_findings{code="config-drift"}) > 0
         for: 10m

@@ -71,6 +71,17 @@ func (s service) publish(pattern, data string) {
 	require.NoError(s.t, err)
 }
 
+func (s service) fillDLQ() {
+	s.t.Helper()
+	const name = "orders__microservice_dlq-stream"
+	js, err := natsjs.New(s.Conn())
+	require.NoError(s.t, err)
+	_, err = js.UpdateStream(s.t.Context(), natsjs.StreamConfig{Name: name, MaxMsgs: 1})
+	require.NoError(s.t, err)
+	_, err = js.Publish(s.t.Context(), name, nil)
+	require.NoError(s.t, err)
+}
+
 func (s service) scrape() string {
 	response := httptest.NewRecorder()
 	promhttp.HandlerFor(s.registry, promhttp.HandlerOpts{}).ServeHTTP(response, httptest.NewRequest(http.MethodGet, "/", nil))
@@ -164,6 +175,11 @@ func TestTheAlertsUseMetricsThatAreExported(t *testing.T) {
 	s := newService(t)
 	s.publish("order.1", "fine")
 	s.WaitDrained(s.Module)
+	s.fillDLQ()
+	s.await(
+		`warning{cause="nearly-full",connection="default",kind="dlq"} 1`,
+		`consumer_near_max_age{connection="default",consumer="orders__microservice_ev-consumer",kind="event",stream="S"} 0`,
+	)
 	rules, err := os.ReadFile("alerts.yml")
 	require.NoError(t, err)
 	for _, name := range regexp.MustCompile(`jetstream_\w+`).FindAllString(string(rules), -1) {

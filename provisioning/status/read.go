@@ -10,20 +10,19 @@ import (
 	"time"
 
 	"github.com/nats-io/nats.go"
-	natsjs "github.com/nats-io/nats.go/jetstream"
 	"golang.org/x/sync/errgroup"
 
 	"github.com/jetbind/jetbind/internal/link"
-	"github.com/jetbind/jetbind/internal/subject"
+	"github.com/jetbind/jetbind/internal/vitals"
 	"github.com/jetbind/jetbind/internal/wire"
 )
 
-// width is how many streams, and how many consumers of each, are read at once.
+// width is how many streams are read at once.
 const width = 8
 
 // Read takes one reading. Of the JetStream API it needs STREAM.INFO and
-// CONSUMER.LIST, and STREAM.NAMES unless the streams are named. With
-// STREAM.MSG.GET it also finds the age of each consumer's oldest waiting message.
+// CONSUMER.LIST, and STREAM.NAMES unless the streams are named. Without
+// STREAM.MSG.GET it cannot tell how long a message has waited, and says so.
 func Read(ctx context.Context, nc *nats.Conn, opts Options) (Report, error) {
 	l, err := link.Acquire(nc)
 	if err != nil {
@@ -92,69 +91,25 @@ func (r reader) stream(ctx context.Context, name string) (Stream, error) {
 }
 
 func (r reader) answeringStream(ctx context.Context, name string) (Stream, error) {
-	info, err := r.api.Stream(ctx, name)
+	found, err := vitals.Examine(ctx, r.api, vitals.Options{
+		Stream: name, Survey: true, Patience: r.Patience, Unread: strings.HasSuffix(name, "_dlq-stream"),
+	})
 	if err != nil {
 		return Stream{}, err
 	}
-	s := newStream(info)
-	var infos []*natsjs.ConsumerInfo
-	if info.State.Consumers > 0 {
-		infos, err = r.api.Consumers(ctx, name)
+	s := newStream(found)
+	for _, c := range found.Consumers {
+		earlier, seen := r.earlierLag[consumerKey{name, c.Name}]
+		s.Consumers = append(s.Consumers, Consumer{
+			Name: c.Name, State: judge(c, r.Patience, seen && c.NumPending > earlier), OldestWaiting: c.OldestWaiting,
+			Lag: c.NumPending, InFlight: c.NumAckPending, Redelivered: c.NumRedelivered,
+		})
 	}
-	if err == nil {
-		s.Unclaimed, err = r.unclaimed(ctx, info, infos)
-	}
-	if err == nil {
-		s.Consumers, err = gather(ctx, infos, r.consumer)
-	}
-	if err != nil {
-		return Stream{}, err
+	for _, missing := range found.Missing {
+		s.Consumers = append(s.Consumers, Consumer{Name: missing, State: Unavailable})
 	}
 	slices.SortFunc(s.Consumers, func(a, b Consumer) int { return cmp.Compare(a.Name, b.Name) })
 	return s, nil
-}
-
-func (r reader) unclaimed(ctx context.Context, stream *natsjs.StreamInfo, consumers []*natsjs.ConsumerInfo) (string, error) {
-	if stream.Config.Retention != natsjs.WorkQueuePolicy || stream.State.Msgs == 0 ||
-		stream.TimeStamp.Sub(stream.State.FirstTime) < cmp.Or(r.Patience, defaultPatience) {
-		return "", nil
-	}
-	m, err := r.api.Get(ctx, stream.Config.Name, link.Query{Sequence: stream.State.FirstSeq})
-	if errors.Is(err, link.ErrDenied) {
-		return "", nil
-	}
-	// What keeps schedules is meant for no consumer.
-	if err != nil || m == nil || strings.Contains(m.Subject, "._sch.") || strings.Contains(m.Subject, "._cron.") || m.Header["Nats-Schedule"] != nil ||
-		slices.ContainsFunc(consumers, func(c *natsjs.ConsumerInfo) bool { return subject.SetOf(link.Filters(c.Config)...).Covers(m.Subject) }) {
-		return "", err
-	}
-	return m.Subject, nil
-}
-
-func (r reader) consumer(ctx context.Context, info *natsjs.ConsumerInfo) (Consumer, error) {
-	oldest, err := r.oldestWaiting(ctx, info)
-	earlier, seen := r.earlierLag[consumerKey{info.Stream, info.Name}]
-	state := judge(info, oldest, r.Patience, seen && info.NumPending > earlier)
-	return Consumer{
-		Name: info.Name, State: state, OldestWaiting: oldest,
-		Lag: info.NumPending, InFlight: info.NumAckPending, Redelivered: info.NumRedelivered,
-	}, err
-}
-
-func (r reader) oldestWaiting(ctx context.Context, info *natsjs.ConsumerInfo) (oldest time.Duration, err error) {
-	if info.NumPending == 0 {
-		return 0, nil
-	}
-	switch first, err := r.api.FirstAfter(ctx, info, info.Delivered.Stream); {
-	case errors.Is(err, link.ErrDenied):
-		return 0, nil
-	case err != nil:
-		return 0, err
-	case !first.IsZero():
-		oldest = info.TimeStamp.Sub(first)
-	}
-	// It may have been handled meanwhile, and 0 would say that the age is unknown.
-	return max(oldest, time.Nanosecond), nil
 }
 
 // gather calls read for each item, several at once, and keeps their order.

@@ -6,7 +6,7 @@ import (
 	"cmp"
 	"time"
 
-	natsjs "github.com/nats-io/nats.go/jetstream"
+	"github.com/jetbind/jetbind/internal/vitals"
 )
 
 // Report is one reading of a NATS system.
@@ -30,15 +30,26 @@ type Stream struct {
 	MaxBytes    uint64 `json:"max_bytes,omitempty"`
 	// Fill is the used share, from 0 to 1, of whichever limit is nearer.
 	Fill float64 `json:"fill"`
-	// NearlyFull says that Fill is 0.9 or more, and that at its limit the stream
-	// refuses publishers or deletes unhandled messages. A log that only drops its
-	// oldest entries is never marked.
+	// NearlyFull says that Fill is 0.9 or more, or that another message would not
+	// fit, and that at its limit the stream refuses publishers or deletes unhandled
+	// messages. A log that only drops what is handled is never marked.
 	NearlyFull bool `json:"nearly_full,omitempty"`
-	// Unclaimed is the subject of a workqueue's oldest message, if that has waited
-	// for [Options.Patience] and no consumer's filter matches it.
+	// Unclaimed is the subject of a message in a workqueue that has waited for
+	// [Options.Patience], and that no consumer's filter matches.
 	Unclaimed string `json:"unclaimed,omitempty"`
+	// Problems are all that needs attention in the stream and its consumers.
+	Problems []Problem `json:"problems,omitempty"`
 	// Consumers are sorted by name, and include the ephemeral ones.
 	Consumers []Consumer `json:"consumers"`
+}
+
+// Problem is something that needs attention. A service's health words it the same.
+type Problem struct {
+	// Cause is "stalled", "nearly-full", "subject-full", "many-consumers", "max-age",
+	// "overdue", "unclaimed", or "unseen" for a read that failed.
+	Cause string `json:"cause"`
+	// Text says what is wrong, and what to do about it.
+	Text string `json:"text"`
 }
 
 // Consumer is how far a consumer has come.
@@ -56,8 +67,6 @@ type Consumer struct {
 	OldestWaiting time.Duration `json:"oldest_waiting,omitempty"`
 }
 
-const defaultPatience = time.Minute
-
 // State is the verdict on a consumer. "Long" is [Options.Patience].
 type State string
 
@@ -74,6 +83,8 @@ const (
 	Stalled State = "stalled"
 	// Paused means that someone has paused the consumer.
 	Paused State = "paused"
+	// Unavailable means that it is offline or did not answer. Only its name is known.
+	Unavailable State = "unavailable"
 )
 
 // Options say what [Read] reads and how it judges. The zero value is ready to use.
@@ -88,49 +99,31 @@ type Options struct {
 	Earlier Report
 }
 
-func newStream(info *natsjs.StreamInfo) Stream {
-	config := info.Config
+func newStream(found vitals.Report) Stream {
+	config, state := found.Stream.Config, found.Stream.State
 	s := Stream{
-		Name: config.Name, Messages: info.State.Msgs, Bytes: info.State.Bytes, Consumers: []Consumer{},
+		Name: config.Name, Messages: state.Msgs, Bytes: state.Bytes, Consumers: []Consumer{},
 		MaxMessages: uint64(max(config.MaxMsgs, 0)), MaxBytes: uint64(max(config.MaxBytes, 0)),
+		Fill: vitals.Fill(found.Stream), Unclaimed: found.UnclaimedSubject,
 	}
-	s.Fill = max(share(s.Messages, s.MaxMessages), share(s.Bytes, s.MaxBytes))
-	s.NearlyFull = s.Fill >= 0.9 && (config.Discard == natsjs.DiscardNew || config.Retention != natsjs.LimitsPolicy)
+	for _, p := range found.Problems {
+		s.Problems = append(s.Problems, Problem(p))
+		s.NearlyFull = s.NearlyFull || p.Cause == vitals.NearlyFull
+	}
 	return s
 }
 
-func share(used, limit uint64) float64 {
-	if limit == 0 {
-		return 0
-	}
-	return min(float64(used)/float64(limit), 1)
-}
-
-// judge takes the age of the oldest waiting message, which is 0 if unknown.
-func judge(info *natsjs.ConsumerInfo, oldest, patience time.Duration, lagGrew bool) State {
-	patience = cmp.Or(patience, defaultPatience)
-	idle := idleTime(info) > patience
-	// A message in flight may be waiting out a retry delay, while somebody listens.
-	abandoned := info.NumAckPending > 0 && info.NumWaiting == 0 && !info.PushBound
+func judge(c vitals.Consumer, patience time.Duration, lagGrew bool) State {
+	behind := c.OldestWaiting > cmp.Or(patience, vitals.DefaultPatience)
 	switch {
-	case info.Paused:
+	case c.Paused:
 		return Paused
-	case idle && (abandoned || oldest > patience || oldest == 0 && info.NumPending > 0):
+	case c.Stalled:
 		return Stalled
-	case oldest > patience && lagGrew:
+	case behind && lagGrew:
 		return FallingBehind
-	case oldest > patience:
+	case behind:
 		return Behind
 	}
 	return OK
-}
-
-func idleTime(info *natsjs.ConsumerInfo) time.Duration {
-	idle := info.TimeStamp.Sub(info.Created)
-	for _, last := range []*time.Time{info.Delivered.Last, info.AckFloor.Last} {
-		if last != nil {
-			idle = min(idle, info.TimeStamp.Sub(*last))
-		}
-	}
-	return idle
 }

@@ -6,30 +6,25 @@ import (
 
 	natsjs "github.com/nats-io/nats.go/jetstream"
 	"github.com/stretchr/testify/assert"
+
+	"github.com/jetbind/jetbind/internal/vitals"
 )
 
 func TestVerdicts(t *testing.T) {
 	t.Parallel()
-	now := time.Now()
-	busy := natsjs.SequenceInfo{Last: new(now.Add(-time.Second))}
 	for name, c := range map[string]struct {
-		info    natsjs.ConsumerInfo
-		oldest  time.Duration
-		lagGrew bool
-		want    State
+		oldest                   time.Duration
+		stalled, paused, lagGrew bool
+		want                     State
 	}{
 		"idle, with nothing to do":        {want: OK},
-		"a message came after a lull":     {info: natsjs.ConsumerInfo{NumPending: 1}, oldest: time.Second, want: OK},
-		"nobody takes an old message":     {info: natsjs.ConsumerInfo{NumPending: 1}, oldest: time.Hour, want: Stalled},
-		"the same, with its age unknown":  {info: natsjs.ConsumerInfo{NumPending: 1}, want: Stalled},
-		"a retry waits out its delay":     {info: natsjs.ConsumerInfo{NumAckPending: 1, NumWaiting: 1}, want: OK},
-		"nobody listens for a retry":      {info: natsjs.ConsumerInfo{NumAckPending: 1}, want: Stalled},
-		"an old backlog shrinks":          {info: natsjs.ConsumerInfo{NumPending: 9, Delivered: busy}, oldest: time.Hour, want: Behind},
-		"an old backlog grows":            {info: natsjs.ConsumerInfo{NumPending: 9, AckFloor: busy}, oldest: time.Hour, lagGrew: true, want: FallingBehind},
-		"a fresh backlog grows":           {info: natsjs.ConsumerInfo{NumPending: 9, Delivered: busy}, oldest: time.Second, lagGrew: true, want: OK},
-		"somebody has paused the backlog": {info: natsjs.ConsumerInfo{NumPending: 9, Paused: true}, oldest: time.Hour, want: Paused},
+		"nobody takes an old message":     {oldest: time.Hour, stalled: true, lagGrew: true, want: Stalled},
+		"an old backlog shrinks":          {oldest: time.Hour, want: Behind},
+		"an old backlog grows":            {oldest: time.Hour, lagGrew: true, want: FallingBehind},
+		"a fresh backlog grows":           {oldest: time.Second, lagGrew: true, want: OK},
+		"somebody has paused the backlog": {oldest: time.Hour, stalled: true, paused: true, want: Paused},
 	} {
-		c.info.TimeStamp, c.info.Created = now, now.Add(-24*time.Hour)
-		assert.Equal(t, c.want, judge(&c.info, c.oldest, 0, c.lagGrew), name)
+		found := vitals.Consumer{ConsumerInfo: &natsjs.ConsumerInfo{Paused: c.paused}, OldestWaiting: c.oldest, Stalled: c.stalled}
+		assert.Equal(t, c.want, judge(found, 0, c.lagGrew), name)
 	}
 }

@@ -13,6 +13,7 @@ tests:
       - {series: 'jetstream_loop_state{job="j",state="probing"}', values: 0x29 1 0x29}
       - {series: 'jetstream_loop_state{job="j",state="paused"}', values: 0x20 1x10 0x28}
       - {series: 'jetstream_findings{job="j",code="retention",severity="warning"}', values: 1x60}
+      - {series: 'jetstream_warning{job="j",cause="unseen"}', values: _x29 1 stale}
     promql_expr_test:
       - {expr: 'ALERTS{alertstate="firing"}', eval_time: 30m, exp_samples: []}
 
@@ -29,6 +30,10 @@ tests:
       - {series: 'jetstream_loop_state{job="j",kind="schedule",state="paused"}', values: 1x60}
       - {series: 'jetstream_loop_state{job="j",kind="ordered",state="catching-up"}', values: 1x60}
       - {series: 'jetstream_findings{job="j",code="filter-uncovered",severity="error"}', values: 1x60}
+      - {series: 'jetstream_warning{job="j",cause="stalled"}', values: 1x60}
+      - {series: 'jetstream_warning{job="j",cause="nearly-full"}', values: 1x60}
+      - {series: 'jetstream_warning{job="j",cause="max-age"}', values: 1x60}
+      - {series: 'jetstream_warning{job="j",cause="unclaimed"}', values: 1x60}
     promql_expr_test:
       - expr: count by (alertname) (ALERTS{alertstate="firing"})
         eval_time: 30m
@@ -42,4 +47,7 @@ tests:
           - {labels: '{alertname="JetbindLoopPaused"}', value: 1}
           - {labels: '{alertname="JetbindSlowCatchUp"}', value: 1}
           - {labels: '{alertname="JetbindHandlersStuck"}', value: 1}
+          - {labels: '{alertname="JetbindWorkStuck"}', value: 1}
+          - {labels: '{alertname="JetbindStreamNearLimit"}', value: 1}
+          - {labels: '{alertname="JetbindWarning"}', value: 1}
           - {labels: '{alertname="JetbindDrift"}', value: 1}

@@ -1,0 +1,238 @@
+// Package trim removes from a log what all its consumers have handled.
+//
+// Any number of processes may trim one stream at once. Each removes only a prefix
+// that it has proved to be handled, so the order of their removals does not matter.
+// Where the proof fails, it removes nothing.
+package trim
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"time"
+
+	natsjs "github.com/nats-io/nats.go/jetstream"
+
+	"github.com/jetbind/jetbind/internal/link"
+	"github.com/jetbind/jetbind/internal/vitals"
+)
+
+// Options say what to trim. The stream's own metadata says whether it is to be
+// trimmed, and how long a handled message stays.
+type Options struct {
+	Stream string
+	// Consumer names a durable consumer, if any, without which nothing is trimmed.
+	Consumer string
+	// Readers says that ephemeral consumers without acks are owed their messages
+	// too. Otherwise they are taken for onlookers.
+	Readers bool
+	// Newest holds filters. The newest message that any of them matches is kept.
+	Newest []string
+	// Warn is told why the log is not trimmed while that matters, and otherwise "".
+	Warn func(text string)
+}
+
+// server is the part of [link.API] that a pass uses.
+type server interface {
+	vitals.Getter
+	Stream(ctx context.Context, name string) (*natsjs.StreamInfo, error)
+	Consumers(ctx context.Context, stream string) ([]*natsjs.ConsumerInfo, error)
+	Call(ctx context.Context, endpoint string, request, response any) error
+}
+
+// trimmer makes passes over one stream, one at a time.
+type trimmer struct {
+	Options
+	api server
+
+	// stream is as it was last read. The fields below it hold for its sequences.
+	stream *natsjs.StreamInfo
+	claims claims
+	// swept says that only schedule holders are left before this sequence.
+	swept uint64
+	// heldUntil is when to try again for old messages that a consumer claimed.
+	heldUntil time.Time
+	// obstacle is what the last try to remove something ran into, or nil.
+	obstacle error
+}
+
+// outcome is what a pass leaves to do.
+type outcome int
+
+const (
+	// nothingDue means that the log has room, and that no old message can go yet.
+	nothingDue outcome = iota
+	// trimmed means that messages were removed, and that more may be due.
+	trimmed
+	// heldBack means that the log is crowded, and that not enough could be removed.
+	heldBack
+)
+
+// pass reads the stream, and removes what is due and handled.
+func (t *trimmer) pass(ctx context.Context) (outcome, error) {
+	stream, err := t.api.Stream(ctx, t.Stream)
+	if err != nil {
+		return nothingDue, fmt.Errorf("read the stream: %w", err)
+	}
+	if t.stream != nil && isRenumbered(t.stream, stream) {
+		t.claims, t.swept = nil, 0
+	}
+	t.stream = stream
+	keep, marked, err := keepOf(stream.Config)
+	if !marked {
+		t.obstacle = nil
+		return nothingDue, err
+	}
+
+	first := max(stream.State.FirstSeq, t.swept)
+	wanted, err := t.wantedStart(ctx, first, keep)
+	if err != nil {
+		return nothingDue, fmt.Errorf("read its messages: %w", err)
+	}
+	// Only a series of sightings shows what a reader has handled.
+	if wanted > first || t.Readers {
+		if err := t.readClaims(ctx); err != nil {
+			return nothingDue, err
+		}
+	}
+	if wanted <= first {
+		if stream.TimeStamp.After(t.heldUntil) {
+			t.obstacle = nil
+		}
+		return nothingDue, nil
+	}
+
+	start, err := t.allowedStart(ctx, wanted)
+	if err != nil {
+		return nothingDue, fmt.Errorf("read its messages: %w", err)
+	}
+	finished := true
+	if start > first {
+		finished, err = t.remove(ctx, first, start)
+	}
+	switch {
+	case err != nil:
+		return nothingDue, err
+	case start == wanted || !finished:
+		return trimmed, nil
+	case isCrowded(stream):
+		return heldBack, nil
+	}
+	t.heldUntil = stream.TimeStamp.Add(slack(keep))
+	return nothingDue, nil
+}
+
+// slack is how much longer than keep a message may stay. It gathers the removals
+// into few, whichever replica makes them.
+func slack(keep time.Duration) time.Duration { return min(max(keep/10, time.Second), time.Minute) }
+
+// wantedStart returns the sequence at which the log would start if every message
+// were handled. Nothing is due unless that is after first.
+func (t *trimmer) wantedStart(ctx context.Context, first uint64, keep time.Duration) (uint64, error) {
+	state, now := t.stream.State, t.stream.TimeStamp
+	switch {
+	case state.Msgs == 0 || first > state.LastSeq:
+		return first, nil
+	case isCrowded(t.stream):
+		return roomyStart(t.stream, first), nil
+	case now.Sub(state.FirstTime)-slack(keep) < keep || now.Before(t.heldUntil):
+		return first, nil
+	}
+	if first > state.FirstSeq { // the stream's first message is a holder
+		oldest, err := t.api.Get(ctx, t.Stream, link.Query{Sequence: first, Next: ">"})
+		if err != nil || oldest == nil || now.Sub(oldest.Time)-slack(keep) < keep {
+			return first, err
+		}
+	}
+	return t.firstStoredAfter(ctx, first, now.Add(-keep))
+}
+
+// firstStoredAfter bisects the stream from a sequence on, since not every server
+// can look a message up by its time.
+func (t *trimmer) firstStoredAfter(ctx context.Context, low uint64, cutoff time.Time) (uint64, error) {
+	end := t.stream.State.LastSeq + 1
+	for high := end; low < high; {
+		middle := low + (high-low)/2
+		m, err := t.api.Get(ctx, t.Stream, link.Query{Sequence: middle, Next: ">"})
+		if err != nil {
+			return 0, err
+		}
+		if m == nil || m.Time.After(cutoff) {
+			high = middle
+		} else {
+			low = m.Sequence + 1
+		}
+	}
+	return min(low, end), nil
+}
+
+func (t *trimmer) readClaims(ctx context.Context) error {
+	consumers, err := t.api.Consumers(ctx, t.Stream)
+	if err != nil {
+		return fmt.Errorf("list its consumers: %w", err)
+	}
+	current, err := decide(t.claims, reading{t.stream, consumers}, t.Options)
+	if err == nil {
+		t.claims = current
+	}
+	return err
+}
+
+// allowedStart lowers wanted to the first message that somebody needs.
+//
+// It asks the stream for each consumer's next message. A consumer's own count of
+// pending messages would be cheaper, but it lags behind the stream, so that a
+// count of 0 proves nothing.
+func (t *trimmer) allowedStart(ctx context.Context, wanted uint64) (uint64, error) {
+	t.obstacle = nil
+	start := wanted
+	furthestBehind := func(a, b identity) int {
+		return cmp.Or(cmp.Compare(t.claims[a].after, t.claims[b].after), cmp.Compare(a.name, b.name), cmp.Compare(a.created, b.created))
+	}
+	for _, id := range slices.SortedFunc(maps.Keys(t.claims), furthestBehind) {
+		c := t.claims[id]
+		if c.after+1 >= start {
+			break
+		}
+		needed, err := vitals.FirstMatch(ctx, t.api, t.Stream, c.filters, c.after)
+		if err != nil {
+			return 0, err
+		}
+		if needed == nil || needed.Sequence >= start {
+			continue
+		}
+		start = needed.Sequence
+		if c.exhausted > 0 {
+			t.obstacle = fmt.Errorf("consumer %s has messages that used up its max_deliver and were never settled; "+
+				"find them with `jetbind dlq`, and remove each with `nats stream rmm`", id.name)
+		}
+	}
+
+	newest, err := t.newest(ctx)
+	if newest > 0 && newest < start {
+		start = newest
+		if isCrowded(t.stream) {
+			t.obstacle = errors.New("its oldest message is the last one that has a handler, which a start at `last` needs; " +
+				"stop publishing the subjects that have none")
+		}
+	}
+	return start, err
+}
+
+// newest returns the sequence of the message that [Options.Newest] keeps, or 0.
+func (t *trimmer) newest(ctx context.Context) (uint64, error) {
+	var newest uint64
+	for _, filter := range t.Newest {
+		m, err := t.api.Get(ctx, t.Stream, link.Query{Last: filter})
+		if err != nil {
+			return 0, err
+		}
+		if m != nil {
+			newest = max(newest, m.Sequence)
+		}
+	}
+	return newest, nil
+}

@@ -1,0 +1,163 @@
+package vitals
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"maps"
+	"regexp"
+	"slices"
+	"strings"
+
+	natsjs "github.com/nats-io/nats.go/jetstream"
+
+	"github.com/jetbind/jetbind/internal/link"
+	"github.com/jetbind/jetbind/internal/subject"
+	"github.com/jetbind/jetbind/internal/wire"
+)
+
+// A max_consumers below fewConsumers is meant to be reached, as by a queue's only worker.
+const fewConsumers = 10
+
+// checkFill looks at max_msgs and max_bytes.
+func (e *examination) checkFill(ctx context.Context) {
+	stream := e.report.Stream
+	if Fill(stream) < near && NextFill(stream) <= 1 {
+		return
+	}
+	config := stream.Config
+	refuses := config.Discard == natsjs.DiscardNew
+	isTrimmed := config.Metadata[wire.Keep] != "" && config.Retention == natsjs.LimitsPolicy
+	advice := "raise its max_bytes or max_msgs"
+	switch {
+	case e.Unread:
+		advice = "close its cases and run `jetbind dlq purge`, or " + advice
+	case config.Retention == natsjs.WorkQueuePolicy:
+		advice = "get its messages handled, or " + advice
+	case isTrimmed || config.Retention == natsjs.InterestPolicy:
+		known := e.listConsumers(ctx)
+		if laggard := e.laggard(ctx, 0.5); laggard != nil {
+			advice = holdsItBack(laggard)
+		} else if !refuses && isTrimmed {
+			return
+		} else if known && isTrimmed {
+			advice = "it is trimmed only while a service that manages it under Auto runs, and may purge it"
+		}
+	case !refuses: // dropping the oldest is what such a log is for, if they are handled
+		laggard := e.laggard(ctx, 1-near)
+		if laggard == nil {
+			return
+		}
+		advice = fmt.Sprintf("consumer %s has yet to handle them; get it going, or %s", laggard.Name, advice)
+	}
+	e.add(NearlyFull, "stream %s is %d%% full, and at its limit it %s: %s", e.Stream, int(100*Fill(stream)), atTheLimit(refuses), advice)
+}
+
+func atTheLimit(refuses bool) string {
+	if refuses {
+		return "refuses publishers"
+	}
+	return "deletes its oldest messages"
+}
+
+// laggard returns the known consumer that needs the earliest message, if that is
+// within a given share of the stream from its start.
+func (e *examination) laggard(ctx context.Context, share float64) *natsjs.ConsumerInfo {
+	state := e.report.Stream.State
+	earliest := state.FirstSeq + uint64(share*float64(state.LastSeq-state.FirstSeq)) + 1
+	var laggard *natsjs.ConsumerInfo
+	bySettled := func(a, b *natsjs.ConsumerInfo) int { return cmp.Compare(Settled(a), Settled(b)) }
+	for _, c := range slices.SortedStableFunc(slices.Values(e.known), bySettled) {
+		if Exhausted(c) > 0 {
+			return c
+		}
+		if unhandled(c) == 0 || Settled(c)+1 >= earliest {
+			continue
+		}
+		// A consumer with a narrow filter may be far behind and need nothing there.
+		needed, err := FirstMatch(ctx, e.api, e.Stream, link.Filters(c.Config), Settled(c))
+		if err != nil {
+			e.couldNotRead("the oldest messages", err)
+			return laggard
+		}
+		if needed != nil && needed.Sequence < earliest {
+			laggard, earliest = c, needed.Sequence
+		}
+	}
+	return laggard
+}
+
+func holdsItBack(c *natsjs.ConsumerInfo) string {
+	text := fmt.Sprintf("consumer %s holds it back with %d unhandled messages", c.Name, unhandled(c))
+	switch {
+	case Exhausted(c) > 0:
+		return text + ", of which some used up its max_deliver and were never settled; " +
+			"find those with `jetbind dlq`, and remove each with `nats stream rmm`"
+	case c.Config.Durable == "":
+		return text + "; get its replica going, or stop it"
+	}
+	return fmt.Sprintf("%s; get its service going or, if that is retired, run `%s`", text, command("nats consumer rm", c.Stream, c.Name))
+}
+
+var plainWord = regexp.MustCompile(`^[\w-]+$`)
+
+// command appends names so that neither a shell nor the program takes them for more.
+func command(verb string, names ...string) string {
+	words := []string{verb}
+	if slices.ContainsFunc(names, func(name string) bool { return strings.HasPrefix(name, "-") }) {
+		words = append(words, "--")
+	}
+	for _, name := range names {
+		if !plainWord.MatchString(name) {
+			name = "'" + strings.ReplaceAll(name, "'", `'\''`) + "'"
+		}
+		words = append(words, name)
+	}
+	return strings.Join(words, " ")
+}
+
+// checkSubjects looks at max_msgs_per_subject.
+func (e *examination) checkSubjects(ctx context.Context) {
+	config, state := e.report.Stream.Config, e.report.Stream.State
+	limit, refuses := config.MaxMsgsPerSubject, config.DiscardNewPerSubject
+	// A limit of 1 is meant to be reached: it keeps the latest, or refuses a second.
+	if limit <= 1 {
+		return
+	}
+	isNear := func(messages uint64) bool { return share(messages, limit) >= near }
+	// No subject can hold more than is left when each of the others has one.
+	if state.Msgs < state.NumSubjects || !isNear(state.Msgs-state.NumSubjects+1) {
+		return
+	}
+	// A log loses nothing by the limit, except for a consumer with that large a backlog.
+	alwaysMatters := refuses || e.Unread || config.Retention != natsjs.LimitsPolicy
+	var endangered []string
+	for _, c := range e.known {
+		if isNear(unhandled(c)) {
+			endangered = append(endangered, link.Filters(c.Config)...)
+		}
+	}
+	if !alwaysMatters && len(endangered) == 0 {
+		return
+	}
+	if err := e.readSubjects(ctx); err != nil {
+		e.couldNotRead("the number of messages on each subject", err)
+		return
+	}
+	for _, name := range slices.Sorted(maps.Keys(e.subjects)) {
+		if isNear(e.subjects[name]) && (alwaysMatters || subject.SetOf(endangered...).Covers(name)) {
+			e.add(SubjectFull, "stream %s holds %d messages on %s, and at %d it %s: get them handled, or raise its max_msgs_per_subject",
+				e.Stream, e.subjects[name], name, limit, atTheLimit(refuses))
+			return
+		}
+	}
+}
+
+// checkConsumerCount looks at max_consumers.
+func (e *examination) checkConsumerCount() {
+	count, limit := e.report.Stream.State.Consumers, e.report.Stream.Config.MaxConsumers
+	if limit >= fewConsumers && share(uint64(count), int64(limit)) >= near {
+		e.add(ManyConsumers, "stream %s has %d consumers, and at %d no other can be made: remove those that are retired, or raise its max_consumers",
+			e.Stream, count, limit)
+	}
+}
