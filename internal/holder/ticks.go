@@ -158,12 +158,16 @@ func (t *Ticks) readOne(ctx context.Context, subject string, after uint64, found
 	return true, nil
 }
 
-// forget drops what is known of the stream. That costs some reads and loses no tick.
-func (t *Ticks) forget() {
+// follow takes what a [Watcher] has read of the stream. If that is a new one, or more
+// schedules are remembered than it can hold, it forgets them, which only costs reads.
+func (t *Ticks) follow(clock serverClock, allowsTTLs, isRecreated bool, limit int) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	clear(t.newest)
-	clear(t.read)
+	t.clock, t.canRecord = clock, allowsTTLs
+	if isRecreated || len(t.newest) > limit {
+		clear(t.newest)
+		clear(t.read)
+	}
 }
 
 // comesAgain reports whether the server will make the tick a second time, in the
