@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"slices"
 	"strings"
-	"time"
 
 	"github.com/nats-io/nuid"
 
@@ -70,8 +69,14 @@ func (m *Module) checkDeclarations(problems *table.Problems) {
 	}
 }
 
-// keepSchedules reconciles the declared schedules now, and then as a chore.
+// keepSchedules starts all the upkeep that a connection's schedules need.
 func (c *connection) keepSchedules(boot context.Context, chores *chores) error {
+	c.watchHolders(boot, chores)
+	return c.keepDeclared(boot, chores)
+}
+
+// keepDeclared reconciles the declared schedules now, and then as a chore.
+func (c *connection) keepDeclared(boot context.Context, chores *chores) error {
 	m := c.run.module
 	handlers := m.handlersOf(c.connectionSettings, scheduleKind)
 	r := &holder.Reconciler{
@@ -89,6 +94,7 @@ func (c *connection) keepSchedules(boot context.Context, chores *chores) error {
 	for _, d := range m.declarations {
 		if slices.ContainsFunc(handlers, func(h *handler) bool { return subject.Contains(h.pattern, d.pattern) }) {
 			r.Declare(recurring(holder.Declared+d.pattern, d.pattern, d.spec, d.payloads[c.connectionSettings].data))
+			c.warnOfClockChange(d.pattern, d.spec)
 			declares = true
 		}
 	}
@@ -112,7 +118,7 @@ func (c *connection) keepSchedules(boot context.Context, chores *chores) error {
 	}
 	chores.every(holder.ReconcileInterval, func(ctx context.Context) { _ = reconcile(ctx) })
 	chores.atStop(func(ctx context.Context) {
-		ctx, cancel := context.WithTimeout(ctx, 500*time.Millisecond)
+		ctx, cancel := context.WithTimeout(ctx, partingTime)
 		defer cancel()
 		_ = r.Withdraw(ctx) // it lapses anyway
 	})

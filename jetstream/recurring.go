@@ -18,7 +18,8 @@ import (
 // tick, and one replica of the service handles it. It needs nats-server 2.14.
 type Recurring[T any] string
 
-// Handle is as [Event.Handle]. A tick's retries end when its TickTTL does.
+// Handle is as [Event.Handle], except that a tick which has not been tried yet
+// gives way to a newer one of its schedule. See [schedule.Spec.TickTTL].
 func (r Recurring[T]) Handle(m *Module, fn func(context.Context, *Message[T]) error, opts ...HandleOption) {
 	m.register(scheduleKind, string(r), typed(fn), opts)
 }
@@ -50,6 +51,7 @@ func (r Recurring[T]) set(ctx context.Context, to Target, id string, spec schedu
 	if spec, err = spec.Normalize(); err != nil {
 		return fmt.Errorf("%w: %w", ErrInvalidMessage, err)
 	}
+	out.connection.warnOfClockChange(string(r), spec)
 	out.set = func(ctx context.Context, out *Outgoing) error {
 		return r.onSchedule(ctx, to, id, func(ctx context.Context, store holder.Store, name string) error {
 			ticks := recurring(name, string(r), spec, out.Data)
