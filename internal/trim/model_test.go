@@ -50,7 +50,9 @@ type modelConsumer struct {
 	// held are the messages that were delivered and are not handled.
 	held      []uint64
 	exhausted []uint64
-	pullEnds  time.Time
+	// A pull waits until pullEnds for as many more messages as wanted says.
+	pullEnds time.Time
+	wanted   int
 }
 
 func newModel(maxMessages int64, schedules bool) *model {
@@ -82,20 +84,24 @@ func (m *model) undelivered(c *modelConsumer) []*link.Stored {
 	})
 }
 
-// pull delivers up to n messages. A reader asks only when it holds none.
+// pull delivers up to n messages. A reader asks anew only when it holds none, but
+// its earlier pull may still be waiting.
 func (m *model) pull(c *modelConsumer, n int) {
-	if c.reader && len(c.held) > 0 {
+	if !c.reader || len(c.held) == 0 {
+		c.pullEnds, c.wanted = m.now.Add(time.Second), n
+	}
+	if !m.isPulling(c) {
 		return
 	}
 	waiting := m.undelivered(c)
-	if len(waiting) < n {
-		c.pullEnds = m.now.Add(time.Second)
-	}
-	for _, msg := range waiting[:min(n, len(waiting))] {
+	for _, msg := range waiting[:min(c.wanted, len(waiting))] {
 		c.cursor, c.held = msg.Sequence, append(c.held, msg.Sequence)
 		c.deliveries++
+		c.wanted--
 	}
 }
+
+func (m *model) isPulling(c *modelConsumer) bool { return c.wanted > 0 && m.now.Before(c.pullEnds) }
 
 // settle takes n held messages from the given index on out of flight.
 func (c *modelConsumer) settle(index, n int) {
@@ -104,6 +110,20 @@ func (c *modelConsumer) settle(index, n int) {
 		c.ackFloor = c.cursor
 	} else if index == 0 {
 		c.ackFloor = c.held[0] - 1
+	}
+}
+
+func (c *modelConsumer) rewind() {
+	if !c.reader {
+		c.cursor, c.ackFloor, c.held, c.exhausted = 0, 0, nil, nil
+	}
+}
+
+// rescueHidden rescues the exhausted messages that the server's counts cannot tell
+// from those in flight. Trimming promises them only a time in which to be rescued.
+func (c *modelConsumer) rescueHidden() {
+	if len(c.exhausted) <= len(c.held) {
+		c.exhausted = nil
 	}
 }
 
@@ -146,7 +166,7 @@ func (m *model) Consumers(context.Context, string) (infos []*natsjs.ConsumerInfo
 			Config:    natsjs.ConsumerConfig{FilterSubjects: c.filters, MaxDeliver: c.maxDeliver, AckPolicy: natsjs.AckNonePolicy},
 			Delivered: natsjs.SequenceInfo{Consumer: c.deliveries, Stream: c.cursor},
 		}
-		if m.now.Before(c.pullEnds) {
+		if m.isPulling(c) {
 			info.NumWaiting = 1
 		}
 		if !c.reader {

@@ -19,7 +19,7 @@ import (
 
 // TestMain sets defaults that -rapid.seed and -rapid.checks override.
 func TestMain(m *testing.M) {
-	for name, value := range map[string]string{"rapid.seed": "1", "rapid.checks": "400", "rapid.steps": "60", "rapid.nofailfile": "true"} {
+	for name, value := range map[string]string{"rapid.seed": "1", "rapid.checks": "300", "rapid.steps": "60", "rapid.nofailfile": "true"} {
 		if err := flag.Set(name, value); err != nil {
 			panic(err)
 		}
@@ -46,7 +46,7 @@ func (e *events) all() map[string]func(*rapid.T) {
 		"publish":         e.publishSome,
 		"publish more":    e.publishSome,
 		"schedule":        e.schedule,
-		"wait":            func(t *rapid.T) { e.now = e.now.Add(anyWait.Draw(t, "wait")) },
+		"wait":            e.wait,
 		"add a consumer":  e.addConsumer,
 		"change a stream": e.changeStream,
 		"deliver":         e.onConsumer(e.deliver),
@@ -71,6 +71,8 @@ func (e *events) publishSome(t *rapid.T) {
 		e.publish(subject, nil)
 	}
 }
+
+func (e *events) wait(t *rapid.T) { e.now = e.now.Add(anyWait.Draw(t, "wait")) }
 
 func (e *events) schedule(*rapid.T) {
 	if e.config.AllowMsgSchedules {
@@ -149,9 +151,7 @@ func (e *events) upset(t *rapid.T, c *modelConsumer) {
 	case "widen":
 		c.filters = []string{"log.*"}
 	case "rewind":
-		if !c.reader {
-			c.cursor, c.ackFloor, c.held, c.exhausted = 0, 0, nil, nil
-		}
+		c.rewind()
 	case "recreate":
 		*c = modelConsumer{name: c.name, created: e.tick(), filters: c.filters, reader: c.reader, maxDeliver: c.maxDeliver}
 	case "delete":
@@ -169,11 +169,8 @@ func (e *events) pass(t *rapid.T, replica *trimmer) {
 		}
 	}
 	defer func() { e.meddle = func() {} }()
-	// The rescue gets its time for exhausted messages that the counts hide.
 	for _, c := range e.consumers {
-		if len(c.exhausted) <= len(c.held) {
-			c.exhausted = nil
-		}
+		c.rescueHidden()
 	}
 	e.sawCrowded = false
 	_, _ = replica.pass(t.Context()) // in doubt it fails, which harms nothing

@@ -56,7 +56,7 @@ func (t *trimmer) remove(ctx context.Context, first, start uint64) (finished boo
 // only their header gives away.
 //
 // A purge by subject would be quicker, but it also moves consumers forward, and
-// one with several filters can be moved past messages that it has not been sent.
+// older servers move one with several filters past messages that it was never sent.
 func (t *trimmer) sweep(ctx context.Context, first, start uint64, deadline time.Time) (finished bool, err error) {
 	for t.swept = first; t.swept < start; {
 		if time.Now().After(deadline) {
