@@ -18,6 +18,7 @@ import (
 	"github.com/jetbind/jetbind/binder"
 	"github.com/jetbind/jetbind/internal/consume"
 	"github.com/jetbind/jetbind/internal/dispatch"
+	"github.com/jetbind/jetbind/internal/graceful"
 	"github.com/jetbind/jetbind/internal/holder"
 	"github.com/jetbind/jetbind/internal/link"
 	"github.com/jetbind/jetbind/internal/rpc"
@@ -35,6 +36,7 @@ type connection struct {
 	api           atomic.Pointer[link.API]
 	caller        atomic.Pointer[rpc.Caller]
 	scheduler     holder.Scheduler
+	ticks         atomic.Pointer[holder.Ticks]
 	stopObserving func()
 	// leaving is shut while the connection moves to another server.
 	leaving  consume.Valve
@@ -83,10 +85,10 @@ func (c *connection) dial(ctx context.Context) error {
 			return c.wrap(fmt.Errorf("connect to %s: %w", strings.Join(c.hosts(), ", "), err))
 		}
 	}
-	l, err := link.Acquire(nc)
+	l, err := link.AcquireContext(ctx, nc)
 	if err != nil {
 		if c.Conn == nil {
-			nc.Close()
+			briefly(nc.Close)
 		}
 		return c.wrap(err)
 	}
@@ -190,7 +192,8 @@ func (c *connection) options() ([]nats.Option, error) {
 	case auth.User != "":
 		options = append(options, nats.UserInfo(auth.User, auth.Password))
 	}
-	return append(options, c.Options...), nil
+	options = append(options, c.Options...)
+	return append(options, link.QueueWrites), nil
 }
 
 func (c *connection) onAsyncError(err error) {
@@ -217,10 +220,7 @@ func (c *connection) observe(event error) {
 	if api == nil || event != nil && !errors.Is(event, link.ErrDisconnected) {
 		return
 	}
-	var server string
-	if event == nil { // otherwise nats.go may be busy dialling
-		server = hostOf(api.Conn.ConnectedUrl())
-	}
+	server := hostOf(api.ConnectedURL())
 	c.mu.Lock()
 	changed := c.up != (event == nil)
 	if c.up, c.server = event == nil, cmp.Or(server, c.server); c.up {
@@ -241,15 +241,29 @@ func (c *connection) observe(event error) {
 	c.run.module.hooks.connection.call(c.log, h)
 }
 
+// close does not wait for a connection that is blocked, or busy with a dial.
 func (c *connection) close() {
 	api := c.api.Swap(nil)
 	if api == nil {
 		return
 	}
 	c.stopObserving()
-	c.caller.Load().Close()
-	api.Release()
-	if c.Conn == nil {
-		api.Conn.Close()
-	}
+	caller := c.caller.Load()
+	briefly(func() {
+		api.Release()
+		caller.Close()
+		if c.Conn == nil {
+			api.Conn.Close()
+		}
+	})
+}
+
+// briefly runs f, and lets it finish in the background if it takes long.
+func briefly(f func()) {
+	done := make(chan struct{})
+	go func() {
+		defer close(done)
+		f()
+	}()
+	graceful.Linger(done)
 }

@@ -58,7 +58,8 @@ func Atomic(ctx context.Context, api link.API, msgs []*nats.Msg, freshIDs bool) 
 			}
 		case link.IsTransient(err), code == link.CodeIDInFlight:
 			uncertain = true
-		case code != codeIncomplete:
+		case link.IsOverloaded(err): // a stream stages only 50 batches at a time
+		case code != codeIncomplete && code != link.CodeSequenceInFlight:
 			return link.Ack{}, api.Explain(err)
 		}
 		if !delay.Wait(ctx) {
@@ -95,6 +96,9 @@ func commit(ctx context.Context, api link.API, msgs []*nats.Msg) (link.Ack, erro
 	msgs[last].Header.Set("Nats-Batch-Commit", "1")
 	outcomes := make(chan error, last)
 	for _, msg := range msgs[:last] {
+		if err := api.AwaitRoom(ctx); err != nil {
+			return link.Ack{}, err
+		}
 		request, err := api.Send(msg, staged{msg.Subject, outcomes})
 		if err != nil {
 			return link.Ack{}, err

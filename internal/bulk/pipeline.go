@@ -78,6 +78,10 @@ func (p *Pipeline) Add(ctx context.Context, item Item) {
 			p.settleOldest(ctx)
 		}
 	}
+	// Settling is how the pipeline waits for a slow link, and notices a dead one.
+	for len(p.flying) > 0 && p.api.Congested() {
+		p.settleOldest(ctx)
+	}
 	p.send(ctx, &flight{item: item, msg: item.Msg(), landed: p.landed})
 }
 

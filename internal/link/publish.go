@@ -11,6 +11,7 @@ import (
 
 	"github.com/nats-io/nats.go"
 	natsjs "github.com/nats-io/nats.go/jetstream"
+	"github.com/nats-io/nuid"
 
 	"github.com/jetbind/jetbind/internal/backoff"
 	"github.com/jetbind/jetbind/internal/wire"
@@ -94,6 +95,13 @@ func (a API) Republish(ctx context.Context, msg *nats.Msg, err error) (Ack, erro
 	r := retry{api: a, msg: msg}
 	delay := backoff.Backoff{Min: 20 * time.Millisecond, Max: 500 * time.Millisecond}
 	for {
+		if Code(err) == CodeWrongLastSequence {
+			var ack Ack
+			if ack, err = r.findEarlierCopy(ctx, err); err == nil {
+				ack.Resent = r.resent
+				return ack, nil
+			}
+		}
 		if final := r.judge(ctx, err); final != nil {
 			return Ack{}, final
 		}
@@ -130,12 +138,36 @@ func (r *retry) judge(ctx context.Context, err error) error {
 	case errors.Is(err, errStaged), code == CodeIDInFlight:
 		r.outliveStagedID()
 		return nil
-	case IsTransient(err), code == CodeSequenceInFlight, isOverloaded(err):
+	case IsTransient(err), code == CodeSequenceInFlight, IsOverloaded(err):
 		// Silence before an outage says nothing of the server that comes after it.
 		r.resent, r.blindSince = true, time.Time{}
 		return nil
 	}
 	return r.api.Explain(err)
+}
+
+// findEarlierCopy tells a conflict with another writer from one with an earlier try
+// of the same message. A stream with one replica tests the expected sequence before
+// the ID, so it calls both a conflict.
+//
+// It repeats the message without that condition, but with others that are tested
+// after the ID and cannot hold. The answer is a duplicate or a refusal, and nothing
+// is stored. Unlike a read, this needs no further permission, and also finds a
+// message that has been handled and removed.
+func (r *retry) findEarlierCopy(ctx context.Context, conflict error) (Ack, error) {
+	// A cluster before 2.12 would keep the refused ID from a corrected message.
+	if r.msg.Header.Get(wire.MsgID) == "" || !r.resent && r.api.Version(ctx).Below(12) {
+		return Ack{}, conflict
+	}
+	header := maps.Clone(r.msg.Header)
+	maps.DeleteFunc(header, func(name string, _ []string) bool { return wire.IsServerHeader(name) && name != wire.MsgID })
+	header.Set(natsjs.ExpectedLastMsgIDHeader, nuid.Next())
+	header.Set(natsjs.MsgRollup, "invalid") // a cluster refuses this before it claims the ID
+	ack, err := r.api.PublishOnce(ctx, &nats.Msg{Subject: r.msg.Subject, Header: header, Data: r.msg.Data})
+	if err == nil || IsTransient(err) || IsOverloaded(err) || errors.Is(err, nats.ErrNoResponders) || ctx.Err() != nil {
+		return ack, err
+	}
+	return Ack{}, conflict
 }
 
 // judgeSilence tells a missing stream from an election, which look the same.
@@ -166,14 +198,12 @@ func (r *retry) outliveStagedID() {
 		return
 	}
 	header := maps.Clone(r.msg.Header)
-	if header.Get(wire.OriginalID) == "" {
-		header.Set(wire.OriginalID, header.Get(wire.MsgID))
-	}
-	header.Set(wire.MsgID, header.Get(wire.MsgID)+"~")
+	wire.Reissue(header, "")
 	r.msg, r.stagedSince = &nats.Msg{Subject: r.msg.Subject, Header: header, Data: r.msg.Data}, time.Time{}
 }
 
-func isOverloaded(err error) bool {
+// IsOverloaded reports whether the server refused only because it is busy.
+func IsOverloaded(err error) bool {
 	refusal, ok := errors.AsType[*natsjs.APIError](err)
 	return ok && (refusal.Code == 429 || refusal.ErrorCode == CodeStoreFailed && !isLimit(refusal))
 }

@@ -39,6 +39,9 @@ func (l *Link) Request(ctx context.Context, msg *nats.Msg, wait time.Duration) (
 		c.timer.Stop()
 		calls.Put(c)
 	}()
+	if err := l.awaitRoom(ctx, c.timer.C); err != nil {
+		return nil, err
+	}
 	id, err := l.Send(msg, c)
 	if err != nil {
 		return nil, err
@@ -90,10 +93,23 @@ func (l *Link) Subscribe(ctx context.Context, subject, queue string, f nats.MsgH
 
 // Flush returns once the server has read everything that was sent so far.
 func (l *Link) Flush(ctx context.Context) error {
-	if !l.Conn.IsConnected() {
+	if up, _ := l.State(); !up {
 		return ErrDisconnected
 	}
 	ctx, cancel := context.WithTimeout(ctx, apiTimeout)
 	defer cancel()
-	return l.Conn.FlushWithContext(ctx)
+	return within(ctx, func() error { return l.Conn.FlushWithContext(ctx) })
+}
+
+// within stops waiting for f when ctx ends. It is for calls of nats.go, any of
+// which may wait for the connection's lock.
+func within(ctx context.Context, f func() error) error {
+	done := make(chan error, 1)
+	go func() { done <- f() }()
+	select {
+	case err := <-done:
+		return err
+	case <-ctx.Done():
+		return ctx.Err()
+	}
 }

@@ -17,6 +17,10 @@ type Stored struct {
 	Time     time.Time
 }
 
+func (m *Stored) size() uint64 {
+	return uint64((&nats.Msg{Subject: m.Subject, Header: m.Header, Data: m.Data}).Size())
+}
+
 // Query selects one stored message: the one at Sequence, the first from
 // Sequence on that matches Next, or the last that matches Last.
 type Query struct {
@@ -25,8 +29,19 @@ type Query struct {
 	Last     string `json:"last_by_subj,omitempty"`
 }
 
-// Get reads a message from the stream's leader. It returns nil if none matches.
+func (q Query) isExact() bool { return q.Next == "" && q.Last == "" }
+
+// Get reads a message. It returns nil only if the stream's leader has none that
+// matches. Behind a leaf link, a very large message comes from a replica, so may
+// have been removed a moment ago.
 func (a API) Get(ctx context.Context, stream string, q Query) (*Stored, error) {
+	if a.isRemote() {
+		return a.getRemote(ctx, stream, q)
+	}
+	return a.getFromLeader(ctx, stream, q)
+}
+
+func (a API) getFromLeader(ctx context.Context, stream string, q Query) (*Stored, error) {
 	var response struct {
 		Message struct {
 			Subject  string    `json:"subject"`

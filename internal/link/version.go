@@ -3,6 +3,8 @@ package link
 import (
 	"context"
 	"fmt"
+
+	"github.com/nats-io/nats.go"
 )
 
 // Version is the minor number of a 2.x server: 12 for 2.12. Zero is unknown.
@@ -13,14 +15,29 @@ func (v Version) String() string { return fmt.Sprintf("2.%d", int(v)) }
 // Below reports whether v is known to be older than needed.
 func (v Version) Below(needed Version) bool { return v != 0 && v < needed }
 
-// ConnectedVersion is the version of the server at the other end of the socket.
-func (l *Link) ConnectedVersion() Version {
-	var major, minor int
-	if _, err := fmt.Sscanf(l.Conn.ConnectedServerVersion(), "%d.%d", &major, &minor); err != nil || major != 2 {
-		return 0
-	}
-	return Version(minor)
+// server is what the link remembers of the server at the other end of the socket,
+// since asking nats.go would wait for a dial that is under way.
+type server struct {
+	url       string
+	version   Version
+	domain    string
+	jetStream bool
 }
+
+func serverOf(nc *nats.Conn) *server {
+	s := &server{url: nc.ConnectedUrl(), domain: nc.ConnectedDomain()}
+	s.jetStream, _ = nc.ConnectedServerJetStream()
+	if _, err := fmt.Sscanf(nc.ConnectedServerVersion(), "2.%d", &s.version); err != nil {
+		s.version = 0
+	}
+	return s
+}
+
+// ConnectedURL is the URL of the server that was last connected. It may hold credentials.
+func (l *Link) ConnectedURL() string { return l.server.Load().url }
+
+// ConnectedVersion is the version of the server that was last connected.
+func (l *Link) ConnectedVersion() Version { return l.server.Load().version }
 
 // Version is that of the servers that run JetStream. Those of a domain may not
 // be the one we are connected to, so it asks them where that is allowed.

@@ -1,0 +1,175 @@
+package link
+
+import (
+	"errors"
+	"fmt"
+	"net"
+	"os"
+	"slices"
+	"sync"
+	"time"
+)
+
+const (
+	// writePatience is how long a write waits for the kernel before it is queued.
+	writePatience = 10 * time.Millisecond
+	// closePatience is how long Close lets the queue empty.
+	closePatience = 100 * time.Millisecond
+	// queueLimit bounds the memory of senders that do not wait for room in the
+	// backlog, such as those of replies. Beyond it a write does wait, and a peer
+	// that then reads nothing for queuePatience is given up.
+	queueLimit    = 32 << 20
+	queuePatience = time.Second
+	// writeChunk makes a long queue show its progress.
+	writeChunk = 64 << 10
+)
+
+var errNotReading = errors.New("the server has stopped reading from the connection")
+
+// socket is a connection whose writes do not wait for the peer. What the peer
+// does not take at once goes to a queue, which a goroutine writes in order.
+type socket struct {
+	net.Conn
+	backlog *backlog
+	// resumable says that a write which timed out can be continued. That is not
+	// so for TLS, say, so on a connection of an unknown type every write is queued.
+	resumable bool
+	progress  chan struct{} // signalled whenever unwritten falls
+
+	mu        sync.Mutex
+	queue     []byte
+	unwritten int   // the queue, and what the goroutine has taken from it
+	err       error // why nothing more can be written
+}
+
+func newSocket(conn net.Conn, b *backlog) *socket {
+	_, isTCP := conn.(*net.TCPConn)
+	return &socket{Conn: conn, backlog: b, resumable: isTCP, progress: make(chan struct{}, 1)}
+}
+
+// Write is called by one goroutine at a time.
+func (s *socket) Write(p []byte) (int, error) {
+	unwritten, err := s.state()
+	if err == nil && unwritten >= queueLimit {
+		err = s.awaitShorterQueue()
+	}
+	if err != nil {
+		return 0, err
+	}
+	written := 0
+	if unwritten == 0 && s.resumable {
+		_ = s.Conn.SetWriteDeadline(time.Now().Add(writePatience)) // the write fails for the same cause
+		written, err = s.Conn.Write(p)
+		if !errors.Is(err, os.ErrDeadlineExceeded) {
+			return written, err
+		}
+		_ = s.Conn.SetWriteDeadline(time.Time{})
+	}
+	s.enqueue(p[written:])
+	return len(p), nil
+}
+
+func (s *socket) state() (unwritten int, err error) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.unwritten, s.err
+}
+
+func (s *socket) awaitShorterQueue() error {
+	for {
+		select {
+		case <-s.progress:
+		case <-time.After(queuePatience):
+			s.abandon(errNotReading)
+			_ = s.Conn.Close() // the failed read makes nats.go reconnect
+		}
+		if unwritten, err := s.state(); err != nil || unwritten < queueLimit {
+			return err
+		}
+	}
+}
+
+func (s *socket) enqueue(p []byte) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.err != nil || len(p) == 0 {
+		return
+	}
+	if s.unwritten == 0 {
+		go s.writeQueue()
+	}
+	s.queue = append(s.queue, p...)
+	s.count(len(p))
+}
+
+// writeQueue runs for as long as anything is unwritten.
+func (s *socket) writeQueue() {
+	for more := true; more; {
+		s.mu.Lock()
+		taken := s.queue
+		s.queue = nil
+		s.mu.Unlock()
+		if len(taken) == 0 { // it was abandoned
+			return
+		}
+		for chunk := range slices.Chunk(taken, writeChunk) {
+			if _, err := s.Conn.Write(chunk); err != nil {
+				s.abandon(err)
+				return
+			}
+			more = s.wrote(len(chunk))
+		}
+	}
+}
+
+// wrote counts n bytes as written, and reports whether there are more.
+func (s *socket) wrote(n int) bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.err == nil {
+		s.count(-n)
+	}
+	return s.unwritten > 0
+}
+
+// abandon drops the queue, and fails every later write.
+func (s *socket) abandon(cause error) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.err == nil {
+		s.err, s.queue = fmt.Errorf("%w: %w", ErrDisconnected, cause), nil
+		s.count(-s.unwritten)
+	}
+}
+
+// count needs mu.
+func (s *socket) count(n int) {
+	s.unwritten += n
+	s.backlog.add(n)
+	if n < 0 {
+		select {
+		case s.progress <- struct{}{}:
+		default:
+		}
+	}
+}
+
+// Close gives the queue a moment, since nats.go closes right after its last write.
+func (s *socket) Close() error {
+	patience := time.After(closePatience)
+	for unwritten, _ := s.state(); unwritten > 0; unwritten, _ = s.state() {
+		select {
+		case <-s.progress:
+		case <-patience:
+			s.abandon(net.ErrClosed)
+		}
+	}
+	s.abandon(net.ErrClosed)
+	return s.Conn.Close()
+}
+
+// SetDeadline bounds only the reads, as writes do not wait.
+func (s *socket) SetDeadline(t time.Time) error { return s.SetReadDeadline(t) }
+
+// SetWriteDeadline does nothing, as writes do not wait.
+func (s *socket) SetWriteDeadline(time.Time) error { return nil }

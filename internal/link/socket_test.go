@@ -1,0 +1,94 @@
+package link
+
+import (
+	"bytes"
+	"io"
+	"math/rand/v2"
+	"net"
+	"slices"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+)
+
+func tcpPair(t *testing.T) (near, far net.Conn) {
+	t.Helper()
+	listener, err := new(net.ListenConfig).Listen(t.Context(), "tcp", "127.0.0.1:0")
+	require.NoError(t, err)
+	defer func() { _ = listener.Close() }()
+	near, err = new(net.Dialer).DialContext(t.Context(), "tcp", listener.Addr().String())
+	require.NoError(t, err)
+	far, err = listener.Accept()
+	require.NoError(t, err)
+	return near, far
+}
+
+func TestASocketKeepsItsBytesInOrderThroughStalls(t *testing.T) {
+	t.Parallel()
+	pairs := map[string]func(*testing.T) (net.Conn, net.Conn){
+		"TCP":  tcpPair,
+		"pipe": func(*testing.T) (net.Conn, net.Conn) { return net.Pipe() },
+	}
+	for name, pair := range pairs {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			near, far := pair(t)
+			defer func() { _ = far.Close() }()
+			var b backlog
+			s := newSocket(near, &b)
+			defer func() { _ = s.Close() }()
+			random := rand.NewChaCha8([32]byte{})
+			sent, received := make([]byte, 16<<20), make([]byte, 16<<20)
+			for range 2 {
+				_, _ = random.Read(sent)
+				for chunk := range slices.Chunk(sent, 33_333) {
+					n, err := s.Write(chunk)
+					require.NoError(t, err)
+					require.Equal(t, len(chunk), n)
+				}
+				room := b.full()
+				require.NotNil(t, room, "senders are told to wait")
+				_, err := io.ReadFull(far, received)
+				require.NoError(t, err)
+				require.True(t, bytes.Equal(sent, received))
+				<-room
+			}
+		})
+	}
+}
+
+func TestASocketDeliversItsLastWriteBeforeItCloses(t *testing.T) {
+	t.Parallel()
+	synctest.Test(t, func(t *testing.T) {
+		near, far := net.Pipe()
+		s := newSocket(near, new(backlog))
+		_, err := s.Write([]byte("goodbye"))
+		require.NoError(t, err)
+		go func() { _ = s.Close() }()
+		time.Sleep(closePatience / 2)
+		received, err := io.ReadAll(far)
+		require.NoError(t, err)
+		assert.Equal(t, "goodbye", string(received))
+	})
+}
+
+func TestAFullQueueGivesUpOnAPeerThatReadsNothing(t *testing.T) {
+	t.Parallel()
+	synctest.Test(t, func(t *testing.T) {
+		near, far := net.Pipe()
+		var b backlog
+		s := newSocket(near, &b)
+		_, err := s.Write(make([]byte, queueLimit))
+		require.NoError(t, err)
+		began := time.Now()
+		_, err = s.Write([]byte("more"))
+		require.ErrorIs(t, err, ErrDisconnected)
+		assert.Equal(t, queuePatience, time.Since(began))
+		assert.Nil(t, b.full(), "the next socket starts with room")
+		_, err = far.Read(make([]byte, 1))
+		assert.ErrorIs(t, err, io.EOF)
+	})
+}
