@@ -4,6 +4,7 @@ package testbed
 
 import (
 	"context"
+	"encoding/json"
 	"fmt"
 	"io"
 	"net/http"
@@ -11,6 +12,7 @@ import (
 	"os/exec"
 	"path/filepath"
 	"strings"
+	"syscall"
 	"time"
 
 	"github.com/nats-io/nats-server/v2/server"
@@ -50,6 +52,15 @@ func (n *Node) Configure(config string) error {
 	return os.WriteFile(n.configFile(), []byte(text), 0o600)
 }
 
+// Extend adds to the node's config file, for its next start.
+func (n *Node) Extend(config string) error {
+	text, err := os.ReadFile(n.configFile())
+	if err != nil {
+		return err
+	}
+	return os.WriteFile(n.configFile(), append(text, config...), 0o600)
+}
+
 func (n *Node) store() string { return filepath.Join(n.dir, n.Name) }
 
 func (n *Node) configFile() string { return filepath.Join(n.dir, n.Name+".conf") }
@@ -83,6 +94,21 @@ func (n *Node) Start() error {
 // AwaitCurrent returns once the node has a leader and has caught up with it.
 func (n *Node) AwaitCurrent() error { return n.await("/healthz", time.Minute, nil) }
 
+// LeafLinks tells the node's leaf links apart, so that a test can see one being replaced.
+func (n *Node) LeafLinks() (links []string, err error) {
+	var page struct {
+		Leafs []struct {
+			ID   int `json:"id"`
+			Port int `json:"port"`
+		} `json:"leafs"`
+	}
+	err = n.await("/leafz", time.Minute, func(leafz []byte) bool { return json.Unmarshal(leafz, &page) == nil })
+	for _, leaf := range page.Leafs {
+		links = append(links, fmt.Sprint(leaf.ID, ":", leaf.Port))
+	}
+	return links, err
+}
+
 // await polls a monitoring page until it is served, and meets the condition if there is one.
 func (n *Node) await(path string, patience time.Duration, condition func(page []byte) bool) error {
 	ctx, cancel := context.WithTimeout(context.Background(), patience)
@@ -103,6 +129,18 @@ func (n *Node) await(path string, patience time.Duration, condition func(page []
 	}
 	log, _ := os.ReadFile(n.logFile()) // an embedded node has none
 	return fmt.Errorf("node %s is not healthy: %s\n%s", n.Name, answer, log[max(len(log)-2000, 0):])
+}
+
+// Reload makes a running node follow a new config, as given to [NewNode].
+// A process does so a moment after it returns.
+func (n *Node) Reload(config string) error {
+	if err := n.Configure(config); err != nil {
+		return err
+	}
+	if n.server != nil {
+		return n.server.Reload()
+	}
+	return n.Signal(syscall.SIGHUP)
 }
 
 // Signal is for a node that runs as a process.
