@@ -61,7 +61,7 @@ type verb struct {
 	name     Verb
 	eligible func(*row, state) bool
 	// prepare returns the step for a case, or why it refuses the case. It changes nothing.
-	prepare func(context.Context, selection, *row) (step, error)
+	prepare func(context.Context, *run, *row) (step, error)
 }
 
 // step acts on a claimed case, and leaves its new state in s.
@@ -79,7 +79,7 @@ func (d *Desk) Resolve(ctx context.Context, f Filter, a Action) (Tally, error) {
 	return d.act(ctx, f, a, verb{
 		name:     VerbResolve,
 		eligible: func(r *row, s state) bool { return !r.statusGiven(s).isClosed() },
-		prepare: func(context.Context, selection, *row) (step, error) {
+		prepare: func(context.Context, *run, *row) (step, error) {
 			return func(_ context.Context, s *state) (string, error) {
 				s.Status, s.Cause = StatusDiscarded, ""
 				return "", nil
@@ -88,48 +88,38 @@ func (d *Desk) Resolve(ctx context.Context, f Filter, a Action) (Tally, error) {
 	})
 }
 
-// Purge deletes the dead letters of the selected cases that are closed, which
-// makes room in their DLQs, and stops listing those cases. The audit keeps them.
+// Purge deletes the dead letters, advisories and statuses of the selected cases
+// that are closed, which makes room in their streams, and stops listing those
+// cases. The audit keeps them. It ends with [Desk.Tidy].
 func (d *Desk) Purge(ctx context.Context, f Filter, a Action) (Tally, error) {
-	return d.act(ctx, f, a, verb{
+	tally, err := d.act(ctx, f, a, verb{
 		name: VerbPurge,
 		eligible: func(r *row, s state) bool {
 			return r.statusGiven(s).isClosed() && (!s.Purged || s.revision == r.state.revision)
 		},
-		prepare: func(_ context.Context, _ selection, r *row) (step, error) {
+		prepare: func(_ context.Context, work *run, r *row) (step, error) {
 			return func(ctx context.Context, s *state) (string, error) {
-				for _, report := range r.reports {
-					if err := d.deleteLetter(ctx, report); err != nil {
-						return "", err
-					}
+				complete, err := work.eraseReports(ctx, r)
+				if err == nil {
+					s.Status, s.Purged, s.obsolete = r.statusGiven(*s), true, complete
 				}
-				s.Status, s.Purged = r.statusGiven(*s), true
-				return "", nil
+				return "", err
 			}, nil
 		},
 	})
-}
-
-func (d *Desk) deleteLetter(ctx context.Context, r *report) error {
-	if r.advisory { // others read the capture stream too
-		return nil
+	if err != nil || a.DryRun {
+		return tally, err
 	}
-	// In a DLQ that was recreated meanwhile, the sequences are other letters'.
-	first, err := d.api.Get(ctx, r.holder, link.Query{Sequence: r.sequences[0]})
-	if err != nil || first == nil || !first.Time.Equal(r.heldAt) {
-		return err
+	// What may not be deleted is no fault of the purge, which has hidden it.
+	if err := d.Tidy(ctx); !errors.Is(err, errUndeletable) {
+		return tally, err
 	}
-	for _, sequence := range slices.Backward(r.sequences) {
-		if err := d.api.Call(ctx, "STREAM.MSG.DELETE."+r.holder, map[string]any{"seq": sequence, "no_erase": true}, nil); err != nil {
-			return fmt.Errorf("delete it from %s: %w", r.holder, err)
-		}
-	}
-	return nil
+	return tally, nil
 }
 
 // run is one action on its selection.
 type run struct {
-	*Desk
+	*eraser
 	Action
 	verb
 	selection
@@ -151,38 +141,39 @@ func (d *Desk) act(ctx context.Context, f Filter, a Action, v verb) (Tally, erro
 	if err != nil {
 		return Tally{}, err
 	}
-	r := &run{Desk: d, Action: a, verb: v, selection: selected, tally: Tally{Selected: len(selected.rows)}}
-	if !a.DryRun && slices.ContainsFunc(r.rows, func(row *row) bool { return v.eligible(row, row.state) }) {
-		if err := r.begin(ctx, f); err != nil {
-			return r.tally, err
+	work := &run{eraser: d.newEraser(selected.streams), Action: a, verb: v, selection: selected, tally: Tally{Selected: len(selected.rows)}}
+	if !a.DryRun && slices.ContainsFunc(work.rows, func(row *row) bool { return v.eligible(row, row.state) }) {
+		if err := work.begin(ctx, f); err != nil {
+			return work.tally, err
 		}
 	}
-	err = r.all(ctx)
-	return r.tally, err
+	err = work.all(ctx)
+	return work.tally, err
 }
 
 // begin makes sure, before any case is touched, that the audit takes records.
-func (r *run) begin(ctx context.Context, f Filter) error {
-	if err := r.provide(ctx, r.config.cases(), r.config.audit()); err != nil {
+func (work *run) begin(ctx context.Context, f Filter) error {
+	if err := work.provide(ctx, work.config.cases(), work.config.audit()); err != nil {
 		return err
 	}
+	work.updateCapture(ctx)
 	filter, _ := json.Marshal(f) // the view has encoded it before
-	detail := fmt.Sprintf("%d selected by %s", len(r.rows), wire.Line(string(filter), maxNoteBytes))
-	if r.Force {
+	detail := fmt.Sprintf("%d selected by %s", len(work.rows), wire.Line(string(filter), maxNoteBytes))
+	if work.Force {
 		detail += ", forced"
 	}
-	return r.record(ctx, Record{Actor: r.Actor, Action: r.name, Result: ResultRequested, Detail: detail, Note: r.Note})
+	return work.record(ctx, Record{Actor: work.Actor, Action: work.name, Result: ResultRequested, Detail: detail, Note: work.Note})
 }
 
-func (r *run) all(ctx context.Context) error {
-	pace := rate.NewLimiter(cmp.Or(rate.Limit(r.Rate), rate.Inf), 1)
+func (work *run) all(ctx context.Context) error {
+	pace := rate.NewLimiter(cmp.Or(rate.Limit(work.Rate), rate.Inf), 1)
 	group, working := errgroup.WithContext(ctx)
-	if group.SetLimit(actionWidth); r.Force {
+	if group.SetLimit(actionWidth); work.Force {
 		group.SetLimit(1) // the readers of a log may rely on its order
 	}
 	var cut error
-	for _, row := range slices.Backward(r.rows) {
-		if cut = working.Err(); cut == nil && !r.DryRun && r.eligible(row, row.state) {
+	for _, row := range slices.Backward(work.rows) {
+		if cut = working.Err(); cut == nil && !work.DryRun && work.eligible(row, row.state) {
 			cut = pace.Wait(working)
 		}
 		if cut != nil {
@@ -191,11 +182,11 @@ func (r *run) all(ctx context.Context) error {
 		group.Go(func() error {
 			ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), caseTimeout)
 			defer cancel()
-			record := Record{Actor: r.Actor, Action: r.name, Case: row.ID, Note: r.Note}
-			if err := r.one(ctx, row, &record); err != nil {
-				return fmt.Errorf("%s case %s: %w", r.name, row.ID, err)
+			record := Record{Actor: work.Actor, Action: work.name, Case: row.ID, Note: work.Note}
+			if err := work.one(ctx, row, &record); err != nil {
+				return fmt.Errorf("%s case %s: %w", work.name, row.ID, err)
 			}
-			r.count(record)
+			work.count(record)
 			return nil
 		})
 	}
@@ -204,22 +195,22 @@ func (r *run) all(ctx context.Context) error {
 
 // one claims a case, acts, records that, and only then stores the new status. If
 // it is killed between any two, the next run takes the case up again.
-func (r *run) one(ctx context.Context, row *row, record *Record) error {
-	if record.Result = ResultSkipped; !r.eligible(row, row.state) {
+func (work *run) one(ctx context.Context, row *row, record *Record) error {
+	if record.Result = ResultSkipped; !work.eligible(row, row.state) {
 		record.Detail = "it is " + string(row.Status)
 		return nil
 	}
-	perform, err := r.prepare(ctx, r.selection, row)
+	perform, err := work.prepare(ctx, work, row)
 	if why, refused := errors.AsType[refusal](err); refused {
-		if record.Result, record.Detail = ResultRefused, string(why); r.DryRun {
+		if record.Result, record.Detail = ResultRefused, string(why); work.DryRun {
 			return nil
 		}
-		return r.record(ctx, *record)
+		return work.record(ctx, *record)
 	}
-	if record.Result = ResultDone; err != nil || r.DryRun {
+	if record.Result = ResultDone; err != nil || work.DryRun {
 		return err
 	}
-	s, claimed, err := r.claim(ctx, row, nuid.Next(), r.eligible)
+	s, claimed, err := work.take(ctx, row)
 	if !claimed {
 		record.Result, record.Detail = ResultSkipped, "another operator was first"
 		return err
@@ -227,32 +218,66 @@ func (r *run) one(ctx context.Context, row *row, record *Record) error {
 	if record.Detail, err = perform(ctx, &s); err != nil {
 		record.Result, record.Detail = ResultFailed, wire.Line(err.Error(), maxNoteBytes)
 	}
-	unrecorded := r.record(ctx, *record)
+	unrecorded := work.record(ctx, *record)
 	if unrecorded != nil && record.Result != ResultFailed { // a refusal must be counted all the same
 		return unrecorded
 	}
-	s.Claimed = false
-	if _, err = r.writeState(ctx, row, s); errors.Is(err, errConflict) {
+	switch err = work.release(ctx, row, s); {
+	case errors.Is(err, errConflict):
 		record.Result, record.Detail, err = ResultSkipped, "another operator took it over", nil
+	case errors.Is(err, link.ErrFull) && work.name == VerbPurge: // the other cases may make room
+		record.Result, record.Detail, err = ResultFailed, err.Error(), nil
 	}
 	return cmp.Or(unrecorded, err)
 }
 
-func (r *run) count(record Record) {
-	r.mu.Lock()
-	defer r.mu.Unlock()
+// take claims the case, unless another operator has dealt with it since it was selected.
+func (work *run) take(ctx context.Context, row *row) (s state, ok bool, err error) {
+	s, ok, err = work.claim(ctx, row, nuid.Next(), work.eligible)
+	if errors.Is(err, link.ErrFull) && work.name == VerbPurge {
+		// A purge is what makes room, and two at once do no harm, so it goes on unclaimed.
+		s, err = work.readState(ctx, row)
+		return s, err == nil && work.eligible(row, s), err
+	}
+	if !ok || !s.first {
+		return s, ok, err
+	}
+	// A case that was closed and purged meanwhile has no state, just as a new one.
+	main, err := work.api.Get(ctx, row.main.holder, link.Query{Sequence: row.main.sequences[0]})
+	if err != nil || main != nil && main.Time.Equal(row.main.heldAt) {
+		return s, err == nil, err
+	}
+	_ = work.eraseStates(ctx, s) // or the next tidying does
+	return s, false, nil
+}
+
+// release stores the case's new state, or deletes the last trace of a purged one.
+func (work *run) release(ctx context.Context, row *row, s state) error {
+	if s.obsolete {
+		if err := work.eraseStates(ctx, row.storedStates(s)...); !errors.Is(err, errUndeletable) {
+			return err
+		}
+	}
+	s.Claimed = false
+	_, err := work.writeState(ctx, row, s)
+	return err
+}
+
+func (work *run) count(record Record) {
+	work.mu.Lock()
+	defer work.mu.Unlock()
 	switch record.Result {
 	case ResultDone:
-		r.tally.Done++
+		work.tally.Done++
 	case ResultRefused:
-		r.tally.Refused++
+		work.tally.Refused++
 	case ResultFailed:
-		r.tally.Failed++
+		work.tally.Failed++
 	default:
-		r.tally.Skipped++
+		work.tally.Skipped++
 	}
-	if r.Progress != nil {
+	if work.Progress != nil {
 		record.Time = time.Now()
-		r.Progress(record, r.tally)
+		work.Progress(record, work.tally)
 	}
 }

@@ -109,6 +109,9 @@ func (d *Desk) record(ctx context.Context, r Record) error {
 		key, _, _ := strings.Cut(cmp.Or(r.Case, string(ResultRequested)), "-")
 		_, err = d.api.Publish(ctx, &nats.Msg{Subject: d.audit + "." + key, Data: data, Header: nats.Header{wire.MsgID: {nuid.Next()}}})
 	}
+	if errors.Is(err, link.ErrFull) {
+		err = fmt.Errorf("%w; %s", err, auditFix)
+	}
 	if err != nil {
 		return fmt.Errorf("write to the audit stream %s: %w", d.audit, err)
 	}

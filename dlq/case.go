@@ -37,11 +37,14 @@ const (
 	TypeMaxDeliveries Type = "max-deliveries"
 	// TypeTerminated means that its consumer gave up on it by a verdict.
 	TypeTerminated Type = "terminated"
+	// TypeExpired means that a limit of the stream deleted messages before the
+	// consumer got them. The case has their range of sequences, and no message.
+	TypeExpired Type = "expired"
 	// TypeMalformed means that the dead letter or the advisory cannot be read.
 	TypeMalformed Type = "malformed"
 )
 
-var types = []Type{TypeMaxDeliveries, TypeTerminated, TypeMalformed}
+var types = []Type{TypeMaxDeliveries, TypeTerminated, TypeExpired, TypeMalformed}
 
 // Case is one failure, however many dead letters and advisories report it. Its
 // text comes from messages: escape it before showing it.
@@ -62,6 +65,9 @@ type Case struct {
 	Stream   string `json:"stream"`
 	Consumer string `json:"consumer,omitempty"`
 	Sequence uint64 `json:"sequence,omitempty"`
+	// LastSequence is set for [TypeExpired], where the messages from Sequence to
+	// LastSequence, both included, are lost.
+	LastSequence uint64 `json:"last_sequence,omitempty"`
 	// Redrives counts the retries from the DLQ that came before this failure.
 	Redrives int `json:"redrives,omitempty"`
 }

@@ -26,14 +26,14 @@ type Config struct {
 	Domain string
 	// Cases is the stream that holds the status of each case that was acted on.
 	// By default it is JETBIND_DLQ_CASES, of 256 MiB, and Auto: the first action
-	// creates it.
+	// creates it. While it is full, cases can only be purged, which makes room.
 	Cases StreamConfig
 	// Audit is the stream of audit records. By default it is JETBIND_DLQ_AUDIT,
 	// and otherwise like Cases. While it is full, every action is refused.
 	Audit StreamConfig
 	// Capture is the stream of the server's advisories, through which other
-	// clients' failures are seen. By default it is STREAM_TRACE_DLQ, keeps seven
-	// days, and is used if it is there. Auto creates it, unless another stream
+	// clients' failures are seen. By default it is STREAM_TRACE_DLQ, of 256 MiB,
+	// and is used if it is there. Auto creates it, unless another stream
 	// captures the advisories already, and writes the limits that are set here;
 	// Manual requires it.
 	Capture StreamConfig
@@ -46,36 +46,45 @@ type Config struct {
 type StreamConfig struct {
 	Name       string
 	Management provisioning.ManagementMode
-	Replicas   int
-	MaxAge     time.Duration
-	MaxBytes   int64
+	// Replicas is by default three on a cluster, or as many as it allows.
+	Replicas int
+	// MaxAge is by default unlimited. One that is set also deletes what open cases need.
+	MaxAge   time.Duration
+	MaxBytes int64
 }
 
 // planName stands where a plan has the name of a service.
 const planName = "dlq-desk"
 
+const defaultMaxBytes = 256 << 20
+
 var advisorySubjects = []string{wire.MaxDeliveries + ">", wire.Terminated + ">"}
 
 func (c Config) capture() provisioning.Stream {
 	return c.Capture.plan(provisioning.KindCapture, natsjs.StreamConfig{
-		Name: "STREAM_TRACE_DLQ", Subjects: advisorySubjects, MaxAge: 7 * 24 * time.Hour,
+		Name: "STREAM_TRACE_DLQ", Subjects: advisorySubjects, MaxBytes: defaultMaxBytes, Discard: natsjs.DiscardNew,
 	})
 }
 
 func (c Config) cases() provisioning.Stream {
 	return c.Cases.plan(provisioning.KindCases, natsjs.StreamConfig{
-		Name: "JETBIND_DLQ_CASES", MaxBytes: 256 << 20, MaxMsgsPerSubject: 1,
+		Name: "JETBIND_DLQ_CASES", MaxBytes: defaultMaxBytes, Discard: natsjs.DiscardNew, MaxMsgsPerSubject: 1,
 	})
 }
 
 func (c Config) audit() provisioning.Stream {
 	return c.Audit.plan(provisioning.KindAudit, natsjs.StreamConfig{
-		Name: "JETBIND_DLQ_AUDIT", MaxBytes: 256 << 20, Discard: natsjs.DiscardNew, DenyDelete: true, DenyPurge: true,
+		Name: "JETBIND_DLQ_AUDIT", MaxBytes: defaultMaxBytes, Discard: natsjs.DiscardNew, DenyDelete: true, DenyPurge: true,
 	})
 }
 
+// hasManualStream reports whether the desk must change nothing unless an operator asks.
+func (c Config) hasManualStream() bool {
+	return slices.Contains([]provisioning.ManagementMode{c.Cases.Management, c.Audit.Management, c.Capture.Management}, provisioning.Manual)
+}
+
 func (s StreamConfig) plan(kind provisioning.Kind, config natsjs.StreamConfig) provisioning.Stream {
-	config.Name, config.Replicas = cmp.Or(s.Name, config.Name), cmp.Or(s.Replicas, 1)
+	config.Name, config.Replicas = cmp.Or(s.Name, config.Name), s.Replicas
 	config.MaxAge, config.MaxBytes = cmp.Or(s.MaxAge, config.MaxAge), cmp.Or(s.MaxBytes, config.MaxBytes)
 	config.Duplicates = min(2*time.Minute, cmp.Or(config.MaxAge, time.Hour))
 	if config.Subjects == nil {
@@ -105,7 +114,7 @@ func (c Config) validate() error {
 		if s.Management != provisioning.Auto && s.Management != provisioning.Manual {
 			check(key, errors.New("its management must be auto or manual"))
 		}
-		if s.Config.Replicas < 1 || s.Config.MaxAge < 0 || s.Config.MaxBytes < -1 {
+		if s.Config.Replicas < 0 || s.Config.MaxAge < 0 || s.Config.MaxBytes < -1 {
 			check(key, errors.New("its replicas, age or size is negative"))
 		}
 	}

@@ -13,15 +13,14 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+	"sync"
 	"time"
 
 	"github.com/nats-io/nats.go"
 	natsjs "github.com/nats-io/nats.go/jetstream"
 
-	"github.com/jetbind/jetbind/binder"
 	"github.com/jetbind/jetbind/internal/consume"
 	"github.com/jetbind/jetbind/internal/link"
-	"github.com/jetbind/jetbind/provisioning"
 	"github.com/jetbind/jetbind/provisioning/status"
 )
 
@@ -39,11 +38,14 @@ type Desk struct {
 	lease time.Duration
 	// index is held by whoever has received it; unlike a mutex, that can be cancelled.
 	index chan *index
+
+	tidying     sync.WaitGroup
+	stopTidying context.CancelFunc
 }
 
 // Open returns a desk on nc, which the caller keeps. It checks the Manual streams,
-// and creates the capture stream if that is Auto. A stream that does not fit gives
-// a [*binder.Error].
+// creates the capture stream if that is Auto, and updates the Auto streams that
+// exist. A stream that does not fit gives a *binder.Error.
 func Open(ctx context.Context, nc *nats.Conn, cfg Config) (*Desk, error) {
 	if err := cfg.validate(); err != nil {
 		return nil, err
@@ -58,48 +60,25 @@ func Open(ctx context.Context, nc *nats.Conn, cfg Config) (*Desk, error) {
 		api: link.API{Link: l, Domain: cfg.Domain}, lease: 5 * time.Second, index: make(chan *index, 1),
 	}
 	d.reader = &consume.Reader{API: d.api}
-	d.index <- newIndex(d.reader, d.cases)
+	d.index <- newIndex(d.reader, d.cases, d.audit)
 	if err := d.bind(ctx); err != nil {
-		d.Close()
+		l.Release()
 		return nil, err
+	}
+	d.update(ctx)
+	life, stop := context.WithCancel(context.WithoutCancel(ctx))
+	d.stopTidying = stop
+	if !cfg.hasManualStream() {
+		d.tidying.Go(func() { d.keepTidy(life, tidyInterval) })
 	}
 	return d, nil
 }
 
 // Close lets go of the connection, without closing it. Call it once.
-func (d *Desk) Close() { d.api.Release() }
-
-func (d *Desk) bind(ctx context.Context) error {
-	streams := slices.DeleteFunc([]provisioning.Stream{d.config.cases(), d.config.audit()},
-		func(s provisioning.Stream) bool { return s.Management == provisioning.Auto })
-	if capture := d.config.capture(); d.config.Capture.Management != "" {
-		// Only one stream can capture a subject, so an existing one is the one.
-		for _, advisories := range advisorySubjects {
-			takers, err := d.api.StreamsFor(ctx, advisories)
-			if err != nil {
-				return fmt.Errorf("look for a capture stream: %w", err)
-			}
-			if len(takers) > 0 && takers[0] != capture.Name() {
-				capture.Config.Name, capture.Management = takers[0], provisioning.Manual
-			}
-		}
-		streams = append(streams, capture)
-	}
-	return d.provide(ctx, streams...)
-}
-
-// provide checks the streams as a boot would, and makes the Auto ones.
-func (d *Desk) provide(ctx context.Context, streams ...provisioning.Stream) error {
-	plan := d.config.planOf(streams...)
-	needs := plan.Connections[0]
-	snapshot, err := provisioning.Inspect(ctx, d.api.Conn, needs)
-	if err == nil {
-		err = binder.Check(plan, map[string]provisioning.Snapshot{needs.Name: snapshot}).Err()
-	}
-	if err == nil {
-		_, err = provisioning.Apply(ctx, d.api.Conn, needs)
-	}
-	return err
+func (d *Desk) Close() {
+	d.stopTidying()
+	d.tidying.Wait()
+	d.api.Release()
 }
 
 func (d *Desk) withIndex(ctx context.Context, use func(*index) error) error {
@@ -124,21 +103,13 @@ func (d *Desk) selectCases(ctx context.Context, f Filter) (selected selection, e
 		return selected, err
 	}
 	err = d.withIndex(ctx, func(x *index) error {
-		for {
-			s, err := x.searchFor(f)
-			if err == nil {
-				err = x.refresh(ctx, s)
-			}
-			if errors.Is(err, errStartOver) {
-				*x = *newIndex(d.reader, d.cases)
-				continue
-			}
-			if err == nil {
-				selected.streams, selected.warnings = x.streams, x.warnings
-				selected.view, err = x.view(ctx, f, s)
-			}
+		s, err := x.catchUp(ctx, f)
+		if err != nil {
 			return err
 		}
+		selected.streams, selected.warnings = x.streams, x.warnings
+		selected.view, err = x.view(ctx, f, s)
+		return err
 	})
 	return selected, err
 }
@@ -178,7 +149,7 @@ func (d *Desk) Get(ctx context.Context, id string) (Detail, error) {
 		return Detail{}, err
 	}
 	if len(selected.rows) == 0 {
-		return Detail{}, fmt.Errorf("%w: %s may have been purged, or have expired", ErrNotFound, id)
+		return Detail{}, fmt.Errorf("%w: %s may have been purged", ErrNotFound, id)
 	}
 	r := selected.rows[0]
 	detail := Detail{Case: r.Case}
@@ -207,6 +178,9 @@ const maxShown = 100
 func (d *Desk) addReports(ctx context.Context, detail *Detail, r *row) error {
 	for _, report := range r.reports[:min(len(r.reports), maxShown)] {
 		what := "dead letter stored in " + report.holder
+		if report.Type == TypeExpired {
+			what = "the loss was recorded in " + report.holder
+		}
 		if report.advisory {
 			what = "the server reported: " + cmp.Or(report.Reason, string(report.Type))
 			m, err := d.api.Get(ctx, report.holder, link.Query{Sequence: report.sequences[0]})

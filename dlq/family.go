@@ -4,8 +4,6 @@ import (
 	"cmp"
 	"slices"
 	"strings"
-
-	"github.com/jetbind/jetbind/internal/wire"
 )
 
 // family is all that has one failure key. That is one case, unless several
@@ -15,6 +13,8 @@ type family struct {
 	reports []*report
 	states  map[caseID]state
 	rows    []*row
+	// purged are the cases of which a purge had to leave something. They are not listed.
+	purged []*row
 }
 
 // row is a case as the desk lists it. But for stale, it never changes.
@@ -42,7 +42,7 @@ func (f *family) regroup() {
 	for i, r := range f.reports {
 		ids[i] = f.caseOf(r)
 	}
-	f.rows = nil
+	f.rows, f.purged = nil, nil
 	for i, id := range ids {
 		if slices.Index(ids, id) < i {
 			continue
@@ -53,8 +53,12 @@ func (f *family) regroup() {
 				reports = append(reports, r)
 			}
 		}
-		if row := f.rowOf(id, reports); row != nil {
-			f.rows = append(f.rows, row)
+		switch r := f.rowOf(id, reports); {
+		case r == nil:
+		case r.state.Purged && (r.main.advisory || r.Type == TypeExpired):
+			f.purged = append(f.purged, r)
+		default:
+			f.rows = append(f.rows, r)
 		}
 	}
 }
@@ -107,11 +111,11 @@ func (f *family) find(id caseID) *row {
 	return candidates[0]
 }
 
-// rowOf returns nil if the reports make no case, or a purged one.
+// rowOf returns nil if the reports make no case.
 func (f *family) rowOf(id caseID, reports []*report) *row {
 	var main *report
 	for _, r := range reports {
-		if r.opensCase() && (main == nil || r.rank() > main.rank() || r.advisory && r.rank() == main.rank() && r.heldAt.After(main.heldAt)) {
+		if r.opensCase() && (main == nil || r.outranks(main)) {
 			main = r
 		}
 	}
@@ -120,9 +124,6 @@ func (f *family) rowOf(id caseID, reports []*report) *row {
 	}
 	r := &row{Case: main.Case, id: id, reports: reports, main: main}
 	f.findState(r)
-	if r.state.Purged && main.advisory {
-		return nil
-	}
 	for _, other := range reports {
 		r.Consumer = cmp.Or(r.Consumer, other.Consumer)
 	}
@@ -134,6 +135,17 @@ func (f *family) rowOf(id caseID, reports []*report) *row {
 		r.Cause = r.state.Cause
 	}
 	return r
+}
+
+// outranks reports whether r says more about their case than the other does.
+func (r *report) outranks(other *report) bool {
+	switch {
+	case r.rank() != other.rank():
+		return r.rank() > other.rank()
+	case r.advisory:
+		return r.heldAt.After(other.heldAt)
+	}
+	return r.LastSequence > other.LastSequence
 }
 
 // rank puts a whole letter first, and an advisory last.
@@ -169,7 +181,7 @@ func (f *family) findState(r *row) {
 	case !acted:
 		r.state = r.inherited()
 	case r.id.tag == noTag && slices.ContainsFunc(f.reports, isAnothers):
-		r.state = state{revision: own.revision}
+		r.state = own.blank()
 	default:
 		r.state = own.about(r.id, r.main)
 	}
@@ -185,11 +197,16 @@ func (r *row) inherited() state {
 	return s
 }
 
+// storedStates returns all the states that the case has, with its current one last.
+func (r *row) storedStates(current state) []state {
+	return append(slices.Clone(r.former), current)
+}
+
 func (r *row) statusGiven(s state) Status {
-	switch main := r.main; {
+	switch {
 	case s.Status.isClosed():
 		return s.Status
-	case main.advisory && strings.HasPrefix(main.Reason, wire.Dropped):
+	case r.main.isDrop():
 		return StatusDiscarded
 	case r.lost:
 		return StatusUnavailable

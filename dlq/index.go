@@ -22,13 +22,15 @@ const maxInterned = 4096
 // index is the desk's picture of the account: every case, without its payload.
 // It is a cache that each call brings up to date, and one goroutine uses it at a time.
 type index struct {
-	reader *consume.Reader
-	cases  string
+	reader       *consume.Reader
+	cases, audit string
 
 	streams map[string]*natsjs.StreamInfo
 	// silent names the streams that do not answer.
 	silent []string
-	tails  map[string]*tail
+	// unreadable says that some other stream could not be read.
+	unreadable bool
+	tails      map[string]*tail
 	// innocent has the last sequence at which a stream was found to be no DLQ.
 	innocent map[string]uint64
 	families map[failureKey]*family
@@ -47,11 +49,26 @@ type index struct {
 	searches map[string]*search
 }
 
-func newIndex(reader *consume.Reader, cases string) *index {
+func newIndex(reader *consume.Reader, cases, audit string) *index {
 	return &index{
-		reader: reader, cases: cases, tails: map[string]*tail{}, innocent: map[string]uint64{},
+		reader: reader, cases: cases, audit: audit, tails: map[string]*tail{}, innocent: map[string]uint64{},
 		families: map[failureKey]*family{}, dirty: map[failureKey]bool{}, sourced: map[string][]*report{},
 		strings: map[string]string{}, views: map[string]*view{}, searches: map[string]*search{},
+	}
+}
+
+// catchUp refreshes the index, or rebuilds it if it must, and returns the search
+// for the filter.
+func (x *index) catchUp(ctx context.Context, f Filter) (*search, error) {
+	for {
+		s, err := x.searchFor(f)
+		if err == nil {
+			err = x.refresh(ctx, s)
+		}
+		if !errors.Is(err, errStartOver) {
+			return s, err
+		}
+		*x = *newIndex(x.reader, x.cases, x.audit)
 	}
 }
 
@@ -69,13 +86,15 @@ func (x *index) refresh(ctx context.Context, s *search) error {
 			return errStartOver
 		}
 	}
+	var captures []*natsjs.StreamInfo
 	var captured []string
 	for _, name := range slices.Sorted(maps.Keys(x.streams)) {
 		t, err := x.tailOf(ctx, x.streams[name])
 		if t != nil {
-			if err = x.follow(ctx, t, x.streams[name], s); t.advisories {
-				captured = append(captured, x.streams[name].Config.Subjects...)
-			}
+			err = x.follow(ctx, t, x.streams[name], s)
+		}
+		if t != nil && t.advisories {
+			captures, captured = append(captures, x.streams[name]), append(captured, x.streams[name].Config.Subjects...)
 		}
 		if err := x.tolerate(name, err); err != nil {
 			return err
@@ -85,6 +104,7 @@ func (x *index) refresh(ctx context.Context, s *search) error {
 		x.warnings = append(x.warnings, "other clients' failures are not being seen: no stream captures all of "+
 			strings.Join(missing, " and ")+`; "jetbind dlq capture" makes one`)
 	}
+	x.warnings = append(x.warnings, x.roomWarnings(captures)...)
 	err := x.lookUpSources(ctx, s)
 	x.settle()
 	return err
@@ -100,7 +120,7 @@ func (x *index) listStreams(ctx context.Context) error {
 	if err != nil && !errors.Is(err, link.ErrIncomplete) {
 		return fmt.Errorf("list the streams: %w", err)
 	}
-	x.streams, x.silent, x.warnings = map[string]*natsjs.StreamInfo{}, nil, nil
+	x.streams, x.silent, x.unreadable, x.warnings = map[string]*natsjs.StreamInfo{}, nil, false, nil
 	for _, info := range infos {
 		x.streams[info.Config.Name] = info
 	}
@@ -120,6 +140,7 @@ func (x *index) tolerate(stream string, err error) error {
 		return err
 	case stream != x.cases && (errors.Is(err, link.ErrDenied) || link.Code(err) != 0):
 		x.warnings = append(x.warnings, fmt.Sprintf("stream %s cannot be read: %v", stream, err))
+		x.unreadable = true
 		return nil
 	}
 	return fmt.Errorf("read stream %s: %w", stream, err)
@@ -131,7 +152,7 @@ func (x *index) tailOf(ctx context.Context, info *natsjs.StreamInfo) (*tail, err
 	if t := x.tails[name]; t != nil {
 		return t, nil
 	}
-	t := &tail{created: info.Created, began: map[uint64]time.Time{}}
+	t := &tail{created: info.Created, began: map[uint64]time.Time{}, cases: map[uint64]caseID{}}
 	var err error
 	if _, _, t.advisories = subject.FirstOverlap(info.Config.Subjects, advisorySubjects); t.advisories {
 		t.letters = subject.SetOf(info.Config.Subjects...).Covers(name)
@@ -188,16 +209,6 @@ func (x *index) remove(r *report) {
 	r.source = sourceState{looked: true}
 	for _, s := range x.searches {
 		delete(s.verdicts, r)
-	}
-}
-
-func (x *index) addState(stream string, m link.Stored) {
-	if id, ok := parseID(strings.TrimPrefix(m.Subject, stream+".")); ok {
-		f := x.touch(id.key)
-		if f.states == nil {
-			f.states = map[caseID]state{}
-		}
-		f.states[id] = decodeState(m)
 	}
 }
 

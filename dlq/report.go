@@ -40,6 +40,9 @@ type sourceState struct {
 // opensCase is false for the Term that only says that a letter was stored.
 func (r *report) opensCase() bool { return !r.advisory || r.Reason != wire.DeadLettered }
 
+// isDrop is true for the Term of a message that its handler dropped on purpose.
+func (r *report) isDrop() bool { return r.advisory && strings.HasPrefix(r.Reason, wire.Dropped) }
+
 // standAlone gives the report a case of its own.
 func (r *report) standAlone() {
 	r.id = caseID{key: keyOf(r.holder, "/", r.sequences[0]), stamp: max(r.heldAt.UnixMilli(), 1)}
@@ -51,6 +54,11 @@ func letterReport(holder string, entry letter.Entry, heldAt time.Time, intern fu
 		Subject: intern(entry.Subject), Service: intern(cmp.Or(entry.Service, serviceOf(holder))),
 		Stream: intern(entry.Stream), Consumer: intern(entry.Consumer), Sequence: entry.Sequence, Redrives: redrivesOf(entry.Header),
 	}}
+	if loss := entry.Loss; loss != nil {
+		r.Type, r.LastSequence = TypeExpired, loss.Last
+		r.id = caseID{key: keyOf(loss.Stream, loss.Consumer+" expired", loss.First), stamp: loss.ConsumerCreated.UnixMilli()}
+		return r
+	}
 	if entry.Terminated {
 		r.Type = TypeTerminated
 	}

@@ -32,11 +32,14 @@ func (d *Desk) Retry(ctx context.Context, f Filter, a Action) (Tally, error) {
 			// Not one that another operator has discarded since it was selected.
 			return !r.statusGiven(s).isClosed() || discardedToo && r.Status == StatusDiscarded && s.Status != StatusRetried && !s.Purged
 		},
-		prepare: func(ctx context.Context, selected selection, r *row) (step, error) {
-			if r.Type == TypeMalformed {
+		prepare: func(ctx context.Context, work *run, r *row) (step, error) {
+			switch r.Type {
+			case TypeMalformed:
 				return nil, refusal("it is malformed")
+			case TypeExpired:
+				return nil, refusal("its messages expired, so there is nothing to publish; have their sender repeat them, and resolve the case")
 			}
-			m, err := d.message(ctx, selected.streams, r)
+			m, err := d.message(ctx, work.streams, r)
 			switch {
 			case errors.Is(err, link.ErrDenied):
 				return nil, refusal(err.Error())
@@ -45,7 +48,7 @@ func (d *Desk) Retry(ctx context.Context, f Filter, a Action) (Tally, error) {
 			case m == nil:
 				return nil, refusal("no copy of the message is left")
 			}
-			to, err := d.destination(selected.streams, r, m, a.Force)
+			to, err := d.destination(work.streams, r, m, a.Force)
 			return func(ctx context.Context, s *state) (string, error) { return d.republish(ctx, r, m, to, s) }, err
 		},
 	})

@@ -37,6 +37,10 @@ type state struct {
 	Token string `json:"token"`
 
 	revision uint64
+	// first says that it replaced no other state.
+	first bool
+	// obsolete says that nothing is left of the case, so that it needs no state.
+	obsolete bool
 }
 
 // decodeState takes what cannot be read for no state at all: the case is then
@@ -52,10 +56,13 @@ func decodeState(m link.Stored) (s state) {
 // about forgets a state that is of an earlier failure under the same ID.
 func (s state) about(id caseID, main *report) state {
 	if id.stamp == 0 && s.Version <= formatVersion && s.Covers.Before(main.heldAt) {
-		return state{revision: s.revision}
+		return s.blank()
 	}
 	return s
 }
+
+// blank returns a state that says nothing, and replaces s when it is written.
+func (s state) blank() state { return state{Token: s.Token, revision: s.revision} }
 
 // isFor reports whether r is the report that was acted on.
 func (s state) isFor(r *report) bool { return s.Covers.Equal(r.heldAt) }
@@ -71,7 +78,25 @@ func (d *Desk) readState(ctx context.Context, r *row) (state, error) {
 }
 
 // writeState replaces s.revision. With errConflict it returns the other state.
-func (d *Desk) writeState(ctx context.Context, r *row, s state) (state, error) {
+//
+// A full stream may refuse even a state that replaces another. So that it cannot
+// fill up with cases that can never be closed, that of an unresolved case gives way.
+func (work *run) writeState(ctx context.Context, r *row, s state) (state, error) {
+	written, err := work.publishState(ctx, r, s)
+	if errors.Is(err, link.ErrFull) && s.revision != 0 {
+		old, readErr := work.readState(ctx, r)
+		if readErr == nil && old.revision == s.revision && !old.Status.isClosed() && work.eraseStates(ctx, old) == nil {
+			s.revision = 0
+			written, err = work.publishState(ctx, r, s)
+		}
+	}
+	if errors.Is(err, link.ErrFull) {
+		err = fmt.Errorf("write to the case stream %s: %w; %s", work.cases, err, casesFix)
+	}
+	return written, err
+}
+
+func (d *Desk) publishState(ctx context.Context, r *row, s state) (state, error) {
 	s.Version, s.Covers = formatVersion, r.main.heldAt
 	data, err := json.Marshal(s)
 	if err != nil {
@@ -81,19 +106,20 @@ func (d *Desk) writeState(ctx context.Context, r *row, s state) (state, error) {
 		natsjs.ExpectedLastSubjSeqHeader: {strconv.FormatUint(s.revision, 10)},
 	}})
 	if link.Code(err) != link.CodeWrongLastSequence {
-		s.revision = ack.Sequence
+		s.first, s.revision = s.revision == 0, ack.Sequence
 		return s, err
 	}
 	found, err := d.readState(ctx, r)
 	if err == nil && (found.Token != s.Token || found.Claimed != s.Claimed) {
 		err = errConflict
 	}
+	found.first = s.revision == 0
 	return found, err
 }
 
 // claim makes the case the caller's to act on, or reports false if it is no
 // longer eligible. It waits for another's claim, and takes it over after the lease.
-func (d *Desk) claim(ctx context.Context, r *row, token string, eligible func(*row, state) bool) (s state, ok bool, err error) {
+func (work *run) claim(ctx context.Context, r *row, token string, eligible func(*row, state) bool) (s state, ok bool, err error) {
 	delay := backoff.Backoff{Min: 2 * time.Millisecond, Max: 200 * time.Millisecond}
 	s = r.state
 	for seen, since := s.revision, time.Now(); err == nil || errors.Is(err, errConflict); {
@@ -105,12 +131,12 @@ func (d *Desk) claim(ctx context.Context, r *row, token string, eligible func(*r
 			return s, false, fmt.Errorf("its state has format version %d; a newer jetbind acts on it", s.Version)
 		case !eligible(r, s):
 			return s, false, nil
-		case s.Claimed && time.Since(since) < d.lease:
+		case s.Claimed && time.Since(since) < work.lease:
 			delay.Wait(ctx)
-			s, err = d.readState(ctx, r)
+			s, err = work.readState(ctx, r)
 		default:
 			s.Claimed, s.Token = true, token
-			if s, err = d.writeState(ctx, r, s); err == nil {
+			if s, err = work.writeState(ctx, r, s); err == nil {
 				return s, true, nil
 			}
 		}

@@ -3,7 +3,9 @@ package dlq
 import (
 	"context"
 	"errors"
+	"maps"
 	"slices"
+	"strings"
 	"time"
 
 	natsjs "github.com/nats-io/nats.go/jetstream"
@@ -11,6 +13,10 @@ import (
 	"github.com/jetbind/jetbind/internal/letter"
 	"github.com/jetbind/jetbind/internal/link"
 )
+
+// maxListedDeletions keeps the server's list of deleted sequences below its default
+// max_payload. One old open case makes every later purge a hole in the stream.
+const maxListedDeletions = 50_000
 
 // errStartOver means that the index cannot follow a change, and must be rebuilt.
 var errStartOver = errors.New("a stream was replaced")
@@ -30,6 +36,8 @@ type tail struct {
 	// messages of those were stored.
 	partial []*report
 	began   map[uint64]time.Time
+	// cases takes the place of held in the case stream, and says whose state each message is.
+	cases map[uint64]caseID
 }
 
 // follow reads what is new in the stream, and forgets what has left it. While it
@@ -42,7 +50,7 @@ func (x *index) follow(ctx context.Context, t *tail, info *natsjs.StreamInfo, s 
 	err := x.reader.Range(ctx, info, t.last+1, info.State.LastSeq, func(m link.Stored) {
 		t.last = m.Sequence
 		if t.states {
-			x.addState(name, m)
+			x.addState(t, info, m)
 		} else if r := x.parse(t, name, m, s); r != nil {
 			t.reports = append(t.reports, r)
 			x.add(r)
@@ -55,10 +63,50 @@ func (x *index) follow(ctx context.Context, t *tail, info *natsjs.StreamInfo, s 
 		return err
 	}
 	t.last = info.State.LastSeq
-	if uint64(len(t.held)) <= info.State.Msgs {
+	switch {
+	case uint64(len(t.held)+len(t.cases)) <= info.State.Msgs:
 		return nil
+	case t.states:
+		return x.forgetDeletedStates(ctx, t, info)
 	}
 	return x.forgetDeleted(ctx, t, info)
+}
+
+func (x *index) addState(t *tail, info *natsjs.StreamInfo, m link.Stored) {
+	id, ok := parseID(strings.TrimPrefix(m.Subject, info.Config.Name+"."))
+	t.cases[m.Sequence] = id
+	if !ok {
+		return
+	}
+	f := x.touch(id.key)
+	if f.states == nil {
+		f.states = map[caseID]state{}
+	}
+	if info.Config.MaxMsgsPerSubject == 1 { // no need to ask whether the one before is gone
+		delete(t.cases, f.states[id].revision)
+	}
+	f.states[id] = decodeState(m)
+}
+
+func (x *index) forgetDeletedStates(ctx context.Context, t *tail, info *natsjs.StreamInfo) error {
+	isGone, err := x.deletions(ctx, info, slices.Sorted(maps.Keys(t.cases)))
+	if err != nil {
+		return err
+	}
+	for sequence, id := range t.cases {
+		if !isGone(sequence) {
+			continue
+		}
+		delete(t.cases, sequence)
+		if f := x.families[id.key]; f == nil || f.states[id].revision != sequence {
+			continue
+		}
+		if info.Config.MaxMsgsPerSubject != 1 { // an earlier state may be the last one now
+			return errStartOver
+		}
+		delete(x.touch(id.key).states, id)
+	}
+	return nil
 }
 
 func (x *index) parse(t *tail, name string, m link.Stored, s *search) *report {
@@ -96,19 +144,30 @@ func (x *index) notePartial(t *tail, name string) {
 	}
 }
 
-func (x *index) forgetDeleted(ctx context.Context, t *tail, info *natsjs.StreamInfo) error {
+// deletions returns a test for which of the sorted sequences have left the stream.
+func (x *index) deletions(ctx context.Context, info *natsjs.StreamInfo, held []uint64) (isGone func(uint64) bool, err error) {
 	state := info.State
-	if expired, _ := slices.BinarySearch(t.held, state.FirstSeq); uint64(len(t.held)-expired) > state.Msgs {
+	if expired, _ := slices.BinarySearch(held, state.FirstSeq); uint64(len(held)-expired) > state.Msgs {
+		if state.NumDeleted > maxListedDeletions {
+			return nil, errStartOver
+		}
 		var detailed natsjs.StreamInfo
 		if err := x.reader.API.Call(ctx, "STREAM.INFO."+info.Config.Name, map[string]bool{"deleted_details": true}, &detailed); err != nil {
-			return err
+			return nil, err
 		}
 		state = detailed.State
 		slices.Sort(state.Deleted)
 	}
-	isGone := func(sequence uint64) bool {
+	return func(sequence uint64) bool {
 		_, deleted := slices.BinarySearch(state.Deleted, sequence)
 		return deleted || sequence < state.FirstSeq
+	}, nil
+}
+
+func (x *index) forgetDeleted(ctx context.Context, t *tail, info *natsjs.StreamInfo) error {
+	isGone, err := x.deletions(ctx, info, t.held)
+	if err != nil {
+		return err
 	}
 	isMaimed := func(r *report) bool { return slices.ContainsFunc(r.sequences, isGone) }
 	t.held = slices.DeleteFunc(t.held, isGone)

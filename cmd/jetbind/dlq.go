@@ -3,15 +3,14 @@ package main
 import (
 	"context"
 	"fmt"
-	"strings"
+	"time"
 
-	"github.com/dustin/go-humanize"
 	natsjs "github.com/nats-io/nats.go/jetstream"
-	"github.com/xhit/go-str2duration/v2"
 
 	"github.com/jetbind/jetbind/dlq"
 	"github.com/jetbind/jetbind/internal/fields"
 	"github.com/jetbind/jetbind/internal/link"
+	"github.com/jetbind/jetbind/internal/units"
 	"github.com/jetbind/jetbind/internal/wire"
 	"github.com/jetbind/jetbind/provisioning"
 )
@@ -22,7 +21,8 @@ type dlqCommand struct {
 	Show    showCommand     `cmd:"" help:"Show one case with its message and timeline."`
 	Retry   retryCommand    `cmd:"" help:"Publish the messages of cases again."`
 	Resolve resolveCommand  `cmd:"" help:"Close cases without a retry."`
-	Purge   purgeCommand    `cmd:"" help:"Delete the dead letters of closed cases."`
+	Purge   purgeCommand    `cmd:"" help:"Delete closed cases, with their dead letters, advisories and statuses."`
+	Tidy    tidyCommand     `cmd:"" help:"Delete the advisories and statuses that no case needs."`
 	Audit   auditCommand    `cmd:"" help:"Show who did what, newest first."`
 	Plan    deskPlanCommand `cmd:"" help:"Write the plan of these commands' own streams, for export and check."`
 }
@@ -42,15 +42,46 @@ type deskFlags struct {
 	CasesStream   string            `placeholder:"NAME" help:"The stream of case statuses. The default is JETBIND_DLQ_CASES."`
 	AuditStream   string            `placeholder:"NAME" help:"The stream of audit records. The default is JETBIND_DLQ_AUDIT."`
 	CaptureStream string            `placeholder:"NAME" help:"The stream of advisories. The default is STREAM_TRACE_DLQ."`
+	CasesMaxBytes sizeLimit         `placeholder:"SIZE" help:"Set the size limit of the stream of case statuses. The default is 256MiB."`
+	AuditMaxBytes sizeLimit         `placeholder:"SIZE" help:"Set the size limit of the stream of audit records. The default is 256MiB."`
 	Manual        bool              `help:"Bind to these streams, and never create or change them."`
-	Replicas      int               `placeholder:"N" help:"The replicas of a stream that is created. The default is 1."`
+	Replicas      int               `placeholder:"N" help:"The replicas of these streams. The default is 3 on a cluster."`
 	Replay        map[string]string `placeholder:"STREAM/CONSUMER=SUBJECT" mapsep:"none" help:"Retry that consumer's cases on this subject. A last token > stands for the original subject."`
+}
+
+// sizeLimit and ageLimit are above zero, which to a desk would mean the default.
+type (
+	sizeLimit int64
+	ageLimit  time.Duration
+)
+
+func (s *sizeLimit) UnmarshalText(text []byte) error {
+	size, err := parseLimit(string(text), units.ParseSize)
+	*s = sizeLimit(size)
+	return err
+}
+
+func (a *ageLimit) UnmarshalText(text []byte) error {
+	age, err := parseLimit(string(text), units.ParseDuration)
+	*a = ageLimit(age)
+	return err
+}
+
+func parseLimit[T ~int64](text string, parse func(string) (T, error)) (T, error) {
+	limit, err := parse(text)
+	if err != nil {
+		return 0, fmt.Errorf("%q %w", text, err)
+	}
+	if limit <= 0 {
+		return 0, fmt.Errorf("%q is not above zero", text)
+	}
+	return limit, nil
 }
 
 func (f deskFlags) config() dlq.Config {
 	cfg := dlq.Config{
-		Cases:   dlq.StreamConfig{Name: f.CasesStream, Replicas: f.Replicas},
-		Audit:   dlq.StreamConfig{Name: f.AuditStream, Replicas: f.Replicas},
+		Cases:   dlq.StreamConfig{Name: f.CasesStream, Replicas: f.Replicas, MaxBytes: int64(f.CasesMaxBytes)},
+		Audit:   dlq.StreamConfig{Name: f.AuditStream, Replicas: f.Replicas, MaxBytes: int64(f.AuditMaxBytes)},
 		Capture: dlq.StreamConfig{Name: f.CaptureStream, Replicas: f.Replicas},
 		Replay:  f.Replay,
 	}
@@ -89,8 +120,8 @@ func (a deskAccess) useWith(ctx context.Context, t *terminal, cfg dlq.Config, us
 }
 
 type captureCommand struct {
-	MaxAge   string     `placeholder:"AGE" help:"How long advisories are kept. The default is 7d."`
-	MaxBytes string     `placeholder:"SIZE" help:"The stream's size limit, such as 1GiB. By default it has none."`
+	MaxAge   ageLimit   `placeholder:"AGE" help:"How long advisories are kept, those of open cases too. By default they do not expire."`
+	MaxBytes sizeLimit  `placeholder:"SIZE" help:"The stream's size limit, such as 1GiB. The default is 256MiB."`
 	Access   deskAccess `embed:""`
 }
 
@@ -103,23 +134,12 @@ Examples:
   jetbind dlq capture --capture-stream ADVISORIES --max-age 30d --replicas 3`
 }
 
-func (c *captureCommand) Run(ctx context.Context, t *terminal) (err error) {
+func (c *captureCommand) Run(ctx context.Context, t *terminal) error {
 	cfg := c.Access.Desk.config()
 	if cfg.Capture.Management = provisioning.Auto; c.Access.Desk.Manual {
 		cfg.Capture.Management = provisioning.Manual
 	}
-	if c.MaxAge != "" {
-		if cfg.Capture.MaxAge, err = str2duration.ParseDuration(strings.ToLower(c.MaxAge)); err != nil {
-			return fmt.Errorf("--max-age: %w", err)
-		}
-	}
-	if c.MaxBytes != "" {
-		size, err := humanize.ParseBytes(c.MaxBytes)
-		if err != nil {
-			return fmt.Errorf("--max-bytes: %q is not a size such as 1GiB", c.MaxBytes)
-		}
-		cfg.Capture.MaxBytes = int64(size)
-	}
+	cfg.Capture.MaxAge, cfg.Capture.MaxBytes = time.Duration(c.MaxAge), int64(c.MaxBytes)
 	return c.Access.useWith(ctx, t, cfg, func(_ *dlq.Desk, server session) error { return describeCapture(ctx, t, server) })
 }
 

@@ -81,6 +81,25 @@ func (c *purgeCommand) Run(ctx context.Context, t *terminal) error {
 	return c.Action.run(ctx, t, verb{"purge", "purged", (*dlq.Desk).Purge}, false)
 }
 
+type tidyCommand struct {
+	Access deskAccess `embed:""`
+}
+
+func (*tidyCommand) Help() string {
+	return `It never deletes what an unresolved case needs. A purge also tidies, and so does a running console unless its streams are bound.
+
+Examples:
+
+  jetbind dlq tidy`
+}
+
+func (c *tidyCommand) Run(ctx context.Context, t *terminal) error {
+	return c.Access.use(ctx, t, func(desk *dlq.Desk) error {
+		defer t.progress("tidying")()
+		return desk.Tidy(ctx)
+	})
+}
+
 type verb struct {
 	name, past string
 	do         func(*dlq.Desk, context.Context, dlq.Filter, dlq.Action) (dlq.Tally, error)

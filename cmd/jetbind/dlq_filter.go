@@ -13,7 +13,7 @@ import (
 // filterFlags are a [dlq.Filter].
 type filterFlags struct {
 	Status   []term `placeholder:"STATUS" sep:"none" help:"open, failed, unavailable, retried or discarded."`
-	Type     term   `placeholder:"TYPE" help:"max-deliveries, terminated or malformed."`
+	Type     term   `placeholder:"TYPE" help:"max-deliveries, terminated, expired or malformed."`
 	Since    term   `placeholder:"TIME" help:"Failed at or after this: an age such as 2h, or a time such as \"2030-01-02 15:04\" in UTC."`
 	Until    term   `placeholder:"TIME" help:"Failed before this."`
 	Stream   term   `placeholder:"NAME" help:"The stream that the message was in."`

@@ -94,9 +94,19 @@ func (c *listCommand) Run(ctx context.Context, t *terminal) error {
 		}
 		heading := []string{"ID", "STATUS", "FAILED (UTC)", "CONSUMER", "SUBJECT", "REASON"}
 		return printList(t, c.List, listing.Cases, listing.Total, heading, func(c dlq.Case) []string {
+			if c.Type == dlq.TypeExpired { // the subjects went with the messages
+				c.Subject = "(sequences " + sequencesOf(c) + ")"
+			}
 			return []string{c.ID, safe(string(c.Status)), utc(c.FailedAt), brief(cmp.Or(c.Service, c.Consumer)), brief(c.Subject), brief(c.Reason)}
 		})
 	})
+}
+
+func sequencesOf(c dlq.Case) string {
+	if c.Type == dlq.TypeExpired {
+		return fmt.Sprintf("%d to %d", c.Sequence, c.LastSequence)
+	}
+	return strconv.FormatUint(c.Sequence, 10)
 }
 
 func listCases(ctx context.Context, t *terminal, desk *dlq.Desk, f dlq.Filter, page dlq.Page) (dlq.Listing, error) {
@@ -165,7 +175,7 @@ func describe(d dlq.Detail) string {
 	var facts, headers, timeline [][]string
 	for _, fact := range [][2]any{
 		{"case", d.ID}, {"status", d.Status}, {"cause", d.Cause}, {"type", d.Type}, {"reason", d.Reason}, {"attempts", d.Attempts}, {"redrives", d.Redrives},
-		{"subject", d.Subject}, {"service", d.Service}, {"stream", d.Stream}, {"consumer", d.Consumer}, {"sequence", d.Sequence},
+		{"subject", d.Subject}, {"service", d.Service}, {"stream", d.Stream}, {"consumer", d.Consumer}, {"sequence", sequencesOf(d.Case)},
 	} {
 		if value := fmt.Sprint(fact[1]); value != "" && value != "0" {
 			facts = append(facts, []string{fmt.Sprint(fact[0], ":"), safe(value)})

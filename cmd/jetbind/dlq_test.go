@@ -7,12 +7,15 @@ import (
 	"net/http"
 	"strings"
 	"testing"
+	"time"
 	"unicode"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
 	"github.com/jetbind/jetbind/dlq"
+	"github.com/jetbind/jetbind/internal/letter"
+	"github.com/jetbind/jetbind/internal/link"
 	"github.com/jetbind/jetbind/jetstream"
 	"github.com/jetbind/jetbind/jetstream/jetstreamtest"
 )
@@ -68,7 +71,30 @@ func TestCasesAreListedRetriedResolvedAndPurged(t *testing.T) {
 	assert.Contains(t, expect(t, exitSound, "dlq", "show", id, server).stdout, ": refunded)")
 	assert.Contains(t, expect(t, exitSound, "dlq", "purge", "--all", "--yes", server).stdout, "3 purged")
 	assert.Empty(t, list())
+	expect(t, exitSound, "dlq", "tidy", server)
+	assert.Contains(t, expect(t, exitFailed, "dlq", "capture", server, "--max-age=-1h").stderr, "--max-age")
 	assert.Regexp(t, `on-call +retry +done`, expect(t, exitSound, "dlq", "audit", server).stdout)
+}
+
+func TestAnExpiredCaseShowsItsRangeAndIsNotRetried(t *testing.T) {
+	t.Parallel()
+	s := failing(t)
+	server := "--server=" + s.URL()
+	l, err := link.Acquire(s.Conn())
+	require.NoError(t, err)
+	defer l.Release()
+	writer := letter.Writer{API: link.API{Link: l}, Stream: "jobs__microservice_dlq-stream"}
+	_, err = writer.StoreLoss(t.Context(), letter.Loss{
+		Service: "jobs", Stream: "LOG", Consumer: "worker", ConsumerCreated: time.Now(), First: 11, Last: 20, Reason: "too old", FoundAt: time.Now(),
+	})
+	require.NoError(t, err)
+
+	assert.Regexp(t, `open .* jobs +\(sequences 11 to 20\) +too old`, expect(t, exitSound, "dlq", "list", "--type=expired", server).stdout)
+	id := decode[dlq.Case](t, expect(t, exitSound, "dlq", "list", "--json", server).stdout).ID
+	assert.Regexp(t, `(?s)type: +expired.*sequence: +11 to 20`, expect(t, exitSound, "dlq", "show", id, server).stdout)
+	assert.Contains(t, expect(t, exitFindings, "dlq", "retry", id, "--force", server).stderr, "nothing to publish")
+	expect(t, exitSound, "dlq", "resolve", id, server)
+	assert.Contains(t, expect(t, exitSound, "dlq", "purge", id, server).stdout, "1 purged")
 }
 
 func TestARetryThatFailsExitsWithOneAndABadFilterNamesItsFault(t *testing.T) {

@@ -37,7 +37,7 @@ func (v *visit) list() error {
 		listing, err = v.List(v.r.Context(), f, page)
 	}
 	data := map[string]any{
-		"Query": q, "Statuses": statuses, "Types": []dlq.Type{dlq.TypeMaxDeliveries, dlq.TypeTerminated, dlq.TypeMalformed},
+		"Query": q, "Statuses": statuses, "Types": []dlq.Type{dlq.TypeMaxDeliveries, dlq.TypeTerminated, dlq.TypeExpired, dlq.TypeMalformed},
 		"Cases": listing.Cases, "Pager": q.pager("cases", page, listing.Total),
 	}
 	if errors.Is(err, dlq.ErrInvalidFilter) { // the form stays, for the fault to be mended in

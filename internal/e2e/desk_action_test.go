@@ -277,10 +277,13 @@ func TestNothingIsDoneThatTheAuditCannotRecord(t *testing.T) {
 	w.failOrders("", 1)
 	d := w.desk(dlq.Config{Audit: dlq.StreamConfig{MaxBytes: 1}})
 	_, err := d.Retry(t.Context(), dlq.Filter{}, dlq.Action{Actor: "on-call"})
-	require.ErrorContains(t, err, "audit")
+	require.ErrorContains(t, err, "--audit-max-bytes")
 	_, err = w.desk(dlq.Config{}).Retry(t.Context(), dlq.Filter{}, dlq.Action{})
 	require.ErrorContains(t, err, "actor")
 	assert.Zero(t, w.stream(eventStream).State.Msgs)
+
+	roomier := w.desk(dlq.Config{Audit: dlq.StreamConfig{MaxBytes: 1 << 20}})
+	assert.Equal(t, dlq.Tally{Selected: 1, Done: 1}, w.act(roomier.Retry, dlq.Filter{}))
 }
 
 func TestADeskWorksOnItsExportedStreamsAndPermissions(t *testing.T) {

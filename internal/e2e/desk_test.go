@@ -126,8 +126,8 @@ func TestAnotherClientsFailuresAreSeenThroughTheCapture(t *testing.T) {
 
 	d := w.desk(capturing)
 	config := w.stream(captureStream).Config
-	assert.Equal(t, []any{natsjs.FileStorage, natsjs.LimitsPolicy, 1, 7 * 24 * time.Hour, false},
-		[]any{config.Storage, config.Retention, config.Replicas, config.MaxAge, config.AllowDirect})
+	assert.Equal(t, []any{natsjs.FileStorage, natsjs.LimitsPolicy, 1, time.Duration(0), natsjs.DiscardNew, false},
+		[]any{config.Storage, config.Retention, config.Replicas, config.MaxAge, config.Discard, config.AllowDirect})
 	fail := w.foreignClient(natsjs.StreamConfig{Name: "MAIL"})
 	fail("mail.welcome", "first", natsjs.Msg.Nak)
 	fail("mail.invoice", "second", func(m natsjs.Msg) error { return m.TermWithReason("no such mailbox") })

@@ -21,6 +21,8 @@ type Entry struct {
 	Letter
 	// Sequences are those of its messages in the dead letter stream.
 	Sequences []uint64
+	// Loss is set if the entry is the record of one, and so has no message.
+	Loss *Loss
 	// Fault says why the letter is not whole.
 	Fault error
 }
@@ -52,6 +54,12 @@ func (d *Decoder) Add(m link.Stored) (Entry, bool) {
 		entry.FailedAt = m.Time
 	}
 	switch v := m.Header.Get(headerVersion); {
+	case v == lossVersion:
+		if loss, ok := ParseLoss(m.Header); ok {
+			entry.Loss = &loss
+		} else {
+			entry.Fault = errors.New("unreadable record of expired messages")
+		}
 	case v != "" && v != version:
 		entry.Fault = fmt.Errorf("the letter has format version %q; a newer jetbind reads it", v)
 	case m.Header.Get(headerPart) != "":

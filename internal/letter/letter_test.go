@@ -205,7 +205,7 @@ func TestDamagedLetterSaysWhy(t *testing.T) {
 	for fault, damage := range map[string]func([]link.Stored) []link.Stored{
 		"parts are missing": func(m []link.Stored) []link.Stored { return m[1:] },
 		"digest":            func(m []link.Stored) []link.Stored { m[1].Data[0]++; return m },
-		"newer jetbind":     func(m []link.Stored) []link.Stored { m[0].Header.Set(headerVersion, "2"); return m[:1] },
+		"newer jetbind":     func(m []link.Stored) []link.Stored { m[0].Header.Set(headerVersion, "3"); return m[:1] },
 		"unreadable":        func(m []link.Stored) []link.Stored { m[0].Header.Set(headerPart, "00 5 1"); return m[:1] },
 		"not a dead letter": func([]link.Stored) []link.Stored { return []link.Stored{{Data: []byte("stray")}} },
 	} {

@@ -1,0 +1,104 @@
+package expiry
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/jetbind/jetbind/internal/letter"
+	"github.com/jetbind/jetbind/internal/link"
+)
+
+// ledger is the record of losses that all replicas share: the dead letter stream.
+// A desk keeps a loss there, even a purged one, for as long as it can be seen again.
+type ledger struct {
+	writer *letter.Writer
+
+	// losses are those among the stream's messages up to the sequence read.
+	losses  []letter.Loss
+	read    uint64
+	created time.Time
+}
+
+// add records the parts of the loss that nobody has recorded, and returns them.
+func (l *ledger) add(ctx context.Context, loss letter.Loss) (added []letter.Loss, err error) {
+	var refused span
+	for {
+		// Without the right to read, the duplicate window and the desk's IDs remain.
+		if err := l.catchUp(ctx); err != nil && !errors.Is(err, link.ErrDenied) {
+			return added, fmt.Errorf("look for earlier records in %s: %w", l.writer.Stream, err)
+		}
+		missing := firstMissing(span{loss.First, loss.Last}, l.spansLike(loss))
+		// A duplicate that cannot be found was recorded, and has been purged since.
+		if missing.isEmpty() || missing == refused {
+			return added, nil
+		}
+		part := loss
+		part.First, part.Last = missing.first, missing.last
+		fresh, err := l.writer.StoreLoss(ctx, part)
+		switch {
+		case err != nil:
+			return added, err
+		case fresh:
+			added, l.losses = append(added, part), append(l.losses, part)
+		default:
+			refused = missing
+		}
+	}
+}
+
+// catchUp reads one message at a time, since a bound service may create no consumer.
+func (l *ledger) catchUp(ctx context.Context) error {
+	api, name := l.writer.API, l.writer.Stream
+	stream, err := api.Stream(ctx, name)
+	if link.IsNotFound(err) { // storing may recreate it
+		return nil
+	}
+	if err != nil {
+		return err
+	}
+	if !stream.Created.Equal(l.created) {
+		l.read, l.created = 0, stream.Created
+	}
+	for l.read < stream.State.LastSeq {
+		m, err := api.Get(ctx, name, link.Query{Sequence: l.read + 1, Next: name})
+		if err != nil || m == nil {
+			return err
+		}
+		l.read = m.Sequence
+		if loss, ok := letter.ParseLoss(m.Header); ok {
+			l.losses = append(l.losses, loss)
+		}
+	}
+	return nil
+}
+
+// spansLike returns what is recorded for the consumer of the loss.
+func (l *ledger) spansLike(loss letter.Loss) []span {
+	var spans []span
+	for _, other := range l.losses {
+		if other.IsOf(loss.Stream, loss.Consumer, loss.ConsumerCreated) {
+			spans = append(spans, span{other.First, other.Last})
+		}
+	}
+	return spans
+}
+
+// firstMissing returns the first run of wanted that no recorded span has, which
+// may be empty. It sorts recorded.
+func firstMissing(wanted span, recorded []span) span {
+	slices.SortFunc(recorded, func(a, b span) int { return cmp.Compare(a.first, b.first) })
+	for _, s := range recorded {
+		switch {
+		case s.first > wanted.first:
+			return span{wanted.first, min(wanted.last, s.first-1)}
+		case s.last >= wanted.last:
+			return span{wanted.last + 1, wanted.last}
+		}
+		wanted.first = max(wanted.first, s.last+1)
+	}
+	return wanted
+}

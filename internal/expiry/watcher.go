@@ -1,0 +1,168 @@
+package expiry
+
+import (
+	"context"
+	"fmt"
+	"log/slog"
+	"sync"
+	"time"
+
+	natsjs "github.com/nats-io/nats.go/jetstream"
+
+	"github.com/jetbind/jetbind/internal/backoff"
+	"github.com/jetbind/jetbind/internal/letter"
+	"github.com/jetbind/jetbind/internal/link"
+)
+
+const (
+	// replicationLag is time for a purge to get from a stream's leader to a consumer's.
+	replicationLag = 250 * time.Millisecond
+	// gatherFor is how long a loss that keeps growing is gathered into one more
+	// record. A consumer that is paused for a day would otherwise make thousands.
+	gatherFor = 15 * time.Minute
+)
+
+// Options say which consumer a [Watcher] watches, and whom it tells.
+type Options struct {
+	API                       link.API
+	Service, Stream, Consumer string
+	// DLQ is nil if losses are only logged.
+	DLQ *letter.Writer
+	Log *slog.Logger
+	// Warn is told of a loss that cannot be recorded yet, and with "" that all are.
+	Warn func(text string)
+}
+
+// Watcher looks for the losses of one durable consumer. The evidence of a loss
+// lasts only until the consumer gets a newer message. It is safe for concurrent use.
+type Watcher struct {
+	options Options
+	ledger  ledger
+
+	mu sync.Mutex
+	// created is that of the consumer to which the rest applies.
+	created time.Time
+	// delivered is the furthest that the consumer was seen to be, and lost is the
+	// last sequence that was found to be lost.
+	delivered, lost uint64
+	// waiting are the losses that are not recorded yet, oldest first.
+	waiting    []letter.Loss
+	recordedAt time.Time
+	warned     bool
+}
+
+// NewWatcher returns a watcher that has not looked yet.
+func NewWatcher(options Options) *Watcher {
+	return &Watcher{options: options, ledger: ledger{writer: options.DLQ}}
+}
+
+// Check looks once, and records what it finds. What it cannot record before ctx
+// ends, it keeps for the next call.
+func (w *Watcher) Check(ctx context.Context) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	growing, err := w.look(ctx)
+	if err != nil && ctx.Err() == nil {
+		w.options.Log.Debug("the look for expired messages failed; it will be repeated", "stream", w.options.Stream, "error", err)
+	}
+	if !growing || len(w.waiting) > 1 || time.Since(w.recordedAt) >= gatherFor {
+		w.record(ctx)
+	}
+}
+
+// Flush records what earlier checks have kept.
+func (w *Watcher) Flush(ctx context.Context) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	w.record(ctx)
+}
+
+// look reports whether it found a loss that continues the one before it.
+func (w *Watcher) look(ctx context.Context) (growing bool, err error) {
+	stream, err := w.options.API.Stream(ctx, w.options.Stream)
+	if err != nil || !hasDeletingLimit(stream.Config) {
+		return false, err
+	}
+	consumer, err := w.options.API.Consumer(ctx, w.options.Stream, w.options.Consumer)
+	if err != nil {
+		return false, err
+	}
+	if !consumer.Created.Equal(w.created) {
+		w.created, w.delivered, w.lost = consumer.Created, 0, 0
+	}
+	w.delivered = max(w.delivered, consumer.Delivered.Stream)
+	gap, limit, proved := prove(stream, consumer)
+	gap.first = max(gap.first, w.delivered+1, w.lost+1)
+	if !proved || gap.isEmpty() {
+		return false, nil
+	}
+	if confirmed, err := w.confirm(ctx, stream, consumer); !confirmed {
+		return false, err
+	}
+	growing = w.lost > 0 && gap.first == w.lost+1
+	w.lost = gap.last
+	if growing && len(w.waiting) > 0 {
+		w.waiting[len(w.waiting)-1].Last = gap.last
+		return true, nil
+	}
+	w.waiting = append(w.waiting, letter.Loss{
+		Service: w.options.Service, Stream: w.options.Stream, Consumer: w.options.Consumer, ConsumerCreated: consumer.Created,
+		First: gap.first, Last: gap.last, FoundAt: stream.TimeStamp,
+		Reason: "the stream's limit " + limit + " deleted messages that the consumer never got",
+	})
+	return growing, nil
+}
+
+// confirm rules out that the gap comes from reading the two at different moments:
+// between them the stream may have been recreated, or a purge have been on its way.
+func (w *Watcher) confirm(ctx context.Context, stream *natsjs.StreamInfo, consumer *natsjs.ConsumerInfo) (bool, error) {
+	if stream.Config.Replicas > 1 {
+		backoff.Sleep(ctx, replicationLag)
+		later, err := w.options.API.Consumer(ctx, w.options.Stream, w.options.Consumer)
+		if err != nil || later.Delivered.Stream != consumer.Delivered.Stream {
+			return false, err
+		}
+	}
+	later, err := w.options.API.Stream(ctx, w.options.Stream)
+	return err == nil && later.Created.Equal(stream.Created) && holdsOnlyMessages(later.Config), err
+}
+
+func (w *Watcher) record(ctx context.Context) {
+	for len(w.waiting) > 0 {
+		loss := w.waiting[0]
+		if err := w.store(ctx, loss); err != nil {
+			w.warn(loss, err)
+			return
+		}
+		w.waiting, w.recordedAt = w.waiting[1:], time.Now()
+	}
+	if w.warned {
+		w.warned = false
+		w.options.Warn("")
+	}
+}
+
+func (w *Watcher) store(ctx context.Context, loss letter.Loss) error {
+	if w.options.DLQ == nil {
+		w.options.Log.Error("messages expired unhandled, and the DLQ is off", attributes(loss)...)
+		return nil
+	}
+	added, err := w.ledger.add(ctx, loss)
+	for _, part := range added {
+		w.options.Log.Error("messages expired unhandled, and the DLQ has a case for them", attributes(part)...)
+	}
+	return err
+}
+
+// warn also logs the loss, which would be forgotten if the process died now.
+func (w *Watcher) warn(loss letter.Loss, err error) {
+	if !w.warned {
+		w.options.Log.Error("messages expired unhandled, and recording that will be tried again", append(attributes(loss), "error", err)...)
+	}
+	w.warned = true
+	w.options.Warn(fmt.Sprintf("messages %d to %d expired unhandled, which is not recorded yet: %v", loss.First, loss.Last, err))
+}
+
+func attributes(l letter.Loss) []any {
+	return []any{"stream", l.Stream, "consumer", l.Consumer, "first_sequence", l.First, "last_sequence", l.Last, "reason", l.Reason}
+}
