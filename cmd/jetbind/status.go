@@ -24,7 +24,7 @@ type statusCommand struct {
 	Interval time.Duration `default:"2s" help:"The time between readings."`
 	Patience time.Duration `default:"1m" help:"How long a message may wait before its consumer is behind or stalled."`
 	JSON     bool          `help:"Print JSON; with --watch, a line for each reading."`
-	Strict   bool          `help:"Exit with status 1 for any mark, not only for a stalled consumer or for what could not be read."`
+	Strict   bool          `help:"Exit with status 1 for any mark, not only for what is stalled, overdue or could not be read."`
 }
 
 func (*statusCommand) Help() string {
@@ -155,7 +155,7 @@ func markColour(mark string) color.Attribute {
 }
 
 func isFailing(mark string) bool {
-	return mark == markUnavailable || mark == vitals.Unseen || mark == string(status.Stalled)
+	return mark == markUnavailable || mark == vitals.Unseen || mark == vitals.Overdue || mark == string(status.Stalled)
 }
 
 func statusTables(t *terminal, report status.Report) string {

@@ -21,6 +21,8 @@ const (
 	maxSubjects = 3000
 	// maxSuspects is how many subjects that no filter takes are looked into.
 	maxSuspects = 32
+
+	scheduleHeader = "Nats-Schedule"
 )
 
 var (
@@ -87,7 +89,7 @@ func (e *examination) findUnclaimed(ctx context.Context) error {
 			return err
 		}
 		// A young one may be for a version that is being rolled out.
-		excused := err == nil && (m == nil || m.Header["Nats-Schedule"] != nil || e.report.Stream.TimeStamp.Sub(m.Time) < e.Patience)
+		excused := err == nil && (m == nil || m.Header[scheduleHeader] != nil || e.report.Stream.TimeStamp.Sub(m.Time) < e.Patience)
 		if !excused {
 			e.report.UnclaimedSubject = name
 			e.add(Unclaimed, "no consumer takes %s, of which stream %s holds %d: add a handler for it, or correct its publisher", name, e.Stream, e.subjects[name])

@@ -29,6 +29,8 @@ const (
 	ManyConsumers = "many-consumers"
 	// MaxAge means that an unhandled message nears max_age.
 	MaxAge = "max-age"
+	// Overdue means that a delayed message was not delivered at its time.
+	Overdue = "overdue"
 	// Unclaimed means that a workqueue holds messages that no filter takes.
 	Unclaimed = "unclaimed"
 	// Unseen means that a read failed, so that other problems may be hidden.
@@ -124,6 +126,7 @@ func examine(ctx context.Context, api link.API, o Options) (*examination, error)
 	e.checkSubjects(ctx)
 	e.checkConsumerCount()
 	e.checkClaims(ctx)
+	e.checkOverdue(ctx)
 	return e, ctx.Err()
 }
 

@@ -41,9 +41,10 @@ func TestWhatCountsAsStalled(t *testing.T) {
 
 // site is a real server with the stream S, on the subjects "s.>".
 type site struct {
-	t   *testing.T
-	api link.API
-	js  natsjs.JetStream
+	t      *testing.T
+	api    link.API
+	server *server.Server
+	js     natsjs.JetStream
 }
 
 // newSite examines as a user who may not use the denied endpoints.
@@ -69,7 +70,7 @@ func newSite(t *testing.T, config natsjs.StreamConfig, denied ...string) site {
 	config.Name, config.Subjects = "S", []string{"s.>"}
 	_, err = js.CreateStream(t.Context(), config)
 	require.NoError(t, err)
-	return site{t, link.API{Link: l}, js}
+	return site{t, link.API{Link: l}, running, js}
 }
 
 func (s site) publish(subject string, n int) {
@@ -80,9 +81,9 @@ func (s site) publish(subject string, n int) {
 	}
 }
 
-func (s site) schedule(subject string) {
+func (s site) schedule(subject string, after time.Duration) {
 	s.t.Helper()
-	header := nats.Header{"Nats-Schedule": {"@at 2100-01-01T00:00:00Z"}, "Nats-Schedule-Target": {"s.own"}}
+	header := nats.Header{"Nats-Schedule": {"@at " + wire.Time(time.Now().Add(after))}, "Nats-Schedule-Target": {"s.own"}}
 	_, err := s.js.PublishMsg(s.t.Context(), &nats.Msg{Subject: subject, Header: header})
 	require.NoError(s.t, err)
 }
@@ -202,7 +203,7 @@ func TestAMessageThatNoFilterTakesIsFoundBehindOthers(t *testing.T) {
 			s.consumer("own", "s.own", 0)
 			s.consumer("other", "s.other", 0)
 			for i := range holders {
-				s.schedule(fmt.Sprint("s._sch.", i))
+				s.schedule(fmt.Sprint("s._sch.", i), time.Hour)
 			}
 			s.publish("s.own", 1)
 			s.publish("s.other", 1)
@@ -213,4 +214,20 @@ func TestAMessageThatNoFilterTakesIsFoundBehindOthers(t *testing.T) {
 			assert.Regexp(t, "no consumer takes (s.typo|at least 2 )", s.examine(impatient).text(Unclaimed))
 		})
 	}
+}
+
+func TestADelayedMessageThatFellDueWithoutRoomIsOverdue(t *testing.T) {
+	t.Parallel()
+	s := newSite(t, natsjs.StreamConfig{AllowMsgSchedules: true})
+	survey := Options{Survey: true, Patience: 200 * time.Millisecond}
+	s.schedule("s._sch.far", time.Hour)
+	s.schedule("s._sch.near", 2*time.Second)
+	full := server.JetStreamAccountLimits{MaxMemory: -1, MaxStreams: -1, MaxConsumers: -1}
+	account := s.server.GlobalAccount()
+	full.MaxStore = int64(account.JetStreamUsage().Store)
+	require.NoError(t, account.UpdateJetStreamLimits(map[string]server.JetStreamAccountLimits{"": full}))
+	assert.Empty(t, s.examine(survey).Problems)
+	assert.EventuallyWithT(t, func(t *assert.CollectT) {
+		assert.Contains(t, s.examine(survey).text(Overdue), "s._sch.near")
+	}, 30*time.Second, 50*time.Millisecond)
 }
