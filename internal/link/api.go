@@ -1,6 +1,7 @@
 package link
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -77,6 +78,10 @@ type API struct {
 	*Link
 	Domain string
 }
+
+// DomainName is the domain that the API reaches: the stated one, or else that of
+// the connected server. It is empty if there is neither.
+func (a API) DomainName() string { return cmp.Or(a.Domain, a.server.Load().domain) }
 
 // Subject returns the subject of an endpoint, such as "STREAM.INFO.orders".
 func (a API) Subject(endpoint string) string {

@@ -13,6 +13,7 @@ import (
 
 	"github.com/nats-io/nats.go"
 
+	"github.com/jetbind/jetbind/internal/backoff"
 	"github.com/jetbind/jetbind/internal/wire"
 )
 
@@ -55,10 +56,21 @@ func (r AckRoute) Confine(reply string) string {
 // cannot be confined and another domain would take them, it returns [ErrSharedAcks].
 // Without a domain it asks the server nothing.
 func (a API) AckRoute(ctx context.Context, stream, consumer string) (AckRoute, error) {
-	domain := cmp.Or(a.Domain, a.server.Load().domain)
-	if domain == "" {
+	if a.DomainName() == "" {
 		return AckRoute{}, nil
 	}
+	// A consumer is silent while it elects a leader.
+	delay := backoff.Backoff{Min: 50 * time.Millisecond, Max: 500 * time.Millisecond}
+	for began := time.Now(); ; {
+		route, err := a.findAckRoute(ctx, stream, consumer)
+		if !errors.Is(err, nats.ErrTimeout) || time.Since(began) > apiTimeout || !delay.Wait(ctx) {
+			return route, err
+		}
+	}
+}
+
+func (a API) findAckRoute(ctx context.Context, stream, consumer string) (AckRoute, error) {
+	domain := a.DomainName()
 	name := stream + "." + consumer + "."
 	probe := wire.AckSubject(stream, consumer, unusedSequence)
 	// Nothing tells the account's name in another domain, so try the likely ones.
@@ -68,7 +80,7 @@ func (a API) AckRoute(ctx context.Context, stream, consumer string) (AckRoute, e
 		if err == nil {
 			return route, nil
 		}
-		if !errors.Is(err, nats.ErrNoResponders) && !errors.Is(err, ErrDenied) {
+		if !errors.Is(err, nats.ErrNoResponders) && !errors.Is(err, nats.ErrTimeout) && !errors.Is(err, ErrDenied) {
 			return AckRoute{}, err
 		}
 	}

@@ -30,7 +30,7 @@ type Interest struct {
 	// server took it away while we had it, it is then asked for only rarely.
 	Optional bool
 	// Report, if set, is told the denial when the subscription is lost, and nil
-	// when it is back. It must not block, nor call the Subscription.
+	// when it is back. It is called on a goroutine of the Subscription.
 	Report func(error)
 }
 
@@ -45,6 +45,9 @@ type Subscription struct {
 	// changing keeps a renewal and the end apart. It is held while nats.go is called.
 	changing sync.Mutex
 	current  *nats.Subscription
+
+	// healing keeps the reports of one loss apart from those of the next.
+	healing sync.Mutex
 
 	mu      sync.Mutex
 	denial  *DeniedError // nil while the subscription stands
@@ -109,10 +112,7 @@ func (s *Subscription) Withdraw() <-chan nats.SubStatus {
 
 // retire ends the healing and the reports, and returns the last subscription.
 func (s *Subscription) retire() *nats.Subscription {
-	s.mu.Lock()
 	s.endLife()
-	s.mu.Unlock()
-
 	s.link.mu.Lock()
 	delete(s.link.subscriptions, s)
 	s.link.mu.Unlock()
@@ -173,15 +173,17 @@ func (s *Subscription) deny(denial *DeniedError, revoked bool) (news bool) {
 	news = s.denial == nil
 	s.denial = denial
 	s.denials++
-	if news && s.life.Err() == nil {
-		s.report(denial)
-		go s.heal(revoked)
+	if news {
+		go s.heal(denial, revoked)
 	}
 	return news
 }
 
 // heal subscribes again until the server accepts it.
-func (s *Subscription) heal(revoked bool) {
+func (s *Subscription) heal(denial error, revoked bool) {
+	s.healing.Lock()
+	defer s.healing.Unlock()
+	s.report(denial)
 	delay := backoff.Backoff{Min: 100 * time.Millisecond, Max: 2 * time.Second}
 	if s.Optional && !revoked {
 		delay = backoff.Backoff{Min: optionalRetry, Max: optionalRetry}
@@ -196,6 +198,7 @@ func (s *Subscription) heal(revoked bool) {
 			err = s.confirm(s.life, earlier, denials)
 		}
 		if err == nil && s.restore(denials) {
+			s.report(nil)
 			return
 		}
 	}
@@ -205,17 +208,15 @@ func (s *Subscription) heal(revoked bool) {
 func (s *Subscription) restore(denials int) bool {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if s.denials > denials || s.life.Err() != nil {
+	if s.denials > denials {
 		return false
 	}
 	s.denial = nil
-	s.report(nil)
 	return true
 }
 
-// report needs mu, which keeps the reports in order.
 func (s *Subscription) report(err error) {
-	if s.Report != nil {
+	if s.Report != nil && s.life.Err() == nil {
 		s.Report(err)
 	}
 }
