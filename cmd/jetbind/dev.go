@@ -12,6 +12,7 @@ import (
 	"github.com/nats-io/nats.go"
 	natsjs "github.com/nats-io/nats.go/jetstream"
 
+	"github.com/jetbind/jetbind/internal/declared"
 	"github.com/jetbind/jetbind/internal/embedded"
 	"github.com/jetbind/jetbind/provisioning"
 )
@@ -126,11 +127,14 @@ func furnish(ctx context.Context, t *terminal, url string, needs provisioning.Co
 }
 
 // onOneServer makes every entity the command's to provision, without a cluster.
+// A Manual stream is as the exports write it, so that it behaves as in production.
 func onOneServer(needs provisioning.Connection) provisioning.Connection {
 	local := provisioning.Connection{Name: needs.Name, Management: provisioning.Auto, Domain: needs.Domain, PruneFilters: true}
-	configs := needs.StreamConfigs()
+	exported, _ := declared.Streams(needs) // a log that only grows does no harm on a laptop
 	for _, s := range needs.Streams {
-		s.Config = configs[slices.IndexFunc(configs, func(c natsjs.StreamConfig) bool { return c.Name == s.Name() })]
+		if s.Management == provisioning.Manual {
+			s.Config = exported[slices.IndexFunc(exported, func(c natsjs.StreamConfig) bool { return c.Name == s.Name() })]
+		}
 		s.Management, s.Config.Replicas, s.Config.Placement = provisioning.Auto, 1, nil
 		if s.Consumer != nil {
 			s.Consumer = new(*s.Consumer)

@@ -5,6 +5,9 @@ import (
 	"fmt"
 	"io"
 
+	natsjs "github.com/nats-io/nats.go/jetstream"
+
+	"github.com/jetbind/jetbind/internal/declared"
 	"github.com/jetbind/jetbind/internal/wire"
 	"github.com/jetbind/jetbind/provisioning"
 	"github.com/jetbind/jetbind/provisioning/nack"
@@ -16,8 +19,9 @@ type exportCommand struct {
 	Format string    `arg:"" enum:"terraform,nack,nats,permissions,plan" help:"One of ${enum}."`
 	Plans  planFlags `embed:"" group:"The service"`
 
-	JSON   bool     `help:"Print permissions as JSON, not as a block of the server's config."`
-	Caller []string `placeholder:"SERVICE" help:"For permissions: who calls the service's commands in JetStream mode."`
+	JSON     bool     `help:"Print permissions as JSON, not as a block of the server's config."`
+	Caller   []string `placeholder:"SERVICE" help:"For permissions: who calls the service's commands in JetStream mode."`
+	Replicas *int     `placeholder:"N" help:"The replicas of each stream whose num_replicas is not stated: 3 by default, 1 for a single server."`
 }
 
 func (*exportCommand) Help() string {
@@ -26,10 +30,14 @@ func (*exportCommand) Help() string {
 Examples:
 
   jetbind export terraform --plan orders.plan.json > orders.tf
+  jetbind export terraform --plan orders.plan.json --replicas 1 > staging.tf
   jetbind export nack --plan orders.plan.json --plan billing.plan.json > streams.yaml
   jetbind export permissions --plan orders.plan.json --json
   jetbind export plan --config orders.yaml --event order.created > orders.plan.json`
 }
+
+// maxReplicas is the most that a server allows.
+const maxReplicas = 5
 
 var exporters = map[string]func(io.Writer, provisioning.Connection) error{
 	"terraform": terraform.Export,
@@ -43,6 +51,10 @@ func (c *exportCommand) Run(t *terminal) error {
 		return fmt.Errorf("the %s export has no JSON form", c.Format)
 	case len(c.Caller) > 0 && c.Format != "permissions":
 		return errors.New("--caller is for the export of permissions")
+	case c.Replicas != nil && exporters[c.Format] == nil:
+		return errors.New("--replicas is for the exports terraform, nack and nats")
+	case c.Replicas != nil && (*c.Replicas < 1 || *c.Replicas > maxReplicas):
+		return fmt.Errorf("--replicas must be from 1 to %d", maxReplicas)
 	case c.Format == "plan":
 		return c.exportPlan(t)
 	}
@@ -53,13 +65,31 @@ func (c *exportCommand) Run(t *terminal) error {
 	if c.Format == "permissions" {
 		return c.exportPermissions(t, s)
 	}
+	return c.exportStreams(t, s)
+}
+
+func (c *exportCommand) exportStreams(t *terminal, s system) error {
 	if err := s.conflicts(); err != nil {
 		return err
 	}
-	if len(s.needs().Streams) == 0 {
+	needs := s.needs()
+	if c.Replicas != nil {
+		needs = declared.WithReplicas(needs, *c.Replicas)
+	}
+	streams, err := declared.Streams(needs)
+	if err != nil {
+		return err
+	}
+	if len(streams) == 0 {
 		t.note("no stream is needed by %s", s.services())
 	}
-	return exporters[c.Format](t.stdout, s.needs())
+	for _, stream := range streams {
+		if stream.Retention == natsjs.InterestPolicy {
+			t.note("stream %s has interest retention: it keeps a message only until the consumers that exist have handled it, "+
+				"so keep has no effect, and a service's consumer must exist before the first message that it needs", stream.Name)
+		}
+	}
+	return exporters[c.Format](t.stdout, needs)
 }
 
 func (c *exportCommand) exportPlan(t *terminal) error {

@@ -1,5 +1,5 @@
-// Package declared works out what a server would hold for a config that
-// infrastructure code declares.
+// Package declared works out what infrastructure code should declare for a plan,
+// and what a server would hold for a config that it declares.
 package declared
 
 import (

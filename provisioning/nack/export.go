@@ -21,15 +21,23 @@ const preamble = "# Written by jetbind for NACK 0.20.1 or later.\n"
 
 // explicit keys are written even at their default: those of the CRDs are not the
 // server's, and without maxAge the control loop sets one year.
-var explicit = []string{"retention", "storage", "discard", "maxAge", "ackPolicy", "ackWait"}
+var explicit = []string{"retention", "storage", "replicas", "discard", "maxAge", "ackPolicy", "ackWait"}
 
 // Export writes every stream and consumer of c, Auto or Manual, as manifests with
 // preventDelete. If NACK cannot express a value, it returns an error and writes nothing.
+//
+// Unless the service's config states otherwise, a stream has three replicas and a
+// broadcast stream has interest retention. A log that would fill with handled
+// messages is an error, which names the limit to state.
 func Export(w io.Writer, c provisioning.Connection) error {
 	x := exporter{domain: c.Domain, taken: map[string]bool{}}
 	x.text.WriteString(preamble)
+	configs, err := declared.Streams(c)
+	if err != nil {
+		return err
+	}
 	var problems []error
-	for _, config := range c.StreamConfigs() {
+	for _, config := range configs {
 		r, err := x.add(streamKind, config.Name, streamOf(declared.Stream(config)))
 		if err == nil {
 			err = lost(r.stream, declared.Stream(config))
@@ -56,7 +64,7 @@ func Export(w io.Writer, c provisioning.Connection) error {
 	if len(problems) > 0 {
 		return errors.Join(problems...)
 	}
-	_, err := x.text.WriteTo(w)
+	_, err = x.text.WriteTo(w)
 	return err
 }
 

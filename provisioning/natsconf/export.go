@@ -8,6 +8,7 @@ import (
 
 	natsjs "github.com/nats-io/nats.go/jetstream"
 
+	"github.com/jetbind/jetbind/internal/declared"
 	"github.com/jetbind/jetbind/provisioning"
 )
 
@@ -25,8 +26,16 @@ type consumer struct {
 // Export writes every entity of c, Auto or Manual, as one JSON object. Each of its
 // "streams" is a file for "nats stream add --config", and each of its "consumers"
 // one for "nats consumer add --config".
+//
+// Unless the service's config states otherwise, a stream has three replicas and a
+// broadcast stream has interest retention. A log that would fill with handled
+// messages is an error, which names the limit to state.
 func Export(w io.Writer, c provisioning.Connection) error {
-	all := export{Streams: c.StreamConfigs(), Consumers: []consumer{}}
+	configs, err := declared.Streams(c)
+	if err != nil {
+		return err
+	}
+	all := export{Streams: configs, Consumers: []consumer{}}
 	for _, s := range c.Streams {
 		if s.Consumer != nil {
 			all.Consumers = append(all.Consumers, consumer{s.Name(), s.Consumer.Config})

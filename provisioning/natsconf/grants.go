@@ -28,8 +28,8 @@ type Options struct {
 func PermissionsFor(plan provisioning.Plan, c provisioning.Connection, opts Options) Permissions {
 	g := grants{service: plan.Service, connection: c, callers: opts.Callers}
 	g.subscribe(cmp.Or(c.InboxPrefix, "_INBOX") + ".>")
-	if c.Domain != "" || c.PreflightStorageCheck && slices.ContainsFunc(c.Streams, provisions) {
-		g.api("INFO") // a domain's server version, or the account's storage
+	if c.Domain != "" || slices.ContainsFunc(c.Streams, provisions) {
+		g.api("INFO") // a domain's server version, or the account's limits
 	}
 	if len(c.Targets) > 0 || slices.ContainsFunc(c.Streams, provisions) {
 		g.api("STREAM.NAMES") // which stream takes a subject
@@ -45,7 +45,7 @@ func PermissionsFor(plan provisioning.Plan, c provisioning.Connection, opts Opti
 		g.Responses = true
 	}
 	if c.Leftovers != nil {
-		g.api("STREAM.MSG.GET." + c.Leftovers.Stream)
+		g.read(c.Leftovers.Stream)
 		g.publish(c.Leftovers.Holders)
 	}
 	g.Publish = subject.Minimize(g.Publish)
@@ -75,11 +75,18 @@ func (g *grants) api(endpoints ...string) {
 	}
 }
 
+// read grants the reading of single messages. Behind a leaf link that takes a
+// direct get, since the usual reply is in base64 and can be too large for the link.
+func (g *grants) read(stream string) {
+	g.api("STREAM.MSG.GET."+stream, "DIRECT.GET."+stream, "STREAM.INFO."+stream)
+}
+
 func (g *grants) stream(s provisioning.Stream) {
 	name := s.Name()
 	g.api("STREAM.INFO." + name)
 	if s.Management == provisioning.Auto {
 		g.api("STREAM.CREATE."+name, "STREAM.UPDATE."+name)
+		g.read(name) // whether a lower limit would delete anything
 	}
 	if s.Kind == provisioning.KindRegistry {
 		g.registry(s)
@@ -96,6 +103,9 @@ func (g *grants) stream(s provisioning.Stream) {
 	if len(s.OrderedFilters) > 0 {
 		g.orderedConsumer(s)
 	}
+	if s.Management == provisioning.Auto && s.Config.Metadata[wire.Keep] != "" {
+		g.trimming(s)
+	}
 	if g.mayMigrate(s) {
 		g.migration(name)
 	}
@@ -104,11 +114,14 @@ func (g *grants) stream(s provisioning.Stream) {
 		g.publish(s.Holders)
 		return
 	case provisioning.KindDLQ:
-		g.api("STREAM.MSG.GET." + name) // whether a duplicate is really there
+		g.read(name) // whether a duplicate is really there
 	case provisioning.KindCommand:
 		g.replies()
 	}
 	g.send(s.Kind, s.Sent)
+	if s.Scheduling && s.Consumer != nil {
+		g.oneShots(s.Prefix, s.Holders, s.Handled) // to re-arm those that fell due while the storage was full
+	}
 	if s.Scheduling && len(s.Sent) > 0 {
 		g.oneShots(s.Prefix, s.Holders, s.Sent)
 		if s.Management == provisioning.Manual || !s.Config.AllowMsgTTL {
@@ -127,16 +140,31 @@ func (g *grants) registry(s provisioning.Stream) {
 
 // desk grants the reading of every stream, since a failure can be in any.
 func (g *grants) desk(s provisioning.Stream) {
-	g.api("STREAM.NAMES", "STREAM.LIST", "STREAM.INFO.*", "STREAM.MSG.GET.*", "CONSUMER.LIST.*")
+	g.api("STREAM.NAMES", "STREAM.LIST", "CONSUMER.LIST.*")
+	g.read("*")
 	if s.Kind != provisioning.KindCapture { // the server publishes the advisories
 		g.publish(s.Sent...)
+	}
+	if s.Kind != provisioning.KindAudit { // a purge deletes the case's status and advisories
+		g.api("STREAM.MSG.DELETE." + s.Name())
+	}
+}
+
+// trimming grants the removal of what every consumer of a log has handled.
+func (g *grants) trimming(s provisioning.Stream) {
+	g.api("CONSUMER.LIST."+s.Name(), "STREAM.PURGE."+s.Name())
+	// A purge would take the holders of schedules, which any service may turn on.
+	if s.Holders != "" {
+		g.api("STREAM.MSG.DELETE." + s.Name())
 	}
 }
 
 func (g *grants) consumer(s provisioning.Stream) {
 	name := s.Name() + "." + s.Consumer.Name()
-	g.api("CONSUMER.INFO."+name, "CONSUMER.MSG.NEXT."+name, "STREAM.MSG.GET."+s.Name())
-	g.publish("$JS.ACK."+name+".>", "$JS.ACK.*.*."+name+".>") // the server chooses the form
+	g.api("CONSUMER.INFO."+name, "CONSUMER.MSG.NEXT."+name)
+	g.read(s.Name())
+	g.publish("$JS.ACK."+name+".>", "$JS.ACK.*.*."+name+".>") // the form depends on the server and the domain
+	g.api("CONSUMER.LIST." + s.Name())                        // to name the consumer that holds a stream back, or a rival for its subjects
 	g.subscribe(wire.MaxDeliveries + name + " " + s.Consumer.Name())
 	if s.Consumer.Management == provisioning.Manual {
 		return
@@ -147,8 +175,7 @@ func (g *grants) consumer(s provisioning.Stream) {
 		g.api("CONSUMER.CREATE."+name, "CONSUMER.CREATE."+name+".>")
 	}
 	if s.Config.Retention == natsjs.WorkQueuePolicy {
-		// To find a rival for its subjects, and to go back for what a new filter matches.
-		g.api("CONSUMER.LIST."+s.Name(), "CONSUMER.RESET."+name)
+		g.api("CONSUMER.RESET." + name) // to go back for what a new filter matches
 	}
 }
 
@@ -177,12 +204,13 @@ func (g *grants) mayMigrate(s provisioning.Stream) bool {
 // migration grants the rebuilding of a stream with all its consumers.
 func (g *grants) migration(stream string) {
 	backup, trial := wire.Backup(stream), stream+"__migration_trial"
-	for _, verb := range []string{"SNAPSHOT", "RESTORE", "DELETE", "PURGE", "MSG.GET"} {
+	for _, verb := range []string{"SNAPSHOT", "RESTORE", "DELETE", "PURGE"} {
 		g.api("STREAM." + verb + "." + stream)
 	}
-	for _, verb := range []string{"CREATE", "DELETE", "PURGE", "MSG.GET"} {
+	for _, verb := range []string{"CREATE", "DELETE", "PURGE"} {
 		g.api("STREAM." + verb + "." + backup)
 	}
+	g.read(backup)
 	for _, verb := range []string{"INFO", "PAUSE", "DELETE"} {
 		g.api("CONSUMER." + verb + "." + stream + ".*")
 	}
@@ -213,12 +241,12 @@ func (g *grants) target(t provisioning.Target) {
 	case t.Kind == provisioning.KindSchedule:
 		g.publish(strings.TrimSuffix(t.Holders, ">") + holder.Dynamic + ">")
 		g.cancelWithoutTTL(t.Holders)
-		g.api("STREAM.MSG.GET." + t.Stream)
+		g.read(t.Stream)
 	default:
 		g.send(t.Kind, t.Subjects)
 		g.oneShots(t.Prefix, t.Holders, t.Subjects)
 		g.cancelWithoutTTL(t.Holders)
-		g.api("STREAM.INFO." + t.Stream) // whether it would keep a schedule
+		g.api("STREAM.INFO." + t.Stream) // whether it would keep a schedule, and the server's clock
 	}
 }
 

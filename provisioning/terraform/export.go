@@ -26,11 +26,19 @@ const preamble = `# Written by jetbind for the provider nats-io/jetstream, 0.4.0
 // Export writes every stream and consumer of c, Auto or Manual, as Terraform
 // resources. If Terraform cannot express a value exactly, as with a duration of
 // 1.5 seconds, it returns an error and writes nothing.
+//
+// Unless the service's config states otherwise, a stream has three replicas and a
+// broadcast stream has interest retention. A log that would fill with handled
+// messages is an error, which names the limit to state.
 func Export(w io.Writer, c provisioning.Connection) error {
 	file := hclwrite.NewEmptyFile()
 	x := exporter{body: file.Body(), taken: map[string]bool{}}
+	configs, err := declared.Streams(c)
+	if err != nil {
+		return err
+	}
 	var problems []error
-	for _, config := range c.StreamConfigs() {
+	for _, config := range configs {
 		config = declared.Stream(config)
 		shared := slices.DeleteFunc(slices.Clone(c.Streams), func(s provisioning.Stream) bool { return s.Name() != config.Name })
 		label, err := x.addStream(config, shared)
@@ -53,7 +61,7 @@ func Export(w io.Writer, c provisioning.Connection) error {
 	if c.Domain != "" {
 		head += fmt.Sprintf("# The provider has no domain setting: connect it to a server of domain %q.\n", c.Domain)
 	}
-	_, err := w.Write(append([]byte(head), file.Bytes()...))
+	_, err = w.Write(append([]byte(head), file.Bytes()...))
 	return err
 }
 

@@ -1,0 +1,139 @@
+package main
+
+import (
+	"strings"
+	"testing"
+	"time"
+
+	natsjs "github.com/nats-io/nats.go/jetstream"
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/jetbind/jetbind/internal/wire"
+	"github.com/jetbind/jetbind/provisioning/nack"
+)
+
+const (
+	broadcasts = "broadcast-stream"
+	orderedLog = "orders__microservice_ordered-stream"
+
+	// earlierPlans holds plan files as e6327ee wrote them.
+	earlierPlans = "../../internal/upgrade/testdata/"
+)
+
+// boundPlan is that of a bind-only service with every kind of handler, and more lines of config.
+func boundPlan(t *testing.T, config string) string {
+	t.Helper()
+	return planFile(t, "name: orders\nprovisioning: {management: manual}\ndlq: {}\nrpc: {mode: jetstream}\n"+config,
+		"--event=placed", "--command=quote", "--broadcast=price", "--ordered=ledger", "--recurring=report")
+}
+
+// exported returns the streams of the NACK export by name, once they have passed
+// a strict check against the plans, which are given as flags.
+func exported(t *testing.T, plans []string, flags ...string) map[string]natsjs.StreamConfig {
+	t.Helper()
+	manifests := expect(t, exitSound, append(append([]string{"export", "nack"}, plans...), flags...)...).stdout
+	assert.NotContains(t, manifests, wire.Keep)
+	expect(t, exitSound, append([]string{"check", "--strict", "--nack", file(t, "streams.yaml", manifests)}, plans...)...)
+	snapshot, err := nack.Read("export", strings.NewReader(manifests))
+	require.NoError(t, err)
+	require.NotEmpty(t, snapshot.Streams)
+	streams := map[string]natsjs.StreamConfig{}
+	for name, stream := range snapshot.Streams {
+		streams[name] = stream.Config
+	}
+	return streams
+}
+
+func plans(paths ...string) (flags []string) {
+	for _, path := range paths {
+		flags = append(flags, "--plan", path)
+	}
+	return flags
+}
+
+func TestExportsHaveThreeReplicasAndNoDefaultThatDeletes(t *testing.T) {
+	t.Parallel()
+	for name, plan := range map[string]string{
+		"a service":          boundPlan(t, ""),
+		"an Auto service":    planFile(t, "name: orders", "--broadcast=price", "--ordered=ledger"),
+		"the desk":           file(t, "desk.json", expect(t, exitSound, "dlq", "plan", "--manual").stdout),
+		"an earlier service": earlierPlans + "orders.plan.json",
+		"an earlier desk":    earlierPlans + "desk.plan.json",
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			streams := exported(t, plans(plan))
+			for name, stream := range streams {
+				assert.Equal(t, 3, stream.Replicas, name)
+				if stream.Retention != natsjs.WorkQueuePolicy && !strings.HasPrefix(name, "KV_") {
+					assert.Zero(t, stream.MaxAge, name)
+					assert.Equal(t, natsjs.DiscardNew, stream.Discard, name)
+					assert.Equal(t, name == broadcasts, stream.Retention == natsjs.InterestPolicy, name)
+					assert.Equal(t, name == "JETBIND_DLQ_CASES", stream.MaxMsgsPerSubject > 0, name)
+				}
+			}
+			assert.Equal(t, len(streams), strings.Count(expect(t, exitSound, "export", "nats", "-p", plan).stdout, `"num_replicas": 3`))
+			terraform := strings.Join(strings.Fields(expect(t, exitSound, "export", "terraform", "-p", plan, "--replicas=5").stdout), " ")
+			assert.Equal(t, len(streams), strings.Count(terraform, "replicas = 5"))
+		})
+	}
+}
+
+func TestStatedReplicasWinOverTheFlag(t *testing.T) {
+	t.Parallel()
+	billing := planFile(t, "name: billing\nbroadcast: {stream: {num_replicas: 1}}", "--broadcast=price")
+	orders := boundPlan(t, "events: {stream: {persist_mode: async}}\nordered: {stream: {num_replicas: 2}}")
+	streams := exported(t, plans(billing, orders), "--replicas=5")
+	assert.Equal(t, 1, streams[broadcasts].Replicas, "one of its services states it")
+	assert.Equal(t, 2, streams[orderedLog].Replicas)
+	assert.Equal(t, 1, streams["orders__microservice_ev-stream"].Replicas, "the server replicates no async stream")
+	assert.Equal(t, 5, streams["orders__microservice_dlq-stream"].Replicas)
+}
+
+func TestExportSaysWhatToStateWhenItCannotWriteAStream(t *testing.T) {
+	t.Parallel()
+	for config, key := range map[string]string{
+		"broadcast: {stream: {allow_msg_schedules: true}}": "broadcast.stream.max_age",
+		"broadcast: {stream: {retention: limits}}":         "broadcast.stream.max_age",
+		"ordered: {consumer: {deliver_policy: new}}":       "ordered.stream.max_age",
+		"ordered: {consumer: {deliver_policy: last}}":      "ordered.stream.max_age",
+		"events: {stream: {retention: limits}}":            "events.stream.max_age",
+		"events: {consumer: {num_replicas: 1}}":            "events.consumer.num_replicas",
+	} {
+		plan := boundPlan(t, config)
+		for format := range exporters {
+			o := expect(t, exitFailed, "export", format, "-p", plan)
+			assert.Contains(t, o.stderr, key, config)
+			assert.Empty(t, o.stdout, config)
+		}
+		expect(t, exitSound, "export", "permissions", "-p", plan)
+	}
+}
+
+func TestAStatedLimitIsExportedInPlaceOfInterest(t *testing.T) {
+	t.Parallel()
+	for _, c := range []struct {
+		config, stream string
+		maxAge         time.Duration
+	}{
+		{"broadcast: {stream: {max_age: 2h}}", broadcasts, 2 * time.Hour},
+		{"broadcast: {stream: {max_age: 2h, allow_msg_schedules: true}}", broadcasts, 2 * time.Hour},
+		{"broadcast: {stream: {max_age: 0, allow_msg_schedules: true}}", broadcasts, 0},
+		{"ordered: {consumer: {deliver_policy: new}, stream: {max_age: 2h}}", orderedLog, 2 * time.Hour},
+	} {
+		// Another service, which states nothing, shares the broadcast stream.
+		billing := planFile(t, "name: billing\nprovisioning: {management: manual}", "--broadcast=price")
+		stream := exported(t, plans(billing, boundPlan(t, c.config)))[c.stream]
+		assert.Equal(t, natsjs.LimitsPolicy, stream.Retention, c.config)
+		assert.Equal(t, c.maxAge, stream.MaxAge, c.config)
+	}
+}
+
+func TestReplicasFlagIsRefusedWhereItMeansNothing(t *testing.T) {
+	t.Parallel()
+	plan := ordersPlan(t, "created")
+	assert.Contains(t, expect(t, exitFailed, "export", "nack", "-p", plan, "--replicas=0").stderr, "from 1 to 5")
+	assert.Contains(t, expect(t, exitFailed, "export", "nack", "-p", plan, "--replicas=6").stderr, "from 1 to 5")
+	assert.Contains(t, expect(t, exitFailed, "export", "permissions", "-p", plan, "--replicas=3").stderr, "--replicas is for")
+}
