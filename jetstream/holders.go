@@ -44,7 +44,7 @@ func (c *connection) watchHolders(boot context.Context, chores *chores) {
 
 func (c *connection) followTicks(store holder.Store, chores *chores) *holder.Ticks {
 	ticks := holder.NewTicks(store)
-	c.scheduler.Ticks.Store(ticks)
+	c.ticks.Store(ticks)
 	chores.every(holder.RecordInterval, ticks.Record)
 	chores.atStop(func(ctx context.Context) {
 		ctx, cancel := context.WithTimeout(ctx, partingTime)
@@ -57,7 +57,7 @@ func (c *connection) followTicks(store holder.Store, chores *chores) *holder.Tic
 // obsoleteTick says why a delivery from the schedule stream needs no handling, or returns "".
 func (c *connection) obsoleteTick(ctx context.Context, d *consume.Delivery) string {
 	tick := &link.Stored{Subject: d.Subject, Header: d.Header, Sequence: d.Sequence, Time: d.StoredAt}
-	return c.scheduler.Ticks.Load().Obsolete(ctx, tick, d.Attempt)
+	return c.ticks.Load().Obsolete(ctx, tick, d.Attempt)
 }
 
 // warnOfClockChange tells of a day on which the server may get a schedule wrong.
@@ -67,7 +67,7 @@ func (c *connection) warnOfClockChange(pattern string, spec schedule.Spec) {
 		return // it fires once
 	}
 	if day, isTroubled := table.TroubledDay(time.Now()); isTroubled {
-		c.log.Warn("the server may miss or add a tick around this day, when the zone's clocks skip midnight or move by part of an hour; use UTC or another zone if every tick matters",
+		c.log.Warn("the server may miss or add a tick around this day, when the zone's clocks skip midnight or split an hour; use UTC or another zone if every tick matters",
 			"pattern", pattern, "when", spec.When, "zone", spec.Zone, "day", day.Format(time.DateOnly))
 	}
 }

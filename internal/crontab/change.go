@@ -79,7 +79,7 @@ func IsRepeat(t time.Time) bool {
 // TroubledDay returns the first day in the year after t whose clock change misleads
 // the server about other ticks than those that it skips or repeats. The server looks
 // for a tick in steps of whole hours and from midnight to midnight, so it loses its
-// way if the clocks move by part of an hour, or if a day has no midnight.
+// way if the change splits an hour, or if a day has no midnight.
 func (c Table) TroubledDay(t time.Time) (time.Time, bool) {
 	if c.fields == nil {
 		return time.Time{}, false
@@ -90,7 +90,8 @@ func (c Table) TroubledDay(t time.Time) (time.Time, bool) {
 	isEveryDay := c.fields.Dom&c.fields.Dow&c.fields.Month&wildcard != 0
 	for change := range c.changes(t, t.Add(year)) {
 		skipsMidnight := change.shift > 0 && change.at.Hour() == 0
-		if change.shift%time.Hour != 0 && !isEveryHour || skipsMidnight && !isEveryDay {
+		splitsHour := change.shift%time.Hour != 0 || change.at.Minute() != 0
+		if splitsHour && !isEveryHour || skipsMidnight && !isEveryDay {
 			return change.at, true
 		}
 	}

@@ -6,7 +6,6 @@ import (
 	"log/slog"
 	"maps"
 	"sync"
-	"sync/atomic"
 	"time"
 
 	"github.com/nats-io/nats.go"
@@ -35,9 +34,6 @@ type Once struct {
 
 // Scheduler makes the holders of one-shot schedules. The zero value is ready to use.
 type Scheduler struct {
-	// Ticks is set by a connection that handles ticks.
-	Ticks atomic.Pointer[Ticks]
-
 	// now stands in for the sender's clock in tests.
 	now func() time.Time
 
