@@ -192,8 +192,13 @@ func (s *lossSite) boot() (ranges []string) {
 	jetstream.Event[order]("a").Handle(m, func(context.Context, *jetstream.Message[order]) error { return nil })
 	s.Start(m)
 	require.NoError(s.t, m.Stop(s.t.Context()))
-	for _, c := range s.cases(s.desk(dlq.Config{}), dlq.Filter{Stream: s.name}) {
-		ranges = append(ranges, fmt.Sprint(c.Sequence, "-", c.LastSequence))
+	// Not through a desk: a cluster is slow to list streams while others are being made.
+	letters, err := s.world.js.Stream(s.t.Context(), s.name+"__microservice_dlq-stream")
+	require.NoError(s.t, err)
+	for sequence := range letters.CachedInfo().State.LastSeq {
+		record, err := letters.GetMsg(s.t.Context(), sequence+1)
+		require.NoError(s.t, err)
+		ranges = append(ranges, record.Header.Get("x-original-sequence")+"-"+record.Header.Get("x-original-last-sequence"))
 	}
 	return ranges
 }
