@@ -13,25 +13,34 @@ import (
 
 const (
 	expiryInterval = 30 * time.Second
-	// A DLQ that is slow to take the record of a loss holds up a boot, and a stop,
+	// A DLQ that is slow to take the record of a loss holds up a loop, and a stop,
 	// for no longer than these.
-	expiryBootTimeout = 5 * time.Second
+	expiryLookTimeout = 5 * time.Second
 	expiryStopTimeout = 500 * time.Millisecond
 )
 
-// watchExpiry records the messages that a limit deleted before a consumer got
-// them. It has looked once when it returns, since the first pull ends the evidence.
-func (c *connection) watchExpiry(ctx context.Context, chores *chores) {
-	ctx, cancel := context.WithTimeout(ctx, expiryBootTimeout)
+// expiryWatchers has one watcher for each kind with a durable consumer.
+type expiryWatchers map[Kind]*expiry.Watcher
+
+// lookBeforePulling is for a loop that is about to begin or to resume, since its
+// first pull ends the evidence of what expired while it was away.
+func (w expiryWatchers) lookBeforePulling(ctx context.Context, kind Kind) {
+	ctx, cancel := context.WithTimeout(ctx, expiryLookTimeout)
 	defer cancel()
+	w[kind].Check(ctx)
+}
+
+// watchExpiry records the messages that a limit deleted before a consumer got
+// them. It has looked once when it returns.
+func (c *connection) watchExpiry(ctx context.Context, chores *chores) expiryWatchers {
 	interval := min(cmp.Or(c.Provisioning.RecheckInterval, expiryInterval), expiryInterval)
-	var firstLooks sync.WaitGroup
+	watchers := expiryWatchers{}
 	for _, s := range c.plan.Streams {
 		if s.Consumer == nil {
 			continue
 		}
 		watcher := c.newExpiryWatcher(s)
-		firstLooks.Go(func() { watcher.Check(ctx) })
+		watchers[s.Kind] = watcher
 		chores.every(interval, watcher.Check)
 		chores.atStop(func(ctx context.Context) {
 			ctx, cancel := context.WithTimeout(ctx, expiryStopTimeout)
@@ -39,7 +48,12 @@ func (c *connection) watchExpiry(ctx context.Context, chores *chores) {
 			watcher.Flush(ctx)
 		})
 	}
+	var firstLooks sync.WaitGroup
+	for kind := range watchers {
+		firstLooks.Go(func() { watchers.lookBeforePulling(ctx, kind) })
+	}
 	firstLooks.Wait()
+	return watchers
 }
 
 func (c *connection) newExpiryWatcher(s provisioning.Stream) *expiry.Watcher {

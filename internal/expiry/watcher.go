@@ -4,10 +4,10 @@ import (
 	"context"
 	"fmt"
 	"log/slog"
-	"sync"
 	"time"
 
 	natsjs "github.com/nats-io/nats.go/jetstream"
+	"golang.org/x/sync/semaphore"
 
 	"github.com/jetbind/jetbind/internal/backoff"
 	"github.com/jetbind/jetbind/internal/letter"
@@ -37,9 +37,11 @@ type Options struct {
 // lasts only until the consumer gets a newer message. It is safe for concurrent use.
 type Watcher struct {
 	options Options
-	ledger  ledger
 
-	mu sync.Mutex
+	// turn guards the rest. A caller stops waiting for it when its context ends,
+	// as another may be reading a long DLQ.
+	turn   *semaphore.Weighted
+	ledger ledger
 	// created is that of the consumer to which the rest applies.
 	created time.Time
 	// delivered is the furthest that the consumer was seen to be, and lost is the
@@ -53,14 +55,16 @@ type Watcher struct {
 
 // NewWatcher returns a watcher that has not looked yet.
 func NewWatcher(options Options) *Watcher {
-	return &Watcher{options: options, ledger: ledger{writer: options.DLQ}}
+	return &Watcher{options: options, turn: semaphore.NewWeighted(1), ledger: ledger{writer: options.DLQ}}
 }
 
 // Check looks once, and records what it finds. What it cannot record before ctx
 // ends, it keeps for the next call.
 func (w *Watcher) Check(ctx context.Context) {
-	w.mu.Lock()
-	defer w.mu.Unlock()
+	if w.turn.Acquire(ctx, 1) != nil {
+		return
+	}
+	defer w.turn.Release(1)
 	growing, err := w.look(ctx)
 	if err != nil && ctx.Err() == nil {
 		w.options.Log.Debug("the look for expired messages failed; it will be repeated", "stream", w.options.Stream, "error", err)
@@ -72,8 +76,10 @@ func (w *Watcher) Check(ctx context.Context) {
 
 // Flush records what earlier checks have kept.
 func (w *Watcher) Flush(ctx context.Context) {
-	w.mu.Lock()
-	defer w.mu.Unlock()
+	if w.turn.Acquire(ctx, 1) != nil {
+		return
+	}
+	defer w.turn.Release(1)
 	w.record(ctx)
 }
 
