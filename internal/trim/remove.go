@@ -20,7 +20,10 @@ const (
 	scheduleHeader = "Nats-Schedule"
 )
 
-var errStale = errors.New("the server answers too slowly for a reading to be trusted")
+var (
+	errStale     = errors.New("the server answers too slowly for a reading to be trusted")
+	errSlowSweep = errors.New("it allows schedules, so its messages are deleted one by one, and that has fallen behind")
+)
 
 // remove takes out the messages from first up to, but not including, start. It
 // reports false if it ran out of time, and left some for the next pass.
@@ -60,6 +63,7 @@ func (t *trimmer) remove(ctx context.Context, first, start uint64) (finished boo
 func (t *trimmer) sweep(ctx context.Context, first, start uint64, deadline time.Time) (finished bool, err error) {
 	for t.swept = first; t.swept < start; {
 		if time.Now().After(deadline) {
+			t.obstacle = errSlowSweep
 			return false, nil
 		}
 		next, err := t.api.Get(ctx, t.Stream, link.Query{Sequence: t.swept, Next: ">"})
