@@ -215,7 +215,7 @@ func TestEveryFeatureWorksOnTheExportedPermissions(t *testing.T) {
 }
 
 // isForRareUse reports whether only a leaf link or a full stream calls for a
-// permission. Each of those has a test of its own.
+// permission. exported_upkeep_test.go covers those.
 func isForRareUse(permission string) bool {
 	return strings.Contains(permission, ".DIRECT.GET.") || strings.Contains(permission, ".CONSUMER.LIST.") ||
 		permission == "$JS.API.STREAM.INFO.billing__microservice_sched-stream"
