@@ -99,6 +99,12 @@ func (c *connection) dial(ctx context.Context) error {
 	if err := l.AwaitConnection(ctx); err != nil {
 		return c.wrap(err)
 	}
+	if c.Conn != nil {
+		// The boot asks nats.go about the server, which would block on a stalled connection.
+		if err := l.Flush(ctx); ctx.Err() != nil || errors.Is(err, context.DeadlineExceeded) {
+			return c.wrap(fmt.Errorf("the server does not answer on the given connection: %w", cmp.Or(ctx.Err(), err)))
+		}
+	}
 	c.observe(nil)
 	return nil
 }

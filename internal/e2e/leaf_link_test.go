@@ -100,6 +100,9 @@ func TestALargeMessageIsReadBackAcrossALeafLink(t *testing.T) {
 				store("b", large)
 				require.NotNil(t, requireSame(t, api, name, link.Query{Last: name + ".b"}))
 			}
+			const ownHeaders = 50
+			largest := make([]byte, api.MaxReadable(name, name+".a")-ownHeaders)
+			require.NotNil(t, requireSame(t, api, name, link.Query{Sequence: store("a", largest)}))
 			removed := store("c", []byte("small"))
 			store("a", []byte("small"))
 			require.NoError(t, local.Call(t.Context(), "STREAM.MSG.DELETE."+name, map[string]any{"seq": removed, "no_erase": true}, nil))
@@ -152,14 +155,17 @@ func (w *world) holdsJob(sequence uint64) bool {
 	return err == nil
 }
 
-// awaitTwinInterest returns once the edge's server knows of the hub's consumers.
+// awaitTwinInterest returns once each side knows of the other's subscriptions so far.
 func (p domainPair) awaitTwinInterest() {
-	_, err := p.hub.Conn().Subscribe("marker", func(msg *nats.Msg) { _ = msg.Respond(nil) })
-	require.NoError(p.hub.t, err)
-	eventually(p.hub.t, "the hub's subscriptions have crossed the link", func() bool {
-		_, err := p.edge.Conn().Request("marker", nil, time.Second)
-		return err == nil
-	})
+	for near, far := range map[*world]*world{p.edge: p.hub, p.hub: p.edge} {
+		marker := nats.NewInbox()
+		_, err := far.Conn().Subscribe(marker, func(msg *nats.Msg) { _ = msg.Respond(nil) })
+		require.NoError(far.t, err)
+		eventually(far.t, "the subscriptions have crossed the link", func() bool {
+			_, err := near.Conn().Request(marker, nil, time.Second)
+			return err == nil
+		})
+	}
 }
 
 func TestAnAckIsConfinedToItsDomain(t *testing.T) {

@@ -35,6 +35,13 @@ var (
 	errMirror      = errors.New("a mirror answered, which may have only a part of the stream")
 )
 
+// MaxReadable is the size, headers included, of the largest message on a stream's
+// subject that can be read back across a leaf link. A direct get adds headers.
+func (l *Link) MaxReadable(stream, subject string) int64 {
+	const namesAndNumbers = 160
+	return l.Conn.MaxPayload() - int64(len(stream)+len(subject)+namesAndNumbers)
+}
+
 // isRemote reports whether a leaf link may lie between us and JetStream.
 func (a API) isRemote() bool {
 	connected := a.server.Load()

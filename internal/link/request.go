@@ -98,12 +98,12 @@ func (l *Link) Flush(ctx context.Context) error {
 	}
 	ctx, cancel := context.WithTimeout(ctx, apiTimeout)
 	defer cancel()
-	return within(ctx, func() error { return l.Conn.FlushWithContext(ctx) })
+	return Within(ctx, func() error { return l.Conn.FlushWithContext(ctx) })
 }
 
-// within stops waiting for f when ctx ends. It is for calls of nats.go, any of
+// Within stops waiting for f when ctx ends. It is for calls of nats.go, any of
 // which may wait for the connection's lock.
-func within(ctx context.Context, f func() error) error {
+func Within(ctx context.Context, f func() error) error {
 	done := make(chan error, 1)
 	go func() { done <- f() }()
 	select {

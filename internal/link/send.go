@@ -46,7 +46,7 @@ func (l *Link) Post(ctx context.Context, msg *nats.Msg) error {
 		return l.publish(msg)
 	}
 	msg = copyOf(msg)
-	return within(ctx, func() error { return l.publish(msg) })
+	return Within(ctx, func() error { return l.publish(msg) })
 }
 
 // Send publishes msg as a request, setting its reply subject. Unless it returns

@@ -3,14 +3,17 @@
 package testbed
 
 import (
+	"bytes"
 	"context"
 	"encoding/json"
 	"fmt"
 	"io"
 	"net/http"
+	"net/url"
 	"os"
 	"os/exec"
 	"path/filepath"
+	"strconv"
 	"strings"
 	"syscall"
 	"time"
@@ -107,6 +110,16 @@ func (n *Node) LeafLinks() (links []string, err error) {
 		links = append(links, fmt.Sprint(leaf.ID, ":", leaf.Port))
 	}
 	return links, err
+}
+
+// HasSubscriber reports whether the node knows of a subscription to exactly that subject.
+func (n *Node) HasSubscriber(subject string) (bool, error) {
+	var found bool
+	err := n.await("/subsz?subs=1&test="+url.QueryEscape(subject), time.Minute, func(subsz []byte) bool {
+		found = bytes.Contains(subsz, []byte(strconv.Quote(subject)))
+		return true
+	})
+	return found, err
 }
 
 // await polls a monitoring page until it is served, and meets the condition if there is one.
