@@ -66,8 +66,8 @@ func TestExportsHaveThreeReplicasAndNoDefaultThatDeletes(t *testing.T) {
 			streams := exported(t, plans(plan))
 			for name, stream := range streams {
 				assert.Equal(t, 3, stream.Replicas, name)
-				if stream.Retention != natsjs.WorkQueuePolicy && !strings.HasPrefix(name, "KV_") {
-					assert.Zero(t, stream.MaxAge, name)
+				assert.Zero(t, stream.MaxAge, name)
+				if !stream.AllowMsgSchedules {
 					assert.Equal(t, natsjs.DiscardNew, stream.Discard, name)
 					assert.Equal(t, name == broadcasts, stream.Retention == natsjs.InterestPolicy, name)
 					assert.Equal(t, name == "JETBIND_DLQ_CASES", stream.MaxMsgsPerSubject > 0, name)

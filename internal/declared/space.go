@@ -10,15 +10,17 @@ import (
 	"github.com/jetbind/jetbind/provisioning"
 )
 
-// logKinds are the kinds of stream from which reading removes nothing.
-var logKinds = []provisioning.Kind{
-	provisioning.KindBroadcast, provisioning.KindOrdered, provisioning.KindDLQ, provisioning.KindCapture, provisioning.KindCases,
+// formerlyExpiring are the kinds to which the plan files of earlier releases give
+// a default limit that deletes.
+var formerlyExpiring = []provisioning.Kind{
+	provisioning.KindCommand, provisioning.KindBroadcast, provisioning.KindOrdered,
+	provisioning.KindDLQ, provisioning.KindCapture, provisioning.KindCases,
 }
 
 // dropDefaultExpiry takes out each limit that would delete a needed message and
-// that no config states. The plan files of earlier releases have such defaults.
+// that no config states.
 func dropDefaultExpiry(s *provisioning.Stream) {
-	if !slices.Contains(logKinds, s.Kind) {
+	if !slices.Contains(formerlyExpiring, s.Kind) {
 		return
 	}
 	if !slices.Contains(s.Stated, "max_age") {

@@ -117,7 +117,11 @@ func (w *world) upgradeExport() {
 	}
 
 	var events, prices, entries recorder[int]
-	m := w.module("provisioning: {management: manual, strict: true}\ndlq: {}")
+	config := "provisioning: {management: manual, strict: true}\ndlq: {}\n"
+	if w.minor() < 12 { // which cannot change max_consumers
+		config += "broadcast: {stream: {max_consumers: 200}}\nordered: {stream: {max_consumers: 100}}"
+	}
+	m := w.module(config)
 	jetstream.Event[int]("placed").Handle(m, events.handle)
 	exportedPrice.Handle(m, prices.handle)
 	jetstream.Ordered[int]("ledger").Handle(m, entries.handle)

@@ -2,6 +2,7 @@ package terraform_test
 
 import (
 	"bytes"
+	"context"
 	"encoding/json"
 	"os/exec"
 	"testing"
@@ -16,6 +17,7 @@ import (
 
 	"github.com/jetbind/jetbind/internal/plantest"
 	"github.com/jetbind/jetbind/internal/testbed"
+	"github.com/jetbind/jetbind/jetstream"
 	"github.com/jetbind/jetbind/provisioning"
 	"github.com/jetbind/jetbind/provisioning/terraform"
 )
@@ -72,6 +74,18 @@ func evaluate(t *testing.T, body *hclsyntax.Body) object {
 func TestExportFitsItsPlan(t *testing.T) {
 	t.Parallel()
 	plantest.RoundTrip(t, func(c provisioning.Connection) provisioning.Snapshot { return read(t, firstPlan(t, export(t, c))) })
+}
+
+func TestABucketHasThreeReplicas(t *testing.T) {
+	t.Parallel()
+	m, err := jetstream.NewModule(jetstream.Config{Name: "orders", Servers: []string{"127.0.0.1"}})
+	require.NoError(t, err)
+	jetstream.Event[int]("created").Handle(m, func(context.Context, *jetstream.Message[int]) error { return nil }, jetstream.WithMeta("meta"))
+	plan, err := m.Plan()
+	require.NoError(t, err)
+	source := export(t, plan.Connections[0])
+	assert.Contains(t, string(source), `resource "jetstream_kv_bucket" "handler_registry"`)
+	assert.Equal(t, 3, read(t, firstPlan(t, source)).Streams["KV_handler_registry"].Config.Replicas)
 }
 
 func TestTextStaysText(t *testing.T) {
