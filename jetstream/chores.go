@@ -14,6 +14,7 @@ type chores struct {
 	ctx     context.Context
 	cancel  context.CancelFunc
 	running sync.WaitGroup
+	expiry  expiryWatchers
 
 	mu     sync.Mutex
 	nudges []chan struct{}

@@ -49,6 +49,9 @@ func (l *loop) newDispatcher(deadLetters *dispatch.DeadLetters) *dispatch.Dispat
 		d.Attempts, d.Bound = consumer.Attempts, consumer.Management == Manual
 		l.guard.Threshold = outageThreshold
 	}
+	if l.kind == scheduleKind {
+		d.Obsolete = c.obsoleteTick
+	}
 	template := Message[[]byte]{
 		Kind: l.kind.name, Connection: c.name, Stream: l.status.Stream, Consumer: l.status.Consumer,
 		prefix: l.kind.prefix(m.service, config.SubjectPrefix),

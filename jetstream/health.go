@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/jetbind/jetbind/binder"
+	"github.com/jetbind/jetbind/internal/vitals"
 )
 
 // State is where a Module is in its life.
@@ -201,9 +202,14 @@ func (l *loop) health() (LoopHealth, []Warning) {
 	}
 	lag := l.lag()
 	h.Lag, h.InFlight, h.Redelivered, h.Pulls = lag.Pending, lag.InFlight, lag.Redelivered, lag.Pulls
-	if lag.Oldest == 0 {
-		return h, nil
+	var warnings []Warning
+	if lag.InHand > vitals.DefaultPatience && h.State != LoopPaused {
+		text := fmt.Sprintf("one message has held up the sequence for %v", lag.InHand.Round(time.Second))
+		warnings = append(warnings, Warning{Kind: h.Kind, Cause: vitals.Stalled, Text: text})
 	}
-	text := fmt.Sprintf("a message has waited %v, and the stream deletes it unhandled at its max_age of %v", lag.Oldest.Round(time.Second), lag.MaxAge)
-	return h, []Warning{{Kind: h.Kind, Cause: CauseMaxAge, Text: text}}
+	if lag.Oldest > 0 {
+		text := fmt.Sprintf("a message has waited %v, and the stream deletes it unhandled at its max_age of %v", lag.Oldest.Round(time.Second), lag.MaxAge)
+		warnings = append(warnings, Warning{Kind: h.Kind, Cause: CauseMaxAge, Text: text})
+	}
+	return h, warnings
 }

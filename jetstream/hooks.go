@@ -44,7 +44,8 @@ const (
 	// core command could not be answered.
 	Dropped Outcome = "dropped"
 	// Skipped means that no handler matches, and that the message came only because
-	// a bound consumer on a log has a wider filter than the handlers need.
+	// a bound consumer on a log has a wider filter than the handlers need. It
+	// is also the outcome of a tick that a newer one replaces.
 	Skipped Outcome = "skipped"
 	// Held means that the handler failed during what looks like an outage. The
 	// service keeps the message and runs it again, for the same attempt.

@@ -54,7 +54,7 @@ func (c *connection) prepare(ctx context.Context, boot *verdict) error {
 	if err := errors.Join(c.keepSchedules(ctx, chores), c.announce(ctx, chores)); err != nil {
 		return c.bootError(err)
 	}
-	c.watchExpiry(ctx, chores)
+	chores.expiry = c.watchExpiry(ctx, chores)
 	c.watchStreams(chores)
 	c.watchDrift(chores)
 	c.watchMigrations(chores)
@@ -180,6 +180,7 @@ func (l *loop) consume(d *dispatch.Dispatcher, handle func(context.Context, *con
 			if err != nil {
 				return nil, err
 			}
+			c.chores.expiry.lookBeforePulling(ctx, l.kind.name)
 			c.chores.hurry() // a recreated stream has lost its schedules
 			return bindingOf(l.stream, snapshot)
 		},

@@ -13,6 +13,8 @@ type Lag struct {
 	Pulls       int
 	// Oldest is the age of the oldest unsettled message, if that nears MaxAge.
 	Oldest, MaxAge time.Duration
+	// InHand is how long an ordered loop has been on its current message.
+	InHand time.Duration
 }
 
 // nearing returns age if it is three quarters of maxAge or more, and otherwise 0.
@@ -63,6 +65,7 @@ func (o *Ordered) Lag() Lag {
 	lag := Lag{Pending: o.pending.Load()}
 	if d := o.inHand.Load(); d != nil {
 		lag.InFlight, lag.MaxAge = 1, d.Binding.Stream.Config.MaxAge
+		lag.InHand = now() - d.touched
 		lag.Oldest = nearing(time.Since(d.StoredAt), lag.MaxAge)
 	}
 	return lag

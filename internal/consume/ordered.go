@@ -129,6 +129,7 @@ func (o *Ordered) read(ctx context.Context) error {
 	}
 	defer p.unsubscribe()
 	p.aim(o.binding.Consumer)
+	defer stayPresent(o.API, o.binding.Stream, o.binding.Consumer)()
 	ticker := time.NewTicker(maxTick)
 	defer ticker.Stop()
 	for delivered, reported := uint64(0), false; err == nil && ctx.Err() == nil; {
@@ -162,6 +163,7 @@ func (o *Ordered) read(ctx context.Context) error {
 		o.pace(ctx, d)
 		d.Binding = o.binding
 		o.pending.Store(d.backlog)
+		d.touched = now()
 		o.inHand.Store(d)
 		o.Handle(d)
 		o.inHand.Store(nil)

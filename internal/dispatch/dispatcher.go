@@ -59,6 +59,8 @@ type Dispatcher struct {
 	// Recheck is called when a dead letter is delivered, which may mean that the
 	// infrastructure now feeds the service its own. It may be nil.
 	Recheck func()
+	// Obsolete says why a message needs no handling, or returns "". It may be nil.
+	Obsolete func(context.Context, *consume.Delivery) string
 	// Abandoned is told the headers of each message that has failed for good. It may be nil.
 	Abandoned func(nats.Header)
 	Observe   func(Result) // may be nil
@@ -90,6 +92,10 @@ func (p *Dispatcher) Handle(ctx context.Context, d *consume.Delivery) consume.Se
 		result.Outcome = Skipped
 		p.report(result)
 		return consume.Ack
+	case routed && p.isObsolete(ctx, d):
+		result.Outcome = Skipped
+		p.report(result)
+		return consume.Ack
 	case limit > 0 && d.Attempt > limit:
 		result.Attempt, result.Err = limit, errExhausted
 		return p.deadLetter(ctx, d, result)
@@ -103,6 +109,17 @@ func (p *Dispatcher) Handle(ctx context.Context, d *consume.Delivery) consume.Se
 		result.Duration = time.Since(began)
 	}
 	return p.settle(ctx, d, route, result)
+}
+
+func (p *Dispatcher) isObsolete(ctx context.Context, d *consume.Delivery) bool {
+	if p.Obsolete == nil {
+		return false
+	}
+	reason := p.Obsolete(ctx, d)
+	if reason != "" {
+		p.Log.Debug("message skipped: "+reason, "subject", d.Subject)
+	}
+	return reason != ""
 }
 
 // Call runs the handler within its timeout, and makes an error of its panic.
@@ -273,7 +290,9 @@ func (p *Dispatcher) report(r Result) {
 	case Held:
 		p.Log.Debug("message failed during an outage; it is held", "subject", r.Subject, "error", Reason(r.Err))
 	case Skipped:
-		p.Log.Debug("message skipped: no handler takes it, and it is meant for others", "subject", r.Subject)
+		if r.Pattern == "" {
+			p.Log.Debug("message skipped: no handler takes it, and it is meant for others", "subject", r.Subject)
+		}
 	case Acked, DeadLettered: // DeadLetters logs the latter
 	}
 	if p.Observe != nil {
