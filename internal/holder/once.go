@@ -68,7 +68,7 @@ func (s *Scheduler) Holder(ctx context.Context, api link.API, once Once) (*nats.
 
 // warn tells of what may go wrong with a schedule that is accepted.
 func (s *Scheduler) warn(stream *knownStream, once Once, began time.Time) {
-	if once.At.IsZero() && !stream.clock.isSet() && stream.isDenied {
+	if once.At.IsZero() && !stream.clock.isSet() {
 		s.warnRarely(once, "this delay counts on the sender's clock, since the server's cannot be read; grant $JS.API.STREAM.INFO on the stream")
 	}
 	if stream.restartLoses(stream.wait(once, began)) {

@@ -22,11 +22,10 @@ const (
 
 // knownStream is what a sender knows of the stream that stores its holders.
 type knownStream struct {
-	config   *natsjs.StreamConfig // nil if it could not be read
-	isDenied bool
-	version  link.Version
-	clock    serverClock
-	readAt   time.Time
+	config  *natsjs.StreamConfig // nil if it could not be read
+	version link.Version
+	clock   serverClock
+	readAt  time.Time
 }
 
 func (k *knownStream) read(ctx context.Context, api link.API, once Once, now func() time.Time) error {
@@ -51,11 +50,11 @@ func (k *knownStream) read(ctx context.Context, api link.API, once Once, now fun
 		k.config = &info.Config
 		return nil
 	}
-	k.isDenied = errors.Is(err, link.ErrDenied) || errors.Is(err, link.ErrNoJetStream)
-	if !k.clock.isSet() && once.OwnStream != "" && (k.isDenied || link.IsNotFound(err)) {
+	isDenied := errors.Is(err, link.ErrDenied) || errors.Is(err, link.ErrNoJetStream)
+	if !k.clock.isSet() && once.OwnStream != "" && (isDenied || link.IsNotFound(err)) {
 		_, _ = describe(ctx, once.OwnStream) // only for the clock
 	}
-	if k.isDenied {
+	if isDenied {
 		return nil
 	}
 	return err

@@ -183,8 +183,12 @@ func (w *Watcher) startOver() {
 	}
 }
 
-func (r *round) allowTime()    { r.deadline = time.Now().Add(readingTime) }
-func (r *round) hasTime() bool { return time.Now().Before(r.deadline) && r.ctx.Err() == nil }
+func (r *round) allowTime() { r.deadline = time.Now().Add(readingTime) }
+
+// hasTime also ends a round that keeps finding work, before its context does.
+func (r *round) hasTime() bool {
+	return time.Now().Before(r.deadline) && time.Since(r.clock.local) < WatchInterval
+}
 
 func (r *round) next(filter string, from uint64) (*link.Stored, error) {
 	return r.API.Get(r.ctx, r.Stream, link.Query{Sequence: from, Next: filter})
