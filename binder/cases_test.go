@@ -5,6 +5,7 @@ import (
 
 	natsjs "github.com/nats-io/nats.go/jetstream"
 
+	"github.com/jetbind/jetbind/internal/wire"
 	"github.com/jetbind/jetbind/provisioning"
 )
 
@@ -32,6 +33,11 @@ func (s *site) scheduleWithMaxAge() {
 }
 
 func (s *site) limits() { s.stream.Retention = natsjs.LimitsPolicy }
+
+func (s *site) broadcast() {
+	s.limits()
+	s.planned.Kind, s.planned.Config.Metadata = provisioning.KindBroadcast, map[string]string{wire.Keep: "1h0m0s"}
+}
 
 func (s *site) allowSchedules() {
 	s.stream.AllowMsgSchedules, s.stream.AllowRollup, s.stream.Discard = true, true, natsjs.DiscardOld
@@ -193,7 +199,35 @@ var cases = []findingCase{
 	{"warning evicts-unhandled", "with schedules", "--max-bytes=-1", (*site).schedule, func(s *site) { s.stream.MaxBytes, s.stream.MaxMsgsPerSubject = 1<<20, 9 }},
 	{"warning evicts-unhandled", "from the DLQ", "nats stream edit DLQ --discard=new", fits, func(s *site) { s.dlq.Discard = natsjs.DiscardOld }},
 	{"warning filter-wider", "", "found:  ext.old",
-		func(s *site) { s.filter("ext.order.created", "ext.user.*", "ext.old.*") }, func(s *site) { s.consumer.FilterSubjects[2] = "ext.old" }},
+		func(s *site) { s.filter("ext.order.*", "ext.user.*") }, func(s *site) { s.filter("ext.order.*", "ext.user.*", "ext.old.*") }},
+	{"error evicts-unhandled", "by a lower per-subject limit", "events.stream.max_msgs_per_subject",
+		func(s *site) {
+			s.own()
+			s.planned.Config.MaxMsgsPerSubject, s.planned.Stated = 10, []string{"max_msgs_per_subject"}
+			s.state = natsjs.StreamState{Msgs: 100, NumSubjects: 91}
+		},
+		func(s *site) { s.state.NumSubjects = 90 }},
+	{"error limit-exceeded", "", "set events.consumer.max_ack_pending",
+		func(s *site) { s.own(); s.consumer, s.stream.ConsumerLimits.MaxAckPending = nil, 10 },
+		func(s *site) { s.planned.Consumer.Stated = []string{"max_ack_pending"} }},
+	{"error limit-exceeded", "by one consumer more", "set events.stream.max_consumers",
+		func(s *site) { s.own(); s.consumer, s.stream.MaxConsumers, s.state.Consumers = nil, 7, 6 }, func(s *site) { s.state.Consumers = 7 }},
+	{"warning few-replicas", "", "set events.stream.num_replicas to 3",
+		func(s *site) { s.own(); s.stream.Replicas, s.snapshot.Topology = 2, provisioning.SingleServer },
+		func(s *site) { s.snapshot.Topology = provisioning.Cluster }},
+	{"warning retries-unused", "", "--max-deliver=11",
+		func(s *site) { s.planned.Consumer.MinAttempts, s.consumer.MaxDeliver = 11, 11 }, func(s *site) { s.consumer.MaxDeliver = 10 }},
+	{"warning expires-unhandled", "from the DLQ", "nats stream edit DLQ --max-age=0s", fits, func(s *site) { s.dlq.MaxAge = time.Hour }},
+	{"warning expires-unhandled", "from a log", "broadcast.stream.max_age",
+		func(s *site) { s.broadcast(); s.stream.MaxAge, s.planned.Stated = time.Hour, []string{"max_age"} }, func(s *site) { s.planned.Stated = nil }},
+	{"warning evicts-unhandled", "from a replayed log", "has to replay",
+		func(s *site) { s.limits(); s.planned.Kind = provisioning.KindOrdered }, func(s *site) { s.stream.Discard = natsjs.DiscardOld }},
+	{"warning never-trimmed", "bound", "--retention=interest",
+		func(s *site) { s.broadcast(); s.stream.Retention = natsjs.InterestPolicy }, (*site).limits},
+	{"warning never-trimmed", "without the mark", "set broadcast.keep",
+		func(s *site) { s.broadcast(); s.own(); s.stream.Metadata = s.planned.Config.Metadata }, func(s *site) { s.stream.Metadata = nil }},
+	{"warning retention", "of an ordered stream", "found:  interest",
+		func(s *site) { s.limits(); s.planned.Kind = provisioning.KindOrdered }, func(s *site) { s.stream.Retention = natsjs.InterestPolicy }},
 	{"warning config-drift", "of a stream", "wanted: 512MiB",
 		func(s *site) { s.stream.MaxBytes = 1 << 20 }, func(s *site) { s.planned.Stated = []string{"max_bytes"} }},
 	{"warning config-drift", "of a consumer", "--wait=10s",

@@ -177,6 +177,7 @@ func sameClusterAs(other, evidence string) Finding {
 
 // checkChange reports what provisioning cannot or may not write.
 func (e entity) checkChange() {
+	e.checkConflicts()
 	why, otherwise := "", "set provisioning.allow_destructive_migration"
 	if e.Obstacle != "" {
 		why, otherwise = ", and it cannot be migrated: "+e.Obstacle, "drain and delete the "+e.Entity()+" for the service to recreate"

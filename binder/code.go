@@ -26,6 +26,7 @@ const (
 	filterClaimed       Code = "filter-claimed"
 	sameCluster         Code = "same-cluster"
 	destroyed           Code = "destroyed"
+	limitExceeded       Code = "limit-exceeded"
 
 	retention            Code = "retention"
 	schedulesDisabled    Code = "schedules-disabled"
@@ -38,6 +39,10 @@ const (
 	migrationBackup      Code = "migration-backup"
 	migrationIgnored     Code = "migration-ignored"
 	evictsUnhandled      Code = "evicts-unhandled"
+	expiresUnhandled     Code = "expires-unhandled"
+	neverTrimmed         Code = "never-trimmed"
+	fewReplicas          Code = "few-replicas"
+	retriesUnused        Code = "retries-unused"
 	filterWider          Code = "filter-wider"
 	configDrift          Code = "config-drift"
 	consumerExpires      Code = "consumer-expires"
@@ -52,6 +57,6 @@ func (c Code) CanWarn() bool {
 	return slices.Contains([]Code{
 		holdersConsumed, subjectsUncovered, retention, schedulesDisabled, unlimitedDeliveries, exhaustedUnseen,
 		ackWaitShort, ttlDisabled, holdersExpire, holdersLostOnRestart, migrationBackup, migrationIgnored, evictsUnhandled, filterWider,
-		configDrift, consumerExpires, consumerPaused, streamUnwritable, unverified,
+		configDrift, consumerExpires, consumerPaused, streamUnwritable, unverified, expiresUnhandled, neverTrimmed, fewReplicas, retriesUnused,
 	}, c)
 }

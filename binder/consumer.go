@@ -32,6 +32,7 @@ func (e entity) checkConsumer() {
 	e.checkFilters()
 	e.checkHolders()
 	e.checkTiming(found)
+	e.checkRetries()
 	if _, known := e.streams[e.Stream.Name]; known {
 		e.checkAttempts()
 		e.checkLoop()
@@ -76,8 +77,11 @@ func (e entity) checkFilters() {
 			Fix: e.setFilters(slices.Concat(filters, missing)),
 		})
 	}
-	literals := slices.DeleteFunc(slices.Clone(filters), func(f string) bool { return !subject.IsLiteral(f) })
-	if unhandled := subject.SetOf(e.planned.Handled...).Uncovered(literals); len(unhandled) > 0 {
+	unhandled := slices.DeleteFunc(slices.Clone(filters), func(filter string) bool {
+		_, _, overlaps := subject.FirstOverlap([]string{filter}, e.planned.Handled)
+		return overlaps
+	})
+	if len(unhandled) > 0 {
 		fix := "add handlers for them or, once no replica has any, set provisioning.prune_filters"
 		if e.Action == provisioning.Bound {
 			kept := slices.DeleteFunc(slices.Clone(filters), func(f string) bool { return slices.Contains(unhandled, f) })
@@ -158,6 +162,17 @@ func (e entity) checkTiming(found provisioning.FoundConsumer) {
 			Code:    consumerPaused,
 			Problem: "it delivers nothing until " + c.PauseUntil.Format(time.RFC3339),
 			Fix:     e.command("consumer resume", []string{e.Stream.Name, c.Durable}, "--force"),
+		})
+	}
+}
+
+func (e entity) checkRetries() {
+	if needed := e.planned.Consumer.MinAttempts; e.Consumer.MaxDeliver > 0 && e.Consumer.MaxDeliver < needed {
+		e.warn(Finding{
+			Code:    retriesUnused,
+			Problem: "its max_deliver ends a message's attempts before the last of the retry delays",
+			Wanted:  fmt.Sprint("at least ", needed), Found: e.show("max_deliver"),
+			Fix: "remove some delays, or: " + e.editConsumer(func(c *natsjs.ConsumerConfig) { c.MaxDeliver = needed }),
 		})
 	}
 }

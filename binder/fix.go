@@ -14,7 +14,7 @@ import (
 // create words the making of the entity as the plan wants it.
 func (e entity) create() string {
 	change := e.Change
-	change.Action = provisioning.Created
+	change.Action, change.Stream = provisioning.Created, e.untrimmed()
 	return e.advise(change)
 }
 

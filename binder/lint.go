@@ -94,20 +94,20 @@ func (l linter) stream(found provisioning.FoundStream) {
 		return found.Written == nil || bucket || slices.Contains(found.Written, name)
 	})
 	// Only a live server can show that it is alone.
-	alone := l.snapshot.ServerMinor != 0 && (found.Cluster == nil || found.Cluster.Name == "")
+	alone := l.snapshot.ServerMinor != 0 && !found.IsClustered()
 	consumers, limit := max(found.State.Consumers, len(l.snapshot.Consumers[s.Name])), l.consumerLimit(s)
 
 	l.apply(e, found.Declaration, []rule{
 		{"unstated-policy", len(unstated) > 0, "it leaves to defaults, which differ between tools, what happens to its messages",
 			unstated, words("state " + list(unstated))},
-		{"unbounded-stream", !bucket && s.MaxAge == 0 && s.MaxBytes <= 0 && s.MaxMsgs <= 0 && s.MaxMsgsPerSubject <= 0,
+		{"unbounded-stream", !bucket && s.Metadata[wire.Keep] == "" && s.MaxAge == 0 && s.MaxBytes <= 0 && s.MaxMsgs <= 0 && s.MaxMsgsPerSubject <= 0,
 			"nothing limits its growth but the disk", []string{"max_age", "max_bytes", "max_msgs"}, l.limitGrowth(e)},
-		{"expires-unhandled", workqueue && s.MaxAge > 0, "on a workqueue, max_age deletes messages that nobody has handled",
+		{expiresUnhandled, workqueue && s.MaxAge > 0, "on a workqueue, max_age deletes messages that nobody has handled",
 			[]string{"retention", "max_age"}, edit(func(s *natsjs.StreamConfig) { s.MaxAge = 0 })},
 		{evictsUnhandled, workqueue && s.Discard == natsjs.DiscardOld && (s.MaxBytes > 0 || s.MaxMsgs > 0) && !s.AllowMsgSchedules,
 			"at its limit it deletes unhandled messages, where it should refuse new ones",
 			[]string{"retention", "discard", "max_bytes", "max_msgs"}, edit(func(s *natsjs.StreamConfig) { s.Discard = natsjs.DiscardNew })},
-		{"few-replicas", !alone && s.Replicas < 3, "on a cluster, it takes three replicas to outlive the loss of a server",
+		{fewReplicas, !alone && s.Replicas < 3, "on a cluster, it takes three replicas to outlive the loss of a server",
 			[]string{"num_replicas"}, edit(func(s *natsjs.StreamConfig) { s.Replicas = 3 })},
 		{"memory-storage", s.Storage == natsjs.MemoryStorage, "its messages are gone once its servers have all restarted",
 			[]string{"storage"}, edit(func(s *natsjs.StreamConfig) { s.Storage = natsjs.FileStorage })},

@@ -29,12 +29,19 @@ func (e entity) checkStream() {
 	e.checkChange()
 	e.checkCoverage()
 	e.checkOwnership()
+	e.checkReplicas()
 	if isDesks(e.Kind) {
 		e.checkDeskStream()
 		return
 	}
-	e.checkRetention()
-	e.checkShrinking()
+	if isLog(e.Kind) {
+		e.checkLog()
+	} else {
+		e.checkRetention()
+	}
+	if e.Kind == provisioning.KindDLQ {
+		e.checkAge("dead letters whose cases are still open")
+	}
 	e.checkWritable()
 	if e.planned.Scheduling {
 		e.checkScheduling()
@@ -108,8 +115,7 @@ func (e entity) checkRetention() {
 			return
 		}
 	}
-	bySize := s.Discard == natsjs.DiscardOld && (s.MaxBytes > 0 || s.MaxMsgs > 0)
-	if bySubject := s.MaxMsgsPerSubject > 0 && !s.DiscardNewPerSubject; bySize || bySubject {
+	if evictsBySize(s) || evictsBySubject(s) {
 		e.warn(Finding{
 			Code:    evictsUnhandled,
 			Problem: "at its limit it deletes unhandled messages, where it should refuse new ones",
@@ -122,26 +128,6 @@ func (e entity) checkRetention() {
 				}
 			}),
 		})
-	}
-}
-
-// checkShrinking refuses to lower a limit below what a queue or the DLQ holds.
-// The server would delete the oldest messages at once, even with discard: new.
-func (e entity) checkShrinking() {
-	if e.Stream.Retention != natsjs.WorkQueuePolicy && e.Kind != provisioning.KindDLQ {
-		return
-	}
-	state := e.snapshot.Streams[e.Stream.Name].State
-	held := map[string]uint64{"max_msgs": state.Msgs, "max_bytes": state.Bytes}
-	for _, f := range e.Fields {
-		if limit, _ := f.Wanted.(int64); limit > 0 && uint64(limit) < held[f.Name] {
-			e.fail(Finding{
-				Code:    evictsUnhandled,
-				Problem: "lowering " + f.Name + " below what the stream holds would delete its oldest messages",
-				Wanted:  fields.Format(f.Name, limit), Found: fmt.Sprint(held[f.Name], " held"),
-				Fix: "keep the present " + f.Name + " until the stream has drained",
-			})
-		}
 	}
 }
 

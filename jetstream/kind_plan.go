@@ -104,7 +104,7 @@ func normalize(s *provisioning.Stream) {
 		c.SubjectDeleteMarkerTTL = time.Second
 	}
 	if !slices.Contains(s.Stated, "discard_new_per_subject") {
-		c.DiscardNewPerSubject = c.Discard == natsjs.DiscardNew && c.MaxMsgsPerSubject > 0
+		c.DiscardNewPerSubject = c.Discard == natsjs.DiscardNew && c.MaxMsgsPerSubject > 0 && !s.Kind.KeepsLatest()
 	}
 }
 

@@ -31,8 +31,10 @@ func (m *Module) plan() (provisioning.Plan, error) {
 		checkStreams(&problems, c, planned.Streams)
 		checkCommands(&problems, c, planned)
 		m.checkRetries(&problems, c)
+		m.checkPublisherOnly(&problems, c)
 		plan.Connections = append(plan.Connections, planned)
 	}
+	m.checkCoreCommands(&problems)
 	m.checkDeclarations(&problems)
 	if err := problems.Err(ErrInvalidConfig); err != nil {
 		return provisioning.Plan{}, err
@@ -61,8 +63,15 @@ func (m *Module) planConnection(c *connectionSettings) provisioning.Connection {
 			m.planCommands(&planned, c, patterns)
 			continue
 		}
-		if len(patterns) > 0 || k == dlqKind && !c.DLQ.Disabled && len(planned.Streams) > 0 {
+		handles := slices.ContainsFunc(planned.Streams, func(s provisioning.Stream) bool { return len(s.Handled) > 0 })
+		switch {
+		case len(patterns) > 0, k == dlqKind && !c.DLQ.Disabled && handles:
 			planned.Streams = append(planned.Streams, m.planStream(c, k, patterns))
+		case k.shared && shapesStream(k.config(c)) && !isTrue(c.PublisherOnly):
+			// A service that only publishes to the shared stream has a say in it too.
+			s := m.planStream(c, k, nil)
+			s.Consumer = nil
+			planned.Streams = append(planned.Streams, s)
 		}
 	}
 	planned.Leftovers = m.planLeftovers(c, planned.Streams)

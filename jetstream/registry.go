@@ -49,23 +49,15 @@ func (m *Module) registryEntries(c *connectionSettings) map[string][]byte {
 
 // planRegistry describes the bucket as the stream that it is.
 func planRegistry(c *connectionSettings, entries map[string][]byte) provisioning.Stream {
-	s := provisioning.Stream{
-		Kind:       provisioning.KindRegistry,
-		Management: cmp.Or(c.Registry.Management, c.Provisioning.Management),
-		Sent:       slices.Sorted(maps.Keys(entries)),
-		Config: natsjs.StreamConfig{
-			Name: "KV_" + c.bucket(), Subjects: []string{"$KV." + c.bucket() + ".>"},
-			Discard: natsjs.DiscardNew, MaxAge: defaultRegistryTTL, Duplicates: 2 * time.Minute, MaxMsgsPerSubject: 1,
-			AllowRollup: true, AllowDirect: true,
-		},
-	}
+	s := provisioning.Bucket(provisioning.KindRegistry, c.bucket(), cmp.Or(c.Registry.TTL, defaultRegistryTTL), -1)
+	s.Management = cmp.Or(c.Registry.Management, c.Provisioning.Management)
+	s.Sent = slices.Sorted(maps.Keys(entries))
+	s.Config.DenyDelete = false
 	stated := StreamConfig{Replicas: c.Registry.Replicas}
 	if c.Registry.TTL > 0 {
 		stated.MaxAge = &c.Registry.TTL
 	}
 	s.Stated = state(&s.Config, stated)
-	normalize(&s)
-	s.Config.DiscardNewPerSubject = false // a new value replaces the old
 	return s
 }
 

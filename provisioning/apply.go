@@ -14,8 +14,6 @@ import (
 	"github.com/jetbind/jetbind/internal/backoff"
 	"github.com/jetbind/jetbind/internal/fields"
 	"github.com/jetbind/jetbind/internal/link"
-	"github.com/jetbind/jetbind/internal/subject"
-	"github.com/jetbind/jetbind/internal/wire"
 )
 
 // maxRounds bounds the reading and writing of an entity that others write too.
@@ -23,7 +21,9 @@ const maxRounds = 10
 
 // Apply creates, updates and, where c allows it, migrates the Auto entities of c,
 // and returns what it did with every entity. If the server cannot make one of the
-// changes, Apply makes none. Any number of replicas may call it at once.
+// changes, or one would delete a message that is still needed, Apply makes none.
+// It lowers the defaults that the account or the server does not allow, replicas
+// included. Any number of replicas may call it at once.
 //
 // Whatever c allows, Apply waits for a migration that another replica performs,
 // and finishes it if that replica has died.
@@ -33,7 +33,7 @@ func Apply(ctx context.Context, nc *nats.Conn, c Connection) ([]Change, error) {
 		return nil, err
 	}
 	defer l.Release()
-	a := applier{api: link.API{Link: l, Domain: c.Domain}, plan: c}
+	a := &applier{api: link.API{Link: l, Domain: c.Domain}, plan: c}
 	a.version = a.api.Version(ctx)
 	for _, s := range c.Streams {
 		if err := a.awaitMigration(ctx, s); err != nil {
@@ -43,41 +43,53 @@ func Apply(ctx context.Context, nc *nats.Conn, c Connection) ([]Change, error) {
 	if err := outwaitElection(ctx, func() error { return a.precheck(ctx) }); err != nil {
 		return nil, err
 	}
-	var changes []Change
-	for _, s := range c.Streams {
-		migrated, err := a.migrate(ctx, s)
-		if err != nil {
-			return changes, err
+	a.settled = time.Now().Add(placementPatience)
+	for _, s := range fit(c, a.before) {
+		if err := a.provide(ctx, s); err != nil {
+			return a.changes, err
 		}
-		change, err := a.converge(ctx, s, a.stream)
-		if err != nil {
-			return changes, err
-		}
-		changes = append(changes, asMigrated(change, migrated))
-		if s.Consumer == nil {
-			continue
-		}
-		change, err = a.converge(ctx, s, func(ctx context.Context, s Stream) (Change, error) {
-			return a.consumer(ctx, s, change.Stream)
-		})
-		if err != nil {
-			return changes, err
-		}
-		changes = append(changes, asMigrated(change, migrated))
 	}
-	return changes, nil
+	return a.changes, nil
 }
 
 type applier struct {
 	api     link.API
 	plan    Connection
 	version link.Version
+	// before is what there was when the writing began, and changes what was done since.
+	before  Snapshot
+	changes []Change
+	// settled is when the cluster should know where it has room.
+	settled time.Time
 }
 
-// read returns as much of a snapshot as [Diff] needs.
-func (a applier) read(ctx context.Context) (Snapshot, error) {
+// provide sees to one stream and its consumer.
+func (a *applier) provide(ctx context.Context, s Stream) error {
+	migrated, err := a.migrate(ctx, s)
+	if err != nil {
+		return err
+	}
+	change, err := a.converge(ctx, s, a.stream)
+	if err != nil {
+		return err
+	}
+	a.changes = append(a.changes, asMigrated(change, migrated))
+	if s.Consumer == nil {
+		return nil
+	}
+	stream := change.Stream
+	change, err = a.converge(ctx, s, func(ctx context.Context, s Stream) (Change, error) { return a.consumer(ctx, s, stream) })
+	if err != nil {
+		return err
+	}
+	a.changes = append(a.changes, asMigrated(change, migrated))
+	return nil
+}
+
+// read returns as much of a snapshot as [Diff] needs for c.
+func (a *applier) read(ctx context.Context, c Connection) (Snapshot, error) {
 	snapshot := Snapshot{ServerMinor: int(a.version), Streams: map[string]FoundStream{}, Consumers: map[string][]FoundConsumer{}}
-	for _, s := range a.plan.Streams {
+	for _, s := range c.Streams {
 		stream, err := a.api.Stream(ctx, s.Name())
 		if err == nil {
 			snapshot.Streams[s.Name()] = FoundStream{StreamInfo: *stream}
@@ -92,23 +104,22 @@ func (a applier) read(ctx context.Context) (Snapshot, error) {
 			return snapshot, fmt.Errorf("read stream %s: %w", s.Name(), err)
 		}
 	}
+	snapshot.Topology = topology(a.api, snapshot.Streams)
 	return snapshot, nil
 }
 
-func (a applier) precheck(ctx context.Context) error {
-	snapshot, err := a.read(ctx)
+// precheck refuses the plan if any of its changes cannot or must not be made.
+func (a *applier) precheck(ctx context.Context) (err error) {
+	a.before, err = observe(ctx, a.api, a.plan, func() (Snapshot, error) { return a.read(ctx, a.plan) })
 	if err != nil {
 		return err
 	}
-	changes := Diff(a.plan, snapshot)
 	var faults []error
-	for _, change := range changes {
+	for _, change := range Diff(a.plan, a.before) {
+		faults = append(faults, conflictError(change))
 		if len(change.immutable()) > 0 && change.Action != Migrated {
 			faults = append(faults, refusal(change))
 		}
-	}
-	if a.plan.PreflightStorageCheck {
-		faults = append(faults, preflight(ctx, a.api, changes, snapshot))
 	}
 	return errors.Join(faults...)
 }
@@ -116,15 +127,11 @@ func (a applier) precheck(ctx context.Context) error {
 // converge repeats step until it finds nothing to write. The API has no
 // compare-and-set, so another replica's update may undo ours. Later rounds
 // insist only on what the handlers need, lest two versions take turns for ever.
-func (a applier) converge(ctx context.Context, s Stream, step func(context.Context, Stream) (Change, error)) (Change, error) {
+func (a *applier) converge(ctx context.Context, s Stream, step func(context.Context, Stream) (Change, error)) (Change, error) {
 	var first Change
 	delay := backoff.Backoff{Min: 10 * time.Millisecond, Max: 200 * time.Millisecond}
 	for round := 1; ; round++ {
-		var change Change
-		err := outwaitElection(ctx, func() (err error) {
-			change, err = step(ctx, s)
-			return err
-		})
+		change, err := a.negotiate(ctx, s, step)
 		if errors.Is(err, errMigrating) && round < maxRounds {
 			if err = a.awaitMigration(ctx, s); err == nil {
 				continue
@@ -138,9 +145,34 @@ func (a applier) converge(ctx context.Context, s Stream, step func(context.Conte
 		case first.Action == "":
 			first, s = change, s.Essentials()
 		}
-		if change.Action == Unchanged || change.Action == Bound || round >= maxRounds {
+		if !change.writes() || round >= maxRounds {
 			return first, nil
 		}
+	}
+}
+
+// negotiate repeats step with ever more modest defaults, until the server accepts
+// them or refuses something else.
+func (a *applier) negotiate(ctx context.Context, s Stream, step func(context.Context, Stream) (Change, error)) (Change, error) {
+	for madeRoom := false; ; {
+		var change Change
+		err := outwaitElection(ctx, func() (err error) {
+			change, err = step(ctx, s)
+			return err
+		})
+		if (missesAPeer(err) || madeRoom && lacksRoom(err)) && a.awaitPlacement(ctx) {
+			continue
+		}
+		if modest, ok := concede(s, change, err); ok {
+			s = modest
+			continue
+		}
+		// Fewer replicas elsewhere are no remedy for a number that the user asks for.
+		insists := change.Consumer == nil && change.Stream.Replicas > 1
+		if !lacksRoom(err) || insists || !a.makeRoom(ctx, err) {
+			return change, err
+		}
+		madeRoom = true
 	}
 }
 
@@ -150,9 +182,15 @@ func lostRace(err error) bool {
 	}, link.Code(err))
 }
 
-func (a applier) stream(ctx context.Context, s Stream) (Change, error) {
-	live, raw, err := readConfig[natsjs.StreamConfig](ctx, a.api, "STREAM.INFO."+s.Name())
-	change := diffStream(s, live, a.version)
+func (a *applier) stream(ctx context.Context, s Stream) (Change, error) {
+	now := a.before
+	now.Streams = map[string]FoundStream{}
+	info, raw, err := readInfo[natsjs.StreamInfo](ctx, a.api, "STREAM.INFO."+s.Name())
+	var live *natsjs.StreamConfig
+	if info != nil {
+		now.Streams[s.Name()], live = FoundStream{StreamInfo: *info}, &info.Config
+	}
+	change := diffStream(s, now)
 	if err == nil {
 		err = a.guard(ctx, s, change, live)
 	}
@@ -161,9 +199,27 @@ func (a applier) stream(ctx context.Context, s Stream) (Change, error) {
 	case change.Action == Created:
 		err = a.api.Call(ctx, "STREAM.CREATE."+s.Name(), change.Stream, nil)
 	case change.Action == Updated:
-		err = a.api.Call(ctx, "STREAM.UPDATE."+s.Name(), patch(raw, *live, change.Stream), nil)
+		// Publishers have gone on since the precheck, so the backlog is measured again.
+		if err = a.spareBacklog(ctx, s, change, *info); err == nil {
+			err = a.api.Call(ctx, "STREAM.UPDATE."+s.Name(), patch(raw, *live, change.Stream), nil)
+		}
 	}
 	return change, err
+}
+
+// spareBacklog fails if the change would delete a message that is still needed.
+func (a *applier) spareBacklog(ctx context.Context, s Stream, change Change, info natsjs.StreamInfo) (err error) {
+	found := FoundStream{StreamInfo: info}
+	if len(deletions(change, found)) == 0 {
+		return nil
+	}
+	if found.Backlog, err = readBacklog(ctx, a.api, s, info); err != nil {
+		return err
+	}
+	if conflicts := deletions(change, found); len(conflicts) > 0 {
+		return errors.New(conflicts[0].Problem)
+	}
+	return nil
 }
 
 type consumerRequest struct {
@@ -172,12 +228,15 @@ type consumerRequest struct {
 	Action string `json:"action,omitempty"`
 }
 
-func (a applier) consumer(ctx context.Context, s Stream, stream natsjs.StreamConfig) (Change, error) {
+func (a *applier) consumer(ctx context.Context, s Stream, stream natsjs.StreamConfig) (Change, error) {
 	name := s.Name() + "." + s.Consumer.Name()
 	live, raw, err := readConfig[natsjs.ConsumerConfig](ctx, a.api, "CONSUMER.INFO."+name)
-	change := diffConsumer(a.plan, s, stream, live)
+	change := diffConsumer(a.plan, s, stream, live, a.before.Account)
 	if err == nil {
 		err = a.guard(ctx, s, change, nil)
+	}
+	if err == nil && change.Action == Updated {
+		err = a.stampFilters(ctx, s.Name(), *live, change.Consumer)
 	}
 	endpoint := "CONSUMER.CREATE." + name
 	if filter := change.Consumer.FilterSubject; filter != "" {
@@ -189,10 +248,6 @@ func (a applier) consumer(ctx context.Context, s Stream, stream natsjs.StreamCon
 		err = a.api.Call(ctx, endpoint, consumerRequest{s.Name(), change.Consumer, "create"}, nil)
 	case change.Action == Updated:
 		before, after := link.Filters(*live), link.Filters(*change.Consumer)
-		if len(subject.SetOf(after...).Uncovered(before)) > 0 {
-			change.Consumer.Metadata = fields.WithoutServerKeys(change.Consumer.Metadata)
-			change.Consumer.Metadata[wire.PrunedAt] = wire.Time(time.Now())
-		}
 		err = a.api.Call(ctx, endpoint, consumerRequest{s.Name(), patch(raw, *live, *change.Consumer), "update"}, nil)
 		if err == nil && stream.Retention == natsjs.WorkQueuePolicy && !a.version.Below(14) && a.strands(ctx, s, before, after) {
 			// If this fails, as it does on older servers, the sweep dead-letters them.
@@ -202,47 +257,36 @@ func (a applier) consumer(ctx context.Context, s Stream, stream natsjs.StreamCon
 	return change, err
 }
 
-// strands reports whether the consumer has already passed over a message that
-// only its new filters match. Rewinding delivers again whatever is in flight,
-// so it is done only then.
-func (a applier) strands(ctx context.Context, s Stream, before, after []string) bool {
-	info, err := a.api.Consumer(ctx, s.Name(), s.Consumer.Name())
-	if err != nil {
-		return false
-	}
-	old := subject.SetOf(before...)
-	for _, filter := range old.Uncovered(after) {
-		for sequence := uint64(0); ; {
-			m, _ := a.api.Get(ctx, s.Name(), link.Query{Sequence: sequence + 1, Next: filter})
-			if m == nil || m.Sequence > info.Delivered.Stream {
-				break
-			}
-			if !old.Covers(m.Subject) {
-				return true
-			}
-			sequence = m.Sequence
-		}
-	}
-	return false
-}
-
 type rawConfig = map[string]json.RawMessage
 
-// readConfig returns nil if the entity does not exist.
-func readConfig[C fields.Config](ctx context.Context, api link.API, endpoint string) (*C, rawConfig, error) {
-	var info struct {
-		Config json.RawMessage `json:"config"`
-	}
-	if err := api.Call(ctx, endpoint, nil, &info); err != nil {
+// readInfo returns an entity's info, and its config as the server sent it. The
+// info is nil if the entity does not exist.
+func readInfo[I any](ctx context.Context, api link.API, endpoint string) (*I, rawConfig, error) {
+	var answer json.RawMessage
+	if err := api.Call(ctx, endpoint, nil, &answer); err != nil {
 		if link.IsNotFound(err) {
 			err = nil
 		}
 		return nil, nil, err
 	}
-	var typed C
-	var raw rawConfig
-	err := errors.Join(json.Unmarshal(info.Config, &typed), json.Unmarshal(info.Config, &raw))
-	return &typed, raw, err
+	var info I
+	var raw struct {
+		Config rawConfig `json:"config"`
+	}
+	err := errors.Join(json.Unmarshal(answer, &info), json.Unmarshal(answer, &raw))
+	return &info, raw.Config, err
+}
+
+// readConfig is [readInfo] for the config alone.
+func readConfig[C fields.Config](ctx context.Context, api link.API, endpoint string) (*C, rawConfig, error) {
+	type configured struct {
+		Config C `json:"config"`
+	}
+	info, raw, err := readInfo[configured](ctx, api, endpoint)
+	if info == nil {
+		return nil, nil, err
+	}
+	return &info.Config, raw, err
 }
 
 // patch writes the changed fields into the config as the server sent it. An

@@ -36,6 +36,47 @@ type Change struct {
 	Drift []Field
 	// Obstacle says why the entity cannot be migrated, if the change needs that.
 	Obstacle string
+	// Exceeds lists the limits of the account or the stream that the change would
+	// exceed, and Deletes how it would delete messages that are still needed.
+	// [Apply] makes no change while any has either.
+	Exceeds, Deletes []Conflict
+	// Shortfall says why an Auto stream on a cluster has fewer than
+	// [DefaultReplicas], unless its num_replicas is stated.
+	Shortfall string
+}
+
+// Conflict is a reason why a change cannot be made.
+type Conflict struct {
+	// Field is the setting to change, as the JetStream API names it. It is empty if
+	// only a higher limit would help.
+	Field   string
+	Problem string
+}
+
+// Key says where the entity's field is set, such as "events.stream.max_bytes".
+func (c Change) Key(field string) string {
+	entity := ".stream."
+	if c.Consumer != nil {
+		entity = ".consumer."
+	}
+	switch c.Kind {
+	case KindEvent:
+		return "events" + entity + field
+	case KindCommand:
+		return "rpc" + entity + field
+	case KindRegistry:
+		return "registry." + field
+	case KindInbox, KindCapture, KindCases, KindAudit:
+		return fmt.Sprintf("the %s stream's %s", c.Kind, field)
+	}
+	return string(c.Kind) + entity + field
+}
+
+func (c Change) writes() bool { return c.Action != Unchanged && c.Action != Bound }
+
+// sets reports whether the change gives the field a value.
+func (c Change) sets(field string) bool {
+	return c.Action == Created || slices.ContainsFunc(c.Fields, func(f Field) bool { return f.Name == field })
 }
 
 // Field is a setting whose value differs from the wanted one.

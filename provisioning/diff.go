@@ -1,6 +1,7 @@
 package provisioning
 
 import (
+	"cmp"
 	"maps"
 	"slices"
 	"strings"
@@ -20,39 +21,76 @@ import (
 // the config that would fit.
 func Diff(c Connection, snapshot Snapshot) []Change {
 	var changes []Change
-	for _, s := range c.Streams {
-		var stream *natsjs.StreamConfig
-		if found, ok := snapshot.Streams[s.Name()]; ok {
-			stream = &found.Config
-		}
-		first, change := len(changes), diffStream(s, stream, link.Version(snapshot.ServerMinor))
-		changes = append(changes, change)
+	room := newLedger(snapshot.Account)
+	for _, s := range fit(c, snapshot) {
+		change := diffStream(s, snapshot)
+		change.Exceeds = room.conflicts(change, snapshot)
+		change.Deletes = deletions(change, snapshot.Streams[s.Name()])
+		room.enter(change, snapshot)
+		own := []Change{change}
 		if s.Consumer != nil {
-			var consumer *natsjs.ConsumerConfig
+			var live *natsjs.ConsumerConfig
 			if found, ok := snapshot.Consumer(s.Name(), s.Consumer.Name()); ok {
-				consumer = &found.Config
+				live = &found.Config
 			}
-			changes = append(changes, diffConsumer(c, s, change.Stream, consumer))
+			own = append(own, diffConsumer(c, s, change.Stream, live, snapshot.Account))
+			own[1].Exceeds = consumerConflicts(own[1], snapshot)
+			if own[1].Action == Created {
+				own[0].Exceeds = append(own[0].Exceeds, crowding(change.Stream, snapshot)...)
+			}
 		}
-		planMigration(c, s, snapshot, changes[first:])
+		planMigration(c, s, snapshot, own)
+		changes = append(changes, own...)
 	}
 	return changes
 }
 
-func diffStream(s Stream, live *natsjs.StreamConfig, version link.Version) Change {
-	if live == nil {
-		return Change{Kind: s.Kind, Action: actionOnAbsent(s.Management), Stream: s.Config}
+func diffStream(s Stream, snapshot Snapshot) Change {
+	found, exists := snapshot.Streams[s.Name()]
+	var change Change
+	switch {
+	case !exists:
+		change = Change{Kind: s.Kind, Action: actionOnAbsent(s.Management), Stream: s.Config}
+		noteShortfall(&change.Stream, s)
+	case s.Management == Manual:
+		change = Change{Kind: s.Kind, Action: Bound, Stream: found.Config, Drift: compare(found.Config, withStated(found.Config, s))}
+	default:
+		change = updateStream(s, found, link.Version(snapshot.ServerMinor))
 	}
-	stated := *live
-	fields.Copy(&stated, s.Config, s.toWrite(s.Stated)...)
-	stated.Metadata = statedMetadata(live.Metadata, s.Config.Metadata, s.toWrite(s.Stated))
-	if s.Management == Manual {
-		return Change{Kind: s.Kind, Action: Bound, Stream: *live, Drift: compare(*live, stated)}
+	isFew := change.Stream.Replicas < DefaultReplicas && !s.states("num_replicas")
+	if isFew && s.Management == Auto && snapshot.Topology == Cluster {
+		change.Shortfall = cmp.Or(change.Stream.Metadata[shortfallKey], "it was created so")
 	}
+	return change
+}
 
+func withStated(c natsjs.StreamConfig, s Stream) natsjs.StreamConfig {
+	next := c
+	fields.Copy(&next, s.Config, s.toWrite(s.Stated)...)
+	next.Metadata = statedMetadata(c.Metadata, s.Config.Metadata, s.toWrite(s.Stated))
+	return next
+}
+
+// updateStream works out the change to an Auto stream that exists.
+func updateStream(s Stream, found FoundStream, version link.Version) Change {
+	live, base := &found.Config, found.Config
+	if hasFormerDefaults(s, *live) {
+		base = moved(s, found)
+		noteShortfall(&base, s)
+	}
+	if isCrowdedOut(s, found) {
+		base.MaxConsumers = max(base.MaxConsumers, s.Config.MaxConsumers)
+	}
+	stated := withStated(base, s)
 	change := Change{Kind: s.Kind, Stream: stated}
 	if isShared(s, *live) {
-		change.Stream = mostGenerous(*live, stated)
+		change.Stream = mostGenerous(base, stated)
+		if stated.Discard == natsjs.DiscardNew && !live.AllowMsgSchedules {
+			change.Stream.Discard = natsjs.DiscardNew // refusing a publisher takes nothing from anybody
+		}
+		if version.Below(12) {
+			change.Stream.MaxConsumers = live.MaxConsumers
+		}
 		change.Drift = compare(change.Stream, stated)
 	}
 	next := &change.Stream
@@ -66,20 +104,23 @@ func diffStream(s Stream, live *natsjs.StreamConfig, version link.Version) Chang
 	next.AllowMsgTTL = next.AllowMsgTTL || s.Scheduling && s.Config.AllowMsgTTL
 	// Without this a new per-subject limit would evict, and dropping one would be refused.
 	if (next.Discard != live.Discard || max(next.MaxMsgsPerSubject, 0) != max(live.MaxMsgsPerSubject, 0)) &&
-		!slices.Contains(s.Stated, "discard_new_per_subject") {
-		next.DiscardNewPerSubject = next.Discard == natsjs.DiscardNew && next.MaxMsgsPerSubject > 0
+		!s.states("discard_new_per_subject") {
+		refuses := live.DiscardNewPerSubject || !s.Kind.KeepsLatest()
+		next.DiscardNewPerSubject = refuses && next.Discard == natsjs.DiscardNew && next.MaxMsgsPerSubject > 0
 	}
-	if s.Scheduling && next.MaxAge > 0 && next.AllowMsgTTL && !slices.Contains(s.Stated, "subject_delete_marker_ttl") {
+	if s.Scheduling && next.MaxAge > 0 && next.AllowMsgTTL && !s.states("subject_delete_marker_ttl") {
 		next.SubjectDeleteMarkerTTL = max(next.SubjectDeleteMarkerTTL, time.Second) // or a restart expires holders
 	}
-	if next.MaxAge > 0 && !slices.Contains(s.Stated, "duplicate_window") {
+	if next.MaxAge > 0 && !s.states("duplicate_window") {
 		next.Duplicates = min(next.Duplicates, next.MaxAge)
 	}
 	markKeep(next, s, *live)
+	if next.Replicas > live.Replicas && next.Replicas >= DefaultReplicas {
+		setMetadata(next, shortfallKey, "")
+	}
 	// The stamp alone is no reason to write to a stream that we did not create.
 	if owner := s.Config.Metadata[wire.Owner]; owner != "" && !isShared(s, *live) && len(fields.Differing(*live, *next)) > 0 {
-		next.Metadata = fields.WithoutServerKeys(next.Metadata)
-		next.Metadata[wire.Owner] = owner
+		setMetadata(next, wire.Owner, owner)
 	}
 	change.Fields = compare(*live, *next)
 	for i, f := range change.Fields {
@@ -93,7 +134,7 @@ func diffStream(s Stream, live *natsjs.StreamConfig, version link.Version) Chang
 func isShared(s Stream, live natsjs.StreamConfig) bool {
 	service, _, _ := strings.Cut(s.Config.Metadata[wire.Owner], ":")
 	owner, _, _ := strings.Cut(live.Metadata[wire.Owner], ":")
-	return s.Kind == KindBroadcast || s.Kind == KindRegistry || owner != "" && owner != service
+	return s.Kind == KindBroadcast || s.Kind == KindRegistry || s.Kind == KindInbox || owner != "" && owner != service
 }
 
 // mostGenerous moves a shared stream's settings in one direction only, so that
@@ -144,7 +185,7 @@ func widen(have, needed, offered []string) []string {
 	return subject.Minimize(wider)
 }
 
-func diffConsumer(c Connection, s Stream, stream natsjs.StreamConfig, live *natsjs.ConsumerConfig) Change {
+func diffConsumer(c Connection, s Stream, stream natsjs.StreamConfig, live *natsjs.ConsumerConfig, account *natsjs.AccountInfo) Change {
 	wanted, stated := s.Consumer.Config, s.Consumer.Stated
 	if slices.Contains(stated, "max_deliver") {
 		wanted.MaxDeliver = s.Consumer.Attempts
@@ -153,8 +194,8 @@ func diffConsumer(c Connection, s Stream, stream natsjs.StreamConfig, live *nats
 	if stream.Retention != natsjs.WorkQueuePolicy && (s.Consumer.Management == Auto || live == nil || live.MaxDeliver <= 0) {
 		wanted.MaxDeliver = -1
 	}
-	if limit := stream.ConsumerLimits.MaxAckPending; limit > 0 && !slices.Contains(stated, "max_ack_pending") {
-		wanted.MaxAckPending = min(wanted.MaxAckPending, limit)
+	if !slices.Contains(stated, "max_ack_pending") {
+		wanted.MaxAckPending = within(wanted.MaxAckPending, consumerLimits(stream, account).MaxAckPending)
 	}
 	change := Change{Kind: s.Kind, Stream: stream, Consumer: &wanted}
 	if live == nil {
@@ -172,6 +213,9 @@ func diffConsumer(c Connection, s Stream, stream natsjs.StreamConfig, live *nats
 		change.Action, change.Consumer, change.Drift = Bound, live, compare(*live, next)
 		return change
 	}
+	if hasFormerAckWait(s, *live) {
+		next.AckWait = wanted.AckWait
+	}
 	if next.MaxDeliver > 0 && !s.essentialsOnly {
 		next.MaxDeliver = max(next.MaxDeliver, s.Consumer.MinAttempts)
 	}
@@ -184,7 +228,7 @@ func diffConsumer(c Connection, s Stream, stream natsjs.StreamConfig, live *nats
 		filters = widen(link.Filters(*live), s.Handled, filters)
 	}
 	if !slices.Equal(subject.Minimize(filters), subject.Minimize(link.Filters(*live))) {
-		link.SetFilters(&next, filters)
+		refilter(&next, filters)
 	}
 	change.Consumer, change.Fields = &next, compare(*live, next)
 	change.Action = actionOn(change.Fields)
@@ -201,6 +245,18 @@ func statedMetadata(live, wanted map[string]string, stated []string) map[string]
 	delete(own, wire.Keep)
 	maps.Copy(merged, own)
 	return merged
+}
+
+// setMetadata removes the key if value is empty. It leaves the old map as it is.
+func setMetadata(c *natsjs.StreamConfig, key, value string) {
+	if c.Metadata[key] == value {
+		return
+	}
+	c.Metadata = fields.WithoutServerKeys(c.Metadata)
+	c.Metadata[key] = value
+	if value == "" {
+		delete(c.Metadata, key)
+	}
 }
 
 func actionOnAbsent(mode ManagementMode) Action {

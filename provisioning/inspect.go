@@ -29,14 +29,57 @@ func Inspect(ctx context.Context, nc *nats.Conn, c Connection) (Snapshot, error)
 		return Snapshot{}, err
 	}
 	defer l.Release()
+	api := link.API{Link: l, Domain: c.Domain}
 	var snapshot Snapshot
 	err = outwaitElection(ctx, func() error {
-		in := newInspector(ctx, link.API{Link: l, Domain: c.Domain})
-		in.connection(c)
-		snapshot = in.Snapshot
-		return in.err
+		snapshot, err = observe(ctx, api, c, func() (Snapshot, error) {
+			in := newInspector(ctx, api)
+			in.connection(c)
+			in.Topology = topology(api, in.Streams)
+			return in.Snapshot, in.err
+		})
+		return err
 	})
 	return snapshot, err
+}
+
+// observe calls read for the entities. If Auto has something to write, it adds
+// what that must be judged by: the account's limits, and the backlogs.
+func observe(ctx context.Context, api link.API, c Connection, read func() (Snapshot, error)) (Snapshot, error) {
+	snapshot, err := read()
+	if err != nil || !slices.ContainsFunc(Diff(c, snapshot), Change.writes) {
+		return snapshot, err
+	}
+	account, err := readAccount(ctx, api)
+	if err != nil && (c.PreflightStorageCheck || !errors.Is(err, link.ErrDenied)) {
+		return snapshot, fmt.Errorf("read the account's limits: %w", err)
+	}
+	// The entities must be read after the account, or a stream that another replica
+	// creates in between would count both as reserved and as still to be created.
+	if snapshot, err = read(); err != nil {
+		return snapshot, err
+	}
+	snapshot.Account = account
+	return snapshot, snapshot.measure(ctx, api, c)
+}
+
+// topology goes by a stream if there is one, as JetStream may be behind a leaf node.
+func topology(api link.API, streams map[string]FoundStream) Topology {
+	for _, stream := range streams {
+		if stream.IsClustered() {
+			return Cluster
+		}
+	}
+	hasJetStream, _ := api.Conn.ConnectedServerJetStream()
+	switch isLocal := hasJetStream && (api.Domain == "" || api.Domain == api.Conn.ConnectedDomain()); {
+	case len(streams) > 0:
+		return SingleServer
+	case !isLocal:
+		return UnknownTopology
+	case api.Conn.ConnectedClusterName() == "":
+		return SingleServer
+	}
+	return Cluster
 }
 
 func outwaitElection(ctx context.Context, try func() error) error {

@@ -5,7 +5,6 @@ import (
 
 	natsjs "github.com/nats-io/nats.go/jetstream"
 
-	"github.com/jetbind/jetbind/internal/fields"
 	"github.com/jetbind/jetbind/internal/wire"
 )
 
@@ -16,13 +15,13 @@ func markKeep(next *natsjs.StreamConfig, s Stream, live natsjs.StreamConfig) {
 	current, marked := live.Metadata[wire.Keep]
 	switch {
 	case !trimmed && marked && s.Kind == KindOrdered:
-		setKeep(next, "") // the service replays the log now
+		setMetadata(next, wire.Keep, "") // the service replays the log now
 	case !trimmed:
 	case marked && isShared(s, live):
-		setKeep(next, longer(current, wanted))
+		setMetadata(next, wire.Keep, longer(current, wanted))
 	case s.essentialsOnly:
 	case marked, s.KeepStated, needsTrimming(*next, s, live):
-		setKeep(next, wanted)
+		setMetadata(next, wire.Keep, wanted)
 	}
 }
 
@@ -47,16 +46,4 @@ func longer(current, wanted string) string {
 		return current
 	}
 	return wanted
-}
-
-// setKeep removes the mark if keep is empty.
-func setKeep(c *natsjs.StreamConfig, keep string) {
-	if c.Metadata[wire.Keep] == keep {
-		return
-	}
-	c.Metadata = fields.WithoutServerKeys(c.Metadata)
-	c.Metadata[wire.Keep] = keep
-	if keep == "" {
-		delete(c.Metadata, wire.Keep)
-	}
 }

@@ -64,7 +64,7 @@ func mayBeMigrated(s Stream) bool {
 	return s.Management == Auto && !isShared(s, natsjs.StreamConfig{})
 }
 
-func (a applier) awaitMigration(ctx context.Context, s Stream) error {
+func (a *applier) awaitMigration(ctx context.Context, s Stream) error {
 	if !mayBeMigrated(s) {
 		return nil
 	}
@@ -73,7 +73,7 @@ func (a applier) awaitMigration(ctx context.Context, s Stream) error {
 
 // guard comes between reading an entity and writing it: what was read may be a
 // migration's work, which the write would undo.
-func (a applier) guard(ctx context.Context, s Stream, change Change, live *natsjs.StreamConfig) error {
+func (a *applier) guard(ctx context.Context, s Stream, change Change, live *natsjs.StreamConfig) error {
 	if change.Action != Created && change.Action != Updated || !mayBeMigrated(s) {
 		return nil
 	}
@@ -86,7 +86,7 @@ func (a applier) guard(ctx context.Context, s Stream, change Change, live *natsj
 
 // migrate rebuilds what needs it of a stream and its consumer, and returns the
 // changes that it made. There are none if another replica made them.
-func (a applier) migrate(ctx context.Context, s Stream) ([]Change, error) {
+func (a *applier) migrate(ctx context.Context, s Stream) ([]Change, error) {
 	if !a.plan.AllowDestructiveMigration || !mayBeMigrated(s) {
 		return nil, nil
 	}
@@ -101,18 +101,22 @@ func (a applier) migrate(ctx context.Context, s Stream) ([]Change, error) {
 	return migrated, nil
 }
 
-func (a applier) job(ctx context.Context, s Stream) (*migrate.Job, []Change, error) {
-	a.plan.Streams = []Stream{s}
-	snapshot, err := a.read(ctx)
+func (a *applier) job(ctx context.Context, s Stream) (*migrate.Job, []Change, error) {
+	plan := a.plan
+	plan.Streams = []Stream{s}
+	snapshot, err := observe(ctx, a.api, plan, func() (Snapshot, error) { return a.read(ctx, plan) })
 	if err != nil {
 		return nil, nil, err
 	}
-	changes := slices.DeleteFunc(Diff(a.plan, snapshot), func(c Change) bool { return c.Action != Migrated })
+	changes := slices.DeleteFunc(Diff(plan, snapshot), func(c Change) bool { return c.Action != Migrated })
 	if len(changes) == 0 {
 		return nil, nil, nil
 	}
 	job := &migrate.Job{Holders: s.Holders}
 	for _, change := range changes {
+		if err := conflictError(change); err != nil {
+			return nil, nil, err
+		}
 		if job.Consumer = change.Consumer; change.Consumer != nil {
 			continue
 		}

@@ -6,6 +6,7 @@
 package provisioning
 
 import (
+	"slices"
 	"time"
 
 	natsjs "github.com/nats-io/nats.go/jetstream"
@@ -33,11 +34,20 @@ const (
 	KindSchedule  Kind = "schedule"
 	KindDLQ       Kind = "dlq"
 	KindRegistry  Kind = "registry"
+	// KindInbox is the bucket in which an inbox records what was handled.
+	KindInbox Kind = "inbox"
 	// The rest are the streams of a dead letter desk.
 	KindCapture Kind = "capture"
 	KindCases   Kind = "cases"
 	KindAudit   Kind = "audit"
 )
+
+// KeepsLatest reports whether a per-subject limit on a stream of the kind means
+// "keep the latest so many", as on a log or a bucket. On a queue or a DLQ the oldest
+// is still needed, so there the limit refuses the publisher.
+func (k Kind) KeepsLatest() bool {
+	return slices.Contains([]Kind{KindBroadcast, KindOrdered, KindRegistry, KindInbox, KindCases}, k)
+}
 
 // PlanVersion is the format version of the plans that this package makes.
 const PlanVersion = 1
@@ -69,7 +79,8 @@ type Connection struct {
 	AllowDestructiveMigration bool `json:"allow_destructive_migration,omitempty"`
 	// PruneFilters lets Auto narrow a consumer's filters.
 	PruneFilters bool `json:"prune_filters,omitempty"`
-	// PreflightStorageCheck makes [Apply] check the account's storage first.
+	// PreflightStorageCheck makes it an error that the account's limits cannot be
+	// read. Where they can, they are checked before any write in any case.
 	PreflightStorageCheck bool `json:"preflight_storage_check,omitempty"`
 	// IgnoreWarnings lists the codes of warnings to leave out of reports.
 	IgnoreWarnings []string `json:"ignore_warnings,omitempty"`
@@ -130,6 +141,8 @@ type Stream struct {
 
 	// essentialsOnly is set by [Stream.Essentials].
 	essentialsOnly bool
+	// shortfall says why Config was given fewer than the default replicas.
+	shortfall string
 }
 
 // Consumer is a durable consumer that the service needs.
@@ -175,6 +188,8 @@ func (s Stream) Essentials() Stream {
 	s.essentialsOnly = true
 	return s
 }
+
+func (s Stream) states(field string) bool { return slices.Contains(s.Stated, field) }
 
 // toWrite picks, from the stated fields of s or its consumer, those to write to
 // an entity that exists.

@@ -1,11 +1,9 @@
 package provisioning
 
 import (
-	"context"
+	"errors"
 	"fmt"
-
-	"github.com/dustin/go-humanize"
-	natsjs "github.com/nats-io/nats.go/jetstream"
+	"slices"
 
 	"github.com/jetbind/jetbind/internal/fields"
 	"github.com/jetbind/jetbind/internal/link"
@@ -14,10 +12,25 @@ import (
 // explain adds to a server's refusal what was asked for and what to do.
 func explain(err error, c Change) error {
 	size := fields.Format("max_bytes", c.Stream.MaxBytes)
+	if exceedsDuplicateWindow(err) {
+		return fmt.Errorf("lower %s: %w", c.Key("duplicate_window"), err)
+	}
+	if link.Code(err) == link.CodeInsufficient && c.Stream.Replicas > 1 {
+		return fmt.Errorf("the servers have no room for another replicated stream or consumer; "+
+			"raise their max_ha_assets or storage, or set the stream's num_replicas to 1: %w", err)
+	}
 	switch link.Code(err) {
+	case codeMaxBytesRequired, codeStreamTooLarge:
+		return fmt.Errorf("set %s to a size that the account allows: %w", c.Key("max_bytes"), err)
+	case codeNoTier:
+		return fmt.Errorf("set %s to a number that the account has a tier for: %w", c.Key("num_replicas"), err)
+	case codeAckPendingLimit:
+		return fmt.Errorf("lower %s: %w", c.Key("max_ack_pending"), err)
+	case codeBatchLimit:
+		return fmt.Errorf("lower %s: %w", c.Key("max_batch"), err)
 	case link.CodeNoStorage, link.CodeNoMemory, link.CodeAccountResources, link.CodeInsufficient:
 		return fmt.Errorf("too little %s storage for max_bytes %s, which is reserved even while the stream is empty; "+
-			"lower stream.max_bytes, or give the server or account more: %w", fields.Format("storage", c.Stream.Storage), size, err)
+			"lower %s, or give the server or account more: %w", fields.Format("storage", c.Stream.Storage), size, c.Key("max_bytes"), err)
 	case link.CodeNotClustered:
 		return fmt.Errorf("num_replicas is %d, but the server is not part of a cluster; set num_replicas to 1: %w", c.Stream.Replicas, err)
 	case link.CodeNoPeers:
@@ -35,40 +48,14 @@ func explain(err error, c Change) error {
 	return err
 }
 
-// preflight compares what the changes reserve with what the account has left.
-// A server's own limit is not visible to clients, so it can still refuse.
-func preflight(ctx context.Context, api link.API, changes []Change, before Snapshot) error {
-	account, err := api.Account(ctx)
-	if err != nil {
-		return fmt.Errorf("storage preflight: %w", err)
+// conflictError is nil unless the change exceeds a limit or deletes what is needed.
+func conflictError(c Change) error {
+	var faults []error
+	for _, conflict := range slices.Concat(c.Exceeds, c.Deletes) {
+		if conflict.Field != "" {
+			conflict.Problem += "; change " + c.Key(conflict.Field)
+		}
+		faults = append(faults, fmt.Errorf("%s: %s", c.Entity(), conflict.Problem))
 	}
-	type budget struct {
-		tier    string
-		storage natsjs.StorageType
-	}
-	needed := map[budget]int64{}
-	for _, c := range changes {
-		if c.Consumer != nil || c.Action == Bound {
-			continue
-		}
-		more := max(c.Stream.MaxBytes, 0) - max(before.Streams[c.Stream.Name].Config.MaxBytes, 0)
-		b, tier := budget{storage: c.Stream.Storage}, account.Tier
-		if len(account.Tiers) > 0 {
-			b.tier = fmt.Sprintf("R%d", c.Stream.Replicas)
-			tier = account.Tiers[b.tier]
-		} else {
-			more *= int64(c.Stream.Replicas) // a tier counts one replica; an account, all
-		}
-		needed[b] += more
-		limit, reserved := tier.Limits.MaxStore, tier.ReservedStore
-		if b.storage == natsjs.MemoryStorage {
-			limit, reserved = tier.Limits.MaxMemory, tier.ReservedMemory
-		}
-		if left := max(limit-int64(reserved), 0); limit >= 0 && more > 0 && needed[b] > left {
-			return fmt.Errorf("storage preflight: with %s the service would reserve %s more %s storage, but the account has %s left of %s; "+
-				"lower stream.max_bytes, or raise the account's limit", c.Entity(), humanize.IBytes(uint64(needed[b])),
-				fields.Format("storage", b.storage), humanize.IBytes(uint64(left)), humanize.IBytes(uint64(limit)))
-		}
-	}
-	return nil
+	return errors.Join(faults...)
 }

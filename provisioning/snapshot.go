@@ -13,6 +13,11 @@ import (
 type Snapshot struct {
 	// ServerMinor is 12 for nats-server 2.12, and 0 if the version is unknown.
 	ServerMinor int
+	// Topology says whether streams can be replicated.
+	Topology Topology
+	// Account holds the account's limits, and what all the replicas of its streams
+	// reserve. It is nil if it could not be read, or if Auto has nothing to write.
+	Account *natsjs.AccountInfo
 	// Identity holds what the servers say of themselves. Two snapshots that
 	// share an entry are of one cluster.
 	Identity []string
@@ -33,6 +38,19 @@ type Snapshot struct {
 	// from. If it is nil, or returns "", fixes are commands of the nats CLI.
 	Advise func(Change) string
 }
+
+// Topology is the shape of a JetStream system.
+type Topology int
+
+const (
+	// UnknownTopology is that of infrastructure code, and of a system behind a leaf
+	// node until it has one of the service's streams. It is taken for a cluster.
+	UnknownTopology Topology = iota
+	// SingleServer is a system that cannot replicate.
+	SingleServer
+	// Cluster is a system of several servers.
+	Cluster
+)
 
 // Gap is a declared entity that is in neither Streams nor Consumers, since its
 // name, or its stream's, is not known.
@@ -66,6 +84,15 @@ type FoundStream struct {
 	Declaration
 	// Unreadable says that the credentials may not get its messages by sequence.
 	Unreadable bool
+	// Backlog is nil unless a change to the stream made it worth finding out. All
+	// that the stream holds is then taken to be needed.
+	Backlog *Backlog
+}
+
+// IsClustered reports whether a server has said that the stream is on a cluster.
+func (f FoundStream) IsClustered() bool {
+	// A lone leaf node gives its own name for that of its cluster.
+	return f.Cluster != nil && f.Cluster.Name != "" && f.Cluster.Name != f.Cluster.Leader
 }
 
 // FoundConsumer is a consumer in a [Snapshot]. One that code declares has no state.

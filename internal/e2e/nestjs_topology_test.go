@@ -48,7 +48,7 @@ func TestWeProvisionUnderNestsNames(t *testing.T) {
 			assert.Equal(t, want.AllowMsgSchedules, got.AllowMsgSchedules)
 			if want.Replicas > 0 { // the rest was recorded too
 				want.Subjects, want.Metadata = got.Subjects, got.Metadata
-				assert.Equal(t, ourStreamDefaults(want), got)
+				assert.Equal(t, ourStreamDefaults(want, w.minor()), got)
 			}
 		}
 		for _, want := range c.Consumers {
@@ -59,7 +59,7 @@ func TestWeProvisionUnderNestsNames(t *testing.T) {
 			assert.ElementsMatch(t, link.Filters(want.Config), link.Filters(got))
 			if want.Config.MaxWaiting > 0 {
 				assert.Equal(t, want.Config.AckPolicy, got.AckPolicy)
-				assert.Equal(t, want.Config.AckWait, got.AckWait)
+				assert.Equal(t, min(want.Config.AckWait, 20*time.Second), got.AckWait)
 			}
 		}
 		for _, want := range c.QueueSubscriptions {
@@ -69,17 +69,16 @@ func TestWeProvisionUnderNestsNames(t *testing.T) {
 }
 
 // ourStreamDefaults applies "Stream defaults" of docs/nestjs.md to Nest's.
-func ourStreamDefaults(s natsjs.StreamConfig) natsjs.StreamConfig {
+func ourStreamDefaults(s natsjs.StreamConfig, minor int) natsjs.StreamConfig {
 	s.Compression, s.AllowRollup = natsjs.NoCompression, s.AllowMsgSchedules
-	switch events := strings.HasSuffix(s.Name, "_ev-stream"); {
-	case s.AllowMsgSchedules:
-		s.MaxAge, s.MaxBytes, s.MaxMsgs, s.MaxMsgsPerSubject = 0, -1, -1, -1
-	case events:
-		s.Discard, s.MaxMsgsPerSubject, s.MaxAge = natsjs.DiscardNew, -1, 0
-	case strings.HasSuffix(s.Name, "_dlq-stream"):
-		s.Discard, s.MaxMsgsPerSubject = natsjs.DiscardNew, -1
-	case strings.HasSuffix(s.Name, "_cmd-stream"):
-		s.Discard, s.DiscardNewPerSubject = natsjs.DiscardNew, true
+	s.MaxAge, s.MaxMsgsPerSubject = 0, -1
+	if s.AllowMsgSchedules {
+		s.MaxBytes, s.MaxMsgs = -1, -1
+	} else {
+		s.Discard = natsjs.DiscardNew
+	}
+	if isLog := s.Name == "broadcast-stream" || strings.HasSuffix(s.Name, "_ordered-stream"); isLog && minor >= 12 {
+		s.MaxConsumers = 100_000
 	}
 	return s
 }
@@ -169,7 +168,7 @@ func TestWhatNestCreatedIsAdoptedWithItsBacklog(t *testing.T) {
 				codes = append(codes, string(finding.Code))
 			}
 			slices.Sort(codes)
-			assert.Equal(t, []string{"evicts-unhandled", "exhausted-unseen"}, slices.Compact(codes))
+			assert.Equal(t, []string{"evicts-unhandled", "exhausted-unseen", "expires-unhandled"}, slices.Compact(codes))
 		}
 	})
 }

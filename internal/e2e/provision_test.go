@@ -14,6 +14,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/jetbind/jetbind/internal/link"
 	"github.com/jetbind/jetbind/jetstream"
 )
 
@@ -258,8 +259,7 @@ func TestFiltersNarrowOnlyWhenPruned(t *testing.T) {
 	assert.Len(t, w.consumer(eventStream, eventConsumer).Config.FilterSubjects, 3)
 	require.NoError(t, w.bootOnce(extPrefix+"provisioning: {prune_filters: true}", "a"))
 	config := w.consumer(eventStream, eventConsumer).Config
-	assert.Equal(t, "ext.a", config.FilterSubject)
-	assert.Empty(t, config.FilterSubjects)
+	assert.Equal(t, []string{"ext.a"}, link.Filters(config))
 }
 
 func TestWideningAFilterStrandsNothing(t *testing.T) {

@@ -154,9 +154,10 @@ func (m *migration) restoreCopies(ctx context.Context, config Config) error {
 		msg := m.copyOf(s, keepTTL)
 		ack, err := m.api.PublishOnce(ctx, msg)
 		if err == nil && ack.Duplicate { // the two were once a duplicate window apart
-			msg.Header[wire.OriginalID] = msg.Header[wire.MsgID]
-			if msg.Header.Del(wire.MsgID); !m.canSend(msg) {
-				msg.Header.Del(wire.OriginalID)
+			wire.Reissue(msg.Header, fmt.Sprint("copy", s.Sequence))
+			if !m.canSend(msg) { // there is no room to keep its ID
+				msg = m.copyOf(s, keepTTL)
+				msg.Header.Del(wire.MsgID)
 			}
 			ack, err = m.api.PublishOnce(ctx, msg)
 		}

@@ -39,6 +39,9 @@ func (m *migration) takeInventory(ctx context.Context) (inventory, error) {
 		return inventory{}, err
 	}
 	consumers, err := m.api.Consumers(ctx, m.stream)
+	if errors.Is(err, link.ErrIncomplete) {
+		err = fmt.Errorf("%w: %w", errUnsettled, err)
+	}
 	if err == nil && len(consumers) < info.State.Consumers {
 		err = fmt.Errorf("%w: %d of %d consumers answer", errUnsettled, len(consumers), info.State.Consumers)
 	}

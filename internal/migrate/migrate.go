@@ -190,7 +190,10 @@ func (m *migration) perform(caller context.Context, last *entry) error {
 	beating.Go(func() { cancel(m.lease.keep(ctx)) })
 
 	err = m.advance(ctx)
-	if errors.Is(context.Cause(ctx), errOusted) && m.Phase != finished {
+	if errors.Is(context.Cause(ctx), errOusted) {
+		if m.Phase == finished {
+			return nil // the lease ended with the backup, or whoever took it deletes that
+		}
 		return errOusted
 	}
 	if caller.Err() != nil && m.undo(err) {

@@ -66,6 +66,9 @@ func config(t *rapid.T) jetstream.Config {
 		},
 		Registry: jetstream.RegistryConfig{Bucket: oneOf(t, "bucket", "services"), TTL: oneOf(t, "registry ttl", 10*time.Minute)},
 	}
+	if cfg.RPC.Mode != jetstream.RPCJetStream { // only stored commands have a stream and a consumer
+		cfg.RPC.Stream, cfg.RPC.Consumer = jetstream.StreamConfig{}, jetstream.ConsumerConfig{}
+	}
 	if rapid.Bool().Draw(t, "states dlq") {
 		cfg.DLQ = &jetstream.DLQConfig{Disabled: oneOf(t, "no dlq", true), Stream: streamConfig(t, provisioning.KindDLQ)}
 	}
