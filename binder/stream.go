@@ -181,7 +181,11 @@ func (e entity) checkScheduling() {
 	}
 	allowTTL := e.editStream(func(s *natsjs.StreamConfig) { s.AllowMsgTTL = true })
 	if recurring && !s.AllowMsgTTL {
-		e.warn(Finding{Code: ttlDisabled, Problem: "the stream lacks allow_msg_ttl, which every tick needs", Fix: allowTTL})
+		e.warn(Finding{
+			Code:    ttlDisabled,
+			Problem: "the stream lacks allow_msg_ttl, so a TickTTL is ignored, and a schedule that stalls while the storage is full may go unnoticed",
+			Fix:     allowTTL,
+		})
 	}
 	if s.MaxAge > 0 && (recurring || !s.AllowMsgTTL) {
 		f := Finding{Code: holdersExpire, Problem: "max_age would delete schedules", Found: e.show("max_age", "allow_msg_ttl"), Fix: allowTTL}

@@ -3,6 +3,7 @@ package plantest
 
 import (
 	"context"
+	"slices"
 	"time"
 
 	"github.com/stretchr/testify/require"
@@ -18,15 +19,23 @@ var (
 	texts    = rapid.SampledFrom([]string{"plain", "no", "1.0", `say "hi" \n`, "${var.x} $${y} %{if}", "two\nlines: #", "größe <&>"})
 	patterns = rapid.SliceOfNDistinct(rapid.SampledFrom([]string{"a", "a.b", "a.*", "b.>", "c.*.d", `q"${r}`}), 1, 3, rapid.ID)
 	modes    = rapid.SampledFrom([]jetstream.ManagementMode{"", jetstream.Auto, jetstream.Manual})
+
+	handledKinds = rapid.SliceOfNDistinct(rapid.SampledFrom([]provisioning.Kind{
+		provisioning.KindEvent, provisioning.KindBroadcast, provisioning.KindOrdered, provisioning.KindSchedule, provisioning.KindCommand,
+	}), 1, -1, rapid.ID)
 )
 
 // Plans generates the plans of services with one connection, from configs and
 // handlers that give no cause for a warning. Durations are whole seconds.
 func Plans() *rapid.Generator[provisioning.Plan] {
 	return rapid.Custom(func(t *rapid.T) provisioning.Plan {
-		m, err := jetstream.NewModule(config(t))
+		cfg, kinds := config(t), handledKinds.Draw(t, "kinds")
+		if !slices.Contains(kinds, provisioning.KindBroadcast) {
+			cfg.Broadcast.Stream = jetstream.StreamConfig{} // or the plan has the stream without a consumer
+		}
+		m, err := jetstream.NewModule(cfg)
 		require.NoError(t, err)
-		handle(t, m)
+		handle(t, m, kinds)
 		plan, err := m.Plan()
 		require.NoError(t, err)
 		return plan
@@ -141,20 +150,20 @@ func metadata(t *rapid.T) map[string]string {
 	return maybe(t, "metadata", rapid.MapOfN(words, texts, 1, 2))
 }
 
-func handle(t *rapid.T, m *jetstream.Module) {
+func handle(t *rapid.T, m *jetstream.Module, kinds []provisioning.Kind) {
 	accept := func(context.Context, *jetstream.Message[int]) error { return nil }
 	answer := func(context.Context, *jetstream.Message[int]) (int, error) { return 0, nil }
 	options := oneOf(t, "meta", []jetstream.HandleOption{jetstream.WithMeta("meta")})
-	kinds := []func(string){
-		func(p string) { jetstream.Event[int](p).Handle(m, accept, options...) },
-		func(p string) { jetstream.Broadcast[int](p).Handle(m, accept) },
-		func(p string) { jetstream.Ordered[int](p).Handle(m, accept) },
-		func(p string) { jetstream.Recurring[int](p).Handle(m, accept) },
-		func(p string) { jetstream.Command[int, int](p).Handle(m, answer) },
+	register := map[provisioning.Kind]func(string){
+		provisioning.KindEvent:     func(p string) { jetstream.Event[int](p).Handle(m, accept, options...) },
+		provisioning.KindBroadcast: func(p string) { jetstream.Broadcast[int](p).Handle(m, accept) },
+		provisioning.KindOrdered:   func(p string) { jetstream.Ordered[int](p).Handle(m, accept) },
+		provisioning.KindSchedule:  func(p string) { jetstream.Recurring[int](p).Handle(m, accept) },
+		provisioning.KindCommand:   func(p string) { jetstream.Command[int, int](p).Handle(m, answer) },
 	}
-	for _, i := range rapid.SliceOfNDistinct(rapid.IntRange(0, len(kinds)-1), 1, -1, rapid.ID).Draw(t, "kinds") {
+	for _, kind := range kinds {
 		for _, pattern := range patterns.Draw(t, "handled") {
-			kinds[i](pattern)
+			register[kind](pattern)
 		}
 	}
 }
