@@ -122,12 +122,28 @@ func TestAStatedLimitIsExportedInPlaceOfInterest(t *testing.T) {
 		{"broadcast: {stream: {max_age: 0, allow_msg_schedules: true}}", broadcasts, 0},
 		{"ordered: {consumer: {deliver_policy: new}, stream: {max_age: 2h}}", orderedLog, 2 * time.Hour},
 	} {
-		// Another service, which states nothing, shares the broadcast stream.
-		billing := planFile(t, "name: billing\nprovisioning: {management: manual}", "--broadcast=price")
-		stream := exported(t, plans(billing, boundPlan(t, c.config)))[c.stream]
+		stream := exported(t, plans(boundPlan(t, c.config)))[c.stream]
 		assert.Equal(t, natsjs.LimitsPolicy, stream.Retention, c.config)
 		assert.Equal(t, c.maxAge, stream.MaxAge, c.config)
 	}
+}
+
+func TestServicesMustAgreeOnTheAgeOfBroadcasts(t *testing.T) {
+	t.Parallel()
+	const aged = "broadcast: {stream: {max_age: 2h}}"
+	billing := func(config string) string {
+		return planFile(t, "name: billing\nprovisioning: {management: manual}\n"+config, "--broadcast=price")
+	}
+	assert.Contains(t, expect(t, exitFailed, "export", "nack", "-p", boundPlan(t, aged), "-p", billing("")).stderr, "set broadcast.stream.max_age in each")
+	assert.Equal(t, 2*time.Hour, exported(t, plans(boundPlan(t, aged), billing(aged)))[broadcasts].MaxAge)
+}
+
+func TestASenderThatSizesTheBroadcastStreamLeavesItInterest(t *testing.T) {
+	t.Parallel()
+	sender := planFile(t, "name: shop\nprovisioning: {management: manual}\nbroadcast: {stream: {max_bytes: 1GiB}}", "--event=placed")
+	stream := exported(t, plans(sender, boundPlan(t, "")))[broadcasts]
+	assert.Equal(t, natsjs.InterestPolicy, stream.Retention)
+	assert.EqualValues(t, 1<<30, stream.MaxBytes)
 }
 
 func TestReplicasFlagIsRefusedWhereItMeansNothing(t *testing.T) {

@@ -27,7 +27,8 @@ func Streams(c provisioning.Connection) ([]natsjs.StreamConfig, error) {
 		config := &configs[i]
 		users := usersOf(c, config.Name)
 		spaceErr := freeSpace(config, users)
-		if err := errors.Join(spaceErr, checkConsumerReplicas(*config, users)); err != nil {
+		err := errors.Join(spaceErr, checkAgeIsAgreed(*config, users), checkConsumerReplicas(*config, users))
+		if err != nil {
 			problems = append(problems, fmt.Errorf("stream %s: %w", config.Name, err))
 		}
 	}

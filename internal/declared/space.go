@@ -59,6 +59,19 @@ func freeSpace(config *natsjs.StreamConfig, users users) error {
 		obstacle, configKey(users[needy].Kind))
 }
 
+// checkAgeIsAgreed refuses a max_age that one service states for the stream of
+// all, since the others would find it at boot, and warn or fail.
+func checkAgeIsAgreed(config natsjs.StreamConfig, users users) error {
+	matters := config.MaxAge > 0 || config.Retention == natsjs.LimitsPolicy
+	isUnaware := func(s provisioning.Stream) bool {
+		return s.Kind == provisioning.KindBroadcast && !slices.Contains(s.Stated, "max_age")
+	}
+	if matters && users.state("max_age") && slices.ContainsFunc(users, isUnaware) {
+		return fmt.Errorf("its max_age of %v holds for every service that shares it, and only some state it; set broadcast.stream.max_age in each", config.MaxAge)
+	}
+	return nil
+}
+
 // needsTrimming reports whether handled messages are of no use to the service,
 // although limits retention keeps them.
 func needsTrimming(s provisioning.Stream) bool {
@@ -95,7 +108,7 @@ func obstacleToInterest(users users) string {
 		switch {
 		case s.Scheduling:
 			return "interest retention would drop its schedules"
-		case s.Consumer == nil:
+		case s.Consumer == nil && s.Kind != provisioning.KindBroadcast: // whose subscribers may be other services
 			return fmt.Sprintf("interest retention would drop its %s messages, which have no durable consumer", s.Kind)
 		}
 	}

@@ -34,6 +34,9 @@ func PermissionsFor(plan provisioning.Plan, c provisioning.Connection, opts Opti
 	if len(c.Targets) > 0 || slices.ContainsFunc(c.Streams, provisions) {
 		g.api("STREAM.NAMES") // which stream takes a subject
 	}
+	if slices.ContainsFunc(c.Streams, func(s provisioning.Stream) bool { return s.Management == provisioning.Auto }) {
+		g.api("STREAM.LIST") // how much of the account's storage the replicas take
+	}
 	for _, s := range c.Streams {
 		g.stream(s)
 	}
@@ -86,7 +89,9 @@ func (g *grants) stream(s provisioning.Stream) {
 	g.api("STREAM.INFO." + name)
 	if s.Management == provisioning.Auto {
 		g.api("STREAM.CREATE."+name, "STREAM.UPDATE."+name)
-		g.read(name) // whether a lower limit would delete anything
+		// To tell whether a lower limit would delete anything that is still needed.
+		g.read(name)
+		g.api("CONSUMER.LIST." + name)
 	}
 	if s.Kind == provisioning.KindRegistry {
 		g.registry(s)
@@ -151,8 +156,9 @@ func (g *grants) desk(s provisioning.Stream) {
 }
 
 // trimming grants the removal of what every consumer of a log has handled.
+// The reads that prove it are those of any Auto stream.
 func (g *grants) trimming(s provisioning.Stream) {
-	g.api("CONSUMER.LIST."+s.Name(), "STREAM.PURGE."+s.Name())
+	g.api("STREAM.PURGE." + s.Name())
 	// A purge would take the holders of schedules, which any service may turn on.
 	if s.Holders != "" {
 		g.api("STREAM.MSG.DELETE." + s.Name())
