@@ -13,18 +13,21 @@ type StreamConfig struct {
 	// Retention is "workqueue", "limits" or "interest".
 	Retention string `json:"retention,omitempty" oneof:"workqueue limits interest"`
 	// Storage is "file" or "memory".
-	Storage  string `json:"storage,omitempty" oneof:"file memory"`
-	Replicas int    `json:"num_replicas,omitempty" min:"1"`
+	Storage string `json:"storage,omitempty" oneof:"file memory"`
+	// Replicas is by default 3 on a cluster, or as many as the system allows.
+	Replicas int `json:"num_replicas,omitempty" min:"1"`
 	// Discard is "new", which refuses the publisher at a limit, or "old".
-	Discard              string         `json:"discard,omitempty" oneof:"new old"`
-	DiscardNewPerSubject *bool          `json:"discard_new_per_subject,omitempty"`
-	MaxAge               *time.Duration `json:"max_age,omitempty" min:"0"`
-	MaxBytes             *int64         `json:"max_bytes,omitempty" min:"-1" unit:"bytes"`
-	MaxMsgs              *int64         `json:"max_msgs,omitempty" min:"-1"`
-	MaxMsgsPerSubject    *int64         `json:"max_msgs_per_subject,omitempty" min:"-1"`
-	MaxMsgSize           *int32         `json:"max_msg_size,omitempty" min:"-1" unit:"bytes"`
-	MaxConsumers         *int           `json:"max_consumers,omitempty" min:"-1"`
-	DuplicateWindow      time.Duration  `json:"duplicate_window,omitempty" min:"1"`
+	Discard              string `json:"discard,omitempty" oneof:"new old"`
+	DiscardNewPerSubject *bool  `json:"discard_new_per_subject,omitempty"`
+	// MaxAge deletes messages, whether they were handled or not. No stream has one
+	// by default.
+	MaxAge            *time.Duration `json:"max_age,omitempty" min:"0"`
+	MaxBytes          *int64         `json:"max_bytes,omitempty" min:"-1" unit:"bytes"`
+	MaxMsgs           *int64         `json:"max_msgs,omitempty" min:"-1"`
+	MaxMsgsPerSubject *int64         `json:"max_msgs_per_subject,omitempty" min:"-1"`
+	MaxMsgSize        *int32         `json:"max_msg_size,omitempty" min:"-1" unit:"bytes"`
+	MaxConsumers      *int           `json:"max_consumers,omitempty" min:"-1"`
+	DuplicateWindow   time.Duration  `json:"duplicate_window,omitempty" min:"1"`
 	// Compression is "none" or "s2".
 	Compression string `json:"compression,omitempty" oneof:"none s2"`
 	// PersistMode is "default" or "async", which can lose confirmed messages.
@@ -60,11 +63,13 @@ type PlacementConfig struct {
 type ConsumerConfig struct {
 	DurableName string  `json:"durable_name,omitempty"`
 	Description *string `json:"description,omitempty"`
-	// MaxDeliver is how many attempts a message gets; -1 is unlimited. The
-	// default is 5. A bound consumer's own value rules if it is finite.
+	// MaxDeliver is how many attempts a message gets; -1 is unlimited, and 0 is
+	// refused. The default is 5, or one more than the number of retry delays if
+	// that is more, and 1 for commands. A bound consumer's own value rules if it
+	// is finite.
 	MaxDeliver *int `json:"max_deliver,omitempty" min:"-1"`
 	// AckWait is how soon the messages of a crashed replica are delivered again.
-	// Handlers may run longer. The default is 10 s.
+	// Handlers may run longer. The default is 10 s, and 20 s for commands.
 	AckWait       time.Duration `json:"ack_wait,omitempty" min:"1"`
 	MaxAckPending *int          `json:"max_ack_pending,omitempty" min:"-1"`
 	// DeliverPolicy is "all", "new", "last", "last_per_subject",

@@ -37,6 +37,9 @@ func LoadConfig(path string) (Config, error) {
 //
 // Durations are written as 30s or 7d, and sizes as 512MiB. In a value, ${VAR} is
 // taken from the environment, where it must be set, and $${VAR} is that text.
+// Inside {} or [], such a value needs quotes. One that could be misread, such as
+// the duration 6M, is refused.
+//
 // The error matches [ErrInvalidConfig] and lists every fault with its line.
 // Rules between keys are left to [NewModule], so that code can add to the result.
 func ParseConfig(data []byte) (Config, error) {

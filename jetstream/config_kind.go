@@ -5,6 +5,7 @@ import "time"
 // KindConfig configures one kind of message, with its stream and its consumer.
 type KindConfig struct {
 	// SubjectPrefix replaces the default prefix. Its trailing dot is optional.
+	// There is always a prefix, so a file may not set an empty one.
 	SubjectPrefix string           `json:"subject_prefix,omitempty"`
 	Management    ManagementConfig `json:"management,omitzero"`
 	Stream        StreamConfig     `json:"stream,omitzero"`
@@ -12,7 +13,8 @@ type KindConfig struct {
 	// Concurrency is how many handlers may run at once. The default is 64.
 	Concurrency int `json:"concurrency,omitempty" min:"1"`
 	// Retry holds the delays between attempts; the last repeats. The default is
-	// 2 s, 10 s, 30 s, 1 min. An empty list retries at once.
+	// 2 s, 10 s, 30 s, 1 min. An empty list retries at once. A list that a stated
+	// [ConsumerConfig.MaxDeliver] would cut short is refused.
 	Retry []time.Duration `json:"retry,omitempty" min:"0"`
 	// Timeout ends the context of each handler call. The default is none.
 	Timeout      time.Duration      `json:"timeout,omitempty" min:"0"`
@@ -113,7 +115,8 @@ type RegistryConfig struct {
 	// Bucket defaults to "handler_registry".
 	Bucket     string         `json:"bucket,omitempty"`
 	Management ManagementMode `json:"management,omitempty" oneof:"auto manual"`
-	Replicas   int            `json:"num_replicas,omitempty" min:"1"`
+	// Replicas is by default 3 on a cluster, or as many as the system allows.
+	Replicas int `json:"num_replicas,omitempty" min:"1"`
 	// TTL is how long an entry outlives its service. The default is 30 s.
 	TTL time.Duration `json:"ttl,omitempty" min:"1"`
 }
