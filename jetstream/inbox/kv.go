@@ -31,12 +31,14 @@ type KVConfig struct {
 	Scope string
 	// Bucket is "jetbind_inbox" by default, and Domain the JetStream domain, if any.
 	Bucket, Domain string
-	// Management says whether a missing bucket is created. The default is
-	// [jetstream.Auto], which creates it with Replicas and MaxBytes: by default 1
-	// and 256 MiB, which is about two million keys. A full one fails the handlers.
+	// Management says whether the bucket is created and kept up to date. The
+	// default is [jetstream.Auto], which does so.
 	Management jetstream.ManagementMode
-	Replicas   int
-	MaxBytes   int64
+	// Replicas is by default 3 on a cluster, or as many as the system allows.
+	Replicas int
+	// MaxBytes is by default 256 MiB, which is about two million keys. A full bucket
+	// fails the handlers. Services share a bucket, so Auto only ever raises these two.
+	MaxBytes int64
 	// Retention is how long a key is kept, at least. The default is 30 days.
 	Retention time.Duration
 	// Lease is how long after a key was claimed its handler is taken for dead. The
@@ -63,40 +65,21 @@ type KV struct {
 // matches [jetstream.ErrInvalidConfig].
 func OpenKV(ctx context.Context, nc *nats.Conn, cfg KVConfig) (*KV, error) {
 	cfg.Management, cfg.Bucket = cmp.Or(cfg.Management, jetstream.Auto), cmp.Or(cfg.Bucket, "jetbind_inbox")
-	err := errors.Join(checkScope(cfg.Scope), checkManagement(cfg.Management), checkDuration("Retention", cfg.Retention), checkDuration("Lease", cfg.Lease))
+	cfg.Retention = cmp.Or(cfg.Retention, defaultRetention)
+	err := errors.Join(checkScope(cfg.Scope), checkManagement(cfg.Management), checkBucketSize(cfg),
+		checkDuration("Retention", cfg.Retention), checkDuration("Lease", cfg.Lease))
 	if nc == nil {
 		err = errors.Join(err, invalid("connection", "is nil"))
 	}
 	if err != nil {
 		return nil, err
 	}
-	bucket, err := openBucket(ctx, nc, cfg)
+	log := cmp.Or(cfg.Logger, slog.Default()).With("inbox", cfg.Scope)
+	bucket, err := openBucket(ctx, nc, cfg, log)
 	if err != nil {
 		return nil, fmt.Errorf("open the inbox's bucket %s: %w", cfg.Bucket, err)
 	}
-	return &KV{bucket, cfg.Scope, cmp.Or(cfg.Lease, 30*time.Second), cmp.Or(cfg.Logger, slog.Default()).With("inbox", cfg.Scope)}, nil
-}
-
-func openBucket(ctx context.Context, nc *nats.Conn, cfg KVConfig) (natsjs.KeyValue, error) {
-	js, err := natsjs.NewWithAPIPrefix(nc, link.API{Domain: cfg.Domain}.Subject(""))
-	if err != nil {
-		return nil, err
-	}
-	retention := cmp.Or(cfg.Retention, defaultRetention)
-	bucket, err := js.KeyValue(ctx, cfg.Bucket)
-	if errors.Is(err, natsjs.ErrBucketNotFound) && cfg.Management == jetstream.Auto {
-		bucket, err = js.CreateKeyValue(ctx, natsjs.KeyValueConfig{
-			Bucket: cfg.Bucket, TTL: retention, Replicas: cfg.Replicas, MaxBytes: cmp.Or(cfg.MaxBytes, 256<<20),
-		})
-	}
-	if err != nil {
-		return nil, err
-	}
-	status, err := bucket.Status(ctx)
-	if err == nil && status.TTL() > 0 && status.TTL() < retention {
-		err = fmt.Errorf("it keeps keys for %v, and Retention is %v; lower that, or raise its TTL", status.TTL(), retention)
-	}
-	return bucket, err
+	return &KV{bucket, cfg.Scope, cmp.Or(cfg.Lease, 30*time.Second), log}, nil
 }
 
 // KVHandler returns a handler that runs fn, and records the message's key if fn
@@ -136,7 +119,7 @@ func (box *KV) claim(ctx context.Context, name string) (uint64, error) {
 	for seen, vacant := uint64(0), true; ; {
 		if vacant {
 			revision, err := box.bucket.Update(ctx, name, []byte(claimed), seen)
-			if code := link.Code(err); code != link.CodeWrongLastSequence && code != link.CodeSequenceInFlight {
+			if !isContested(err) {
 				return revision, err
 			}
 		}
@@ -145,8 +128,10 @@ func (box *KV) claim(ctx context.Context, name string) (uint64, error) {
 		}
 		entry, err := box.bucket.Get(ctx, name)
 		switch {
-		case errors.Is(err, natsjs.ErrKeyNotFound): // it has expired, or was deleted by hand
-			if revision, err := box.bucket.Create(ctx, name, []byte(claimed)); !errors.Is(err, natsjs.ErrKeyExists) {
+		case errors.Is(err, natsjs.ErrKeyNotFound):
+			// It has expired or was deleted by hand, or the replica that answered lags.
+			revision, err := box.bucket.Create(ctx, name, []byte(claimed))
+			if !isContested(err) {
 				return revision, err
 			}
 			continue
@@ -156,6 +141,13 @@ func (box *KV) claim(ctx context.Context, name string) (uint64, error) {
 		// By the claim's own time, since one attempt may end before the lease does.
 		seen, vacant = entry.Revision(), string(entry.Value()) != claimed || time.Since(entry.Created()) >= box.lease
 	}
+}
+
+// isContested reports whether a write lost to another of the same key. A cluster
+// has a code of its own for a rival that it is still replicating.
+func isContested(err error) bool {
+	code := link.Code(err)
+	return errors.Is(err, natsjs.ErrKeyExists) || code == link.CodeWrongLastSequence || code == link.CodeSequenceInFlight
 }
 
 // settle only logs a failure, since failing a message that was handled would repeat it.
