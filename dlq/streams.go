@@ -62,22 +62,50 @@ func (d *Desk) updateCapture(ctx context.Context) {
 	}
 }
 
-// hasFormerAge reports whether a capture stream has the limits that the first
-// release gave it, under which open cases expire without anybody having asked for it.
+// hasFormerAge reports whether a capture stream has the age that the first release
+// gave it, under which open cases expire without anybody having asked for it.
 func hasFormerAge(capture natsjs.StreamConfig) bool {
-	return capture.MaxAge == 7*24*time.Hour && capture.MaxBytes <= 0 && capture.Discard == natsjs.DiscardOld
+	return capture.MaxAge == 7*24*time.Hour && capture.Discard == natsjs.DiscardOld
 }
 
 // provide checks the streams as a boot would, and makes the Auto ones.
 func (d *Desk) provide(ctx context.Context, streams ...provisioning.Stream) error {
+	changes, err := d.apply(ctx, streams)
+	if err != nil {
+		return err
+	}
+	// Apply leaves the former defaults on a stream that was given a size or replicas.
+	// Those that would lose a case or a status have to go all the same.
+	var forgetful []provisioning.Stream
+	for _, change := range changes {
+		s := streams[slices.IndexFunc(streams, func(s provisioning.Stream) bool { return s.Kind == change.Kind })]
+		live := change.Stream
+		evictsStatuses := s.Kind == provisioning.KindCases && live.Discard == natsjs.DiscardOld
+		expiresCases := s.Kind == provisioning.KindCapture && hasFormerAge(live)
+		if s.Management != provisioning.Auto || !evictsStatuses && !expiresCases {
+			continue
+		}
+		s.Stated = []string{"discard"}
+		if expiresCases {
+			s.Stated = append(s.Stated, "max_age")
+		}
+		forgetful = append(forgetful, s)
+	}
+	if len(forgetful) > 0 {
+		_, err = d.apply(ctx, forgetful)
+	}
+	return err
+}
+
+func (d *Desk) apply(ctx context.Context, streams []provisioning.Stream) ([]provisioning.Change, error) {
 	plan := d.config.planOf(streams...)
 	needs := plan.Connections[0]
 	snapshot, err := provisioning.Inspect(ctx, d.api.Conn, needs)
-	if err == nil {
-		err = binder.Check(plan, map[string]provisioning.Snapshot{needs.Name: snapshot}).Err()
+	if err != nil {
+		return nil, err
 	}
-	if err == nil {
-		_, err = provisioning.Apply(ctx, d.api.Conn, needs)
+	if err := binder.Check(plan, map[string]provisioning.Snapshot{needs.Name: snapshot}).Err(); err != nil {
+		return nil, err
 	}
-	return err
+	return provisioning.Apply(ctx, d.api.Conn, needs)
 }

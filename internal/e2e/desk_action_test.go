@@ -314,9 +314,11 @@ func TestADeskWorksOnItsExportedStreamsAndPermissions(t *testing.T) {
 			t.Cleanup(d.Close)
 			const n = 300 // enough for it to try a consumer, which it may not create
 			w.failOrders("", n)
+			w.awaitLength(captureStream, n)
 
 			assert.Equal(t, dlq.Tally{Selected: n, Done: n}, w.act(d.Retry, dlq.Filter{Text: "id"}))
 			assert.Equal(t, dlq.Tally{Selected: n, Done: n}, w.act(d.Purge, dlq.Filter{}))
+			assert.Equal(t, []uint64{0, 0, 0}, w.messagesIn(dlqStream, casesStream, captureStream))
 			trail, err := d.Audit(t.Context(), dlq.Page{})
 			require.NoError(t, err)
 			assert.Len(t, trail.Records, 2*n+2)

@@ -186,3 +186,21 @@ func TestADeskMovesItsStreamsFromTheFormerDefaults(t *testing.T) {
 	assert.Equal(t, dlq.Tally{Selected: 1, Done: 1}, w.act(d.Resolve, dlq.Filter{}))
 	assert.Empty(t, w.deskWarnings(d))
 }
+
+func TestAStreamThatWasGivenASizeKeepsItAndStopsForgetting(t *testing.T) {
+	t.Parallel()
+	w := newWorld(t)
+	w.createStreams(
+		natsjs.StreamConfig{Name: captureStream, Subjects: []string{wire.MaxDeliveries + ">", wire.Terminated + ">"}, MaxBytes: 1 << 20, MaxAge: 7 * 24 * time.Hour},
+		natsjs.StreamConfig{Name: casesStream, Subjects: []string{casesStream + ".>"}, MaxBytes: 1 << 20, MaxMsgsPerSubject: 1})
+	w.failOrders("", 3)
+	d := w.desk(dlq.Config{})
+	for _, name := range []string{captureStream, casesStream} {
+		config := w.stream(name).Config
+		assert.Equal(t, []any{int64(1 << 20), time.Duration(0), natsjs.DiscardNew}, []any{config.MaxBytes, config.MaxAge, config.Discard}, name)
+	}
+	assert.Equal(t, 3, w.act(d.Resolve, dlq.Filter{}).Done)
+
+	shrinking := w.desk(dlq.Config{Cases: dlq.StreamConfig{MaxBytes: 300}})
+	assert.Empty(t, w.cases(shrinking, openCases), "a lower limit deletes no status")
+}

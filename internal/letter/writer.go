@@ -47,7 +47,7 @@ func (w *Writer) Store(ctx context.Context, l Letter) (fresh bool, err error) {
 }
 
 func (w *Writer) store(ctx context.Context, l Letter) (fresh bool, err error) {
-	limit := w.API.Conn.MaxPayload()
+	limit := w.API.MaxReadable(w.Stream, w.Stream)
 	if streamLimit := w.maxMsgSize.Load(); streamLimit > 0 {
 		limit = min(limit, streamLimit)
 	}
