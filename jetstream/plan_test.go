@@ -157,3 +157,40 @@ dlq: {stream: {name: ONE}}`), "a", "a", "a..b", "*.created")
 	assert.Equal(t, planErr, checkErr)
 	assert.Equal(t, planErr, m.Start(t.Context()))
 }
+
+func TestLongRetryListsRaiseTheAttempts(t *testing.T) {
+	t.Parallel()
+	const six = "[1s, 1s, 1s, 1s, 1s, 1s]"
+	m := handleAll(moduleFrom(t, bareService+"ordered: {retry: "+six+"}\nbroadcast: {retry: [1s]}"), "a")
+	jetstream.Event[int]("b").Handle(m, acceptEvent, jetstream.WithRetry(make([]time.Duration, 10)...))
+	jetstream.Broadcast[int]("c").Handle(m, acceptEvent)
+	jetstream.Ordered[int]("d").Handle(m, acceptEvent)
+	streams := planFor(t, m).Connections[0].Streams
+	assert.Equal(t, []int{11, 11, 5, 7},
+		[]int{streams[0].Consumer.Attempts, streams[0].Consumer.Config.MaxDeliver, streams[1].Consumer.Attempts, streams[2].OrderedAttempts})
+}
+
+func TestConfigThatWouldHaveNoEffectIsRefused(t *testing.T) {
+	t.Parallel()
+	for yaml, want := range map[string]string{
+		"events: {keep: 1h}":                                          "events.keep: only broadcast and ordered",
+		"schedule: {keep: 1h}":                                        "schedule.keep: only broadcast and ordered",
+		"ordered: {keep: 1h}":                                         "ordered.keep: a service that replays",
+		"broadcast: {keep: 1h, management: manual}":                   "a Manual stream is never trimmed",
+		"broadcast: {keep: 2h, stream: {max_age: 1h}}":                "is longer than stream.max_age",
+		"broadcast: {keep: 1h, stream: {retention: interest}}":        "an interest stream deletes",
+		"events: {stream: {metadata: {jetbind-keep: 1h}}}":            "is jetbind's own key",
+		"events: {retry: [1s, 2s, 3s], consumer: {max_deliver: 3}}":   "its 3 retry delays take 4 attempts",
+		"publisher_only: true\nbroadcast: {stream: {max_bytes: 1MB}}": "publisher_only provisions nothing",
+		"rpc: {stream: {max_age: 1m}}":                                "no effect in core mode",
+	} {
+		cfg, err := jetstream.ParseConfig([]byte(bareService + yaml))
+		require.NoError(t, err, yaml)
+		m, err := jetstream.NewModule(cfg)
+		if err == nil {
+			_, err = handleAll(m, "a").Plan()
+		}
+		assert.ErrorIs(t, err, jetstream.ErrInvalidConfig, yaml)
+		assert.ErrorContains(t, err, want, yaml)
+	}
+}
