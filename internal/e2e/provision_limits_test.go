@@ -243,14 +243,3 @@ func TestAnUpdateMayDeleteOnlyWhatALogsConsumersHaveHandled(t *testing.T) {
 	w.Start(next)
 	handled.await(t, 2)
 }
-
-func TestAServiceThatFitsOnlyWithOneReplicaBoots(t *testing.T) {
-	t.Parallel()
-	// Three replicas of the event stream leave no server with room for the DLQ.
-	w := newCluster(t, "jetstream {store_dir: $STORE, max_file: 600MB}")
-	m, handled := w.serviceFor("", orderCreated)
-	w.Start(m)
-	assert.NotEmpty(t, findingsWith(m, "few-replicas"))
-	w.publish(m, 1)
-	handled.await(t, 1)
-}

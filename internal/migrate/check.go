@@ -23,10 +23,17 @@ func Obstacle(found natsjs.StreamInfo, wanted natsjs.StreamConfig, isLog bool, v
 		return "it is sealed"
 	case isLog && needsCopying(live, wanted, version):
 		return fmt.Sprintf("keeping the sequences and stored times of a stream in memory takes nats-server 2.15, and this is %v", version)
-	case wanted.MaxMsgs > 0 && found.State.Msgs > uint64(wanted.MaxMsgs):
-		return fmt.Sprintf("it holds %d messages, more than max_msgs %d", found.State.Msgs, wanted.MaxMsgs)
-	case wanted.MaxBytes > 0 && found.State.Bytes > uint64(wanted.MaxBytes):
-		return fmt.Sprintf("it holds %d bytes, more than max_bytes %s", found.State.Bytes, fields.Format("max_bytes", wanted.MaxBytes))
+	}
+	return overflow(found.State, wanted)
+}
+
+// overflow says how a stream holds more than a config allows, or is empty.
+func overflow(state natsjs.StreamState, wanted natsjs.StreamConfig) string {
+	switch {
+	case wanted.MaxMsgs > 0 && state.Msgs > uint64(wanted.MaxMsgs):
+		return fmt.Sprintf("it holds %d messages, more than max_msgs %d", state.Msgs, wanted.MaxMsgs)
+	case wanted.MaxBytes > 0 && state.Bytes > uint64(wanted.MaxBytes):
+		return fmt.Sprintf("it holds %d bytes, more than max_bytes %s", state.Bytes, fields.Format("max_bytes", wanted.MaxBytes))
 	}
 	return ""
 }

@@ -130,8 +130,11 @@ func (l *lease) keep(ctx context.Context) error {
 }
 
 func (l *lease) answerPings() (stop func(), err error) {
-	sub, err := l.api.Conn.Subscribe(pingSubject(l.backup), func(msg *nats.Msg) { _ = msg.Respond(nil) })
-	return func() { _ = sub.Unsubscribe() }, err
+	sub, err := l.api.Listen(link.Interest{Subject: pingSubject(l.backup), Handler: func(msg *nats.Msg) { _ = msg.Respond(nil) }})
+	if err != nil {
+		return nil, err
+	}
+	return sub.Close, nil
 }
 
 // isDead judges a performer that has not written for silence.

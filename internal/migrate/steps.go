@@ -67,6 +67,10 @@ func (m *migration) save(ctx context.Context) (phase, error) {
 	if m.Saved = before; err != nil || m.Job.Stream == nil {
 		return replacing, err
 	}
+	// Publishers could go on between the planning and the closing.
+	if excess := overflow(before.State, m.Job.Stream.typed()); excess != "" {
+		return "", errors.New(excess)
+	}
 	if err := m.countMortal(ctx, before.State.LastSeq); err != nil {
 		return "", err
 	}
