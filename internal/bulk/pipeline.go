@@ -85,7 +85,7 @@ func (p *Pipeline) Add(ctx context.Context, item Item) {
 	p.send(ctx, &flight{item: item, msg: item.Msg(), landed: p.landed})
 }
 
-// Wait returns once every item has its outcome.
+// Wait returns once every item has its outcome. More may be added afterwards.
 func (p *Pipeline) Wait(ctx context.Context) {
 	for len(p.flying) > 0 {
 		p.settleOldest(ctx)

@@ -15,6 +15,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/jetbind/jetbind/internal/embedded"
 	"github.com/jetbind/jetbind/internal/testbed"
 	"github.com/jetbind/jetbind/jetstream"
 )
@@ -169,14 +170,49 @@ func TestThePingsEndALinkWhosePeerStopsReading(t *testing.T) {
 			// A blocked write would keep the pings back for a minute.
 			ctx, cancel := context.WithTimeout(t.Context(), patience)
 			defer cancel()
+			const singles = 80
+			var sending sync.WaitGroup
+			for range singles {
+				sending.Go(func() {
+					_, err := scanStored.Publish(ctx, m.Target("orders"), strings.Repeat("x", 100_000))
+					assert.NoError(t, err)
+				})
+			}
 			bulk := twelveMegabytes()
 			_, err := bulk.Publish(ctx, m.Target("orders"))
+			sending.Wait()
 			require.NoError(t, err)
-			for _, msg := range seen.await(t, bulk.Len()) {
+			for _, msg := range seen.await(t, singles+bulk.Len()) {
 				require.Len(t, msg.Data, 100_000)
 			}
 		})
 	}
+}
+
+func TestCallsKeepTheirDeadlinesWhileAReconnectHangs(t *testing.T) {
+	t.Parallel()
+	relay, use := stallingWays["plain"](t)
+	m, _ := startScans(t, use, func(cfg *jetstream.Config) {
+		cfg.Options = append(cfg.Options, nats.PingInterval(200*time.Millisecond), nats.Timeout(patience))
+	})
+	before := relay.Accepted()
+	relay.Freeze()
+	// nats.go holds the connection's lock until the handshake is over.
+	eventually(t, "it is reconnecting", func() bool { return relay.Accepted() > before })
+	requireDeadlinesKept(t, m)
+}
+
+func TestAnInProcessServerCanBeUsed(t *testing.T) {
+	t.Parallel()
+	server, err := embedded.Start(embedded.Options(t.TempDir()))
+	require.NoError(t, err)
+	t.Cleanup(func() { embedded.Stop(server) })
+	m, seen := startScans(t, func(cfg *jetstream.Config) {
+		cfg.Servers, cfg.Options = []string{server.ClientURL()}, []nats.Option{nats.InProcessServer(server)}
+	})
+	_, err = scanStored.Publish(t.Context(), m.Target("orders"), "x")
+	require.NoError(t, err)
+	assert.Equal(t, "x", seen.await(t, 1)[0].Data)
 }
 
 func TestManyLargePublishesAtOnceShareALink(t *testing.T) {

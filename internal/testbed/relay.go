@@ -3,6 +3,7 @@ package testbed
 import (
 	"context"
 	"io"
+	"math"
 	"net"
 	"sync"
 	"sync/atomic"
@@ -37,6 +38,12 @@ func (r *Relay) Address() string { return r.listener.Addr().String() }
 
 // Stall stops reading from the present connections for good. New ones work.
 func (r *Relay) Stall() { r.stalled.Store(r.accepted.Load()) }
+
+// Freeze is [Relay.Stall] for new connections too.
+func (r *Relay) Freeze() { r.stalled.Store(math.MaxInt64) }
+
+// Accepted is how many connections there have been.
+func (r *Relay) Accepted() int64 { return r.accepted.Load() }
 
 // Close ends every connection.
 func (r *Relay) Close() {
