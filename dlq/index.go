@@ -11,13 +11,19 @@ import (
 
 	natsjs "github.com/nats-io/nats.go/jetstream"
 
+	"github.com/jetbind/jetbind/internal/backoff"
 	"github.com/jetbind/jetbind/internal/consume"
 	"github.com/jetbind/jetbind/internal/letter"
 	"github.com/jetbind/jetbind/internal/link"
 	"github.com/jetbind/jetbind/internal/subject"
 )
 
-const maxInterned = 4096
+const (
+	maxInterned = 4096
+	// electionPatience is how long the case stream is waited for. It has no leader
+	// for a moment after it has been given more replicas.
+	electionPatience = 6 * time.Second
+)
 
 // index is the desk's picture of the account: every case, without its payload.
 // It is a cache that each call brings up to date, and one goroutine uses it at a time.
@@ -75,11 +81,16 @@ func (x *index) catchUp(ctx context.Context, f Filter) (*search, error) {
 // refresh catches up with the server. A stream that cannot be read is a warning,
 // but for the case stream, without which closed cases would look open.
 func (x *index) refresh(ctx context.Context, s *search) error {
-	if err := x.listStreams(ctx); err != nil {
-		return err
-	}
-	if slices.Contains(x.silent, x.cases) {
-		return fmt.Errorf("the case stream %s does not answer", x.cases)
+	for patientUntil := time.Now().Add(electionPatience); ; {
+		if err := x.listStreams(ctx); err != nil {
+			return err
+		}
+		if !slices.Contains(x.silent, x.cases) {
+			break
+		}
+		if time.Now().After(patientUntil) || !backoff.Sleep(ctx, electionPatience/20) {
+			return fmt.Errorf("the case stream %s does not answer", x.cases)
+		}
 	}
 	for name := range x.tails {
 		if x.streams[name] == nil && !slices.Contains(x.silent, name) {

@@ -230,6 +230,8 @@ func TestARestartMakesNoLossOfALateStartOrAPurge(t *testing.T) {
 	purged.send("a", 2)
 	require.NoError(t, purged.js.Purge(t.Context()))
 	purged.send("a", 2)
+	// A server in a process of its own is killed, and saves positions only ten times a second.
+	holdsFor(t, 500*time.Millisecond, "the purge has moved the consumer", func() bool { return w.consumer("purged", "worker").Delivered.Stream == 2 })
 	w.restartSoleServer()
 	for _, site := range []*lossSite{late, fresh, purged} {
 		assert.Empty(t, site.boot(), site.name)

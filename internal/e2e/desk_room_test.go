@@ -179,12 +179,12 @@ func TestADeskMovesItsStreamsFromTheFormerDefaults(t *testing.T) {
 		natsjs.StreamConfig{Name: casesStream, Subjects: []string{casesStream + ".>"}, MaxBytes: 256 << 20, MaxMsgsPerSubject: 1},
 		natsjs.StreamConfig{Name: auditStream, Subjects: []string{auditStream + ".>"}, MaxBytes: 256 << 20, Discard: natsjs.DiscardNew, DenyDelete: true, DenyPurge: true})
 	d := w.desk(dlq.Config{})
+	eventually(t, "the streams have their leaders", func() bool { return w.deskWarnings(d) == "" })
 	for _, name := range []string{captureStream, casesStream, auditStream} {
 		config := w.stream(name).Config
 		assert.Equal(t, []any{3, time.Duration(0), natsjs.DiscardNew, false}, []any{config.Replicas, config.MaxAge, config.Discard, config.DiscardNewPerSubject}, name)
 	}
 	assert.Equal(t, dlq.Tally{Selected: 1, Done: 1}, w.act(d.Resolve, dlq.Filter{}))
-	assert.Empty(t, w.deskWarnings(d))
 }
 
 func TestAStreamThatWasGivenASizeKeepsItAndStopsForgetting(t *testing.T) {
