@@ -164,7 +164,8 @@ func (r *retry) findEarlierCopy(ctx context.Context, conflict error) (Ack, error
 	header.Set(natsjs.ExpectedLastMsgIDHeader, nuid.Next())
 	header.Set(natsjs.MsgRollup, "invalid") // a cluster refuses this before it claims the ID
 	ack, err := r.api.PublishOnce(ctx, &nats.Msg{Subject: r.msg.Subject, Header: header, Data: r.msg.Data})
-	if err == nil || IsTransient(err) || IsOverloaded(err) || errors.Is(err, nats.ErrNoResponders) || ctx.Err() != nil {
+	unanswered := IsTransient(err) || IsOverloaded(err) || errors.Is(err, nats.ErrNoResponders) || errors.Is(err, ctx.Err())
+	if err == nil || unanswered {
 		return ack, err
 	}
 	return Ack{}, conflict

@@ -160,7 +160,7 @@ func (s *Subscription) confirm(ctx context.Context, earlier error, denials int) 
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if s.denials > denials {
+	if s.denials > denials && s.denial != nil {
 		return s.denial
 	}
 	return nil
