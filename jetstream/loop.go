@@ -114,13 +114,13 @@ func (l *loop) prepare(ctx context.Context, boot *verdict, d *dispatch.Dispatche
 	case l.kind == orderedKind:
 		return l.consumeInOrder(ctx, d)
 	case l.kind != commandKind:
-		return l.consume(d, d.Handle)
+		return l.consume(ctx, d, d.Handle)
 	case c.RPC.Mode == RPCCore:
 		return l.serve(boot, c.commands(d))
 	}
 	commands := c.commands(d)
 	d.Abandoned = commands.TellAbandoned
-	return l.consume(d, commands.HandleStored)
+	return l.consume(ctx, d, commands.HandleStored)
 }
 
 // stopContext ends at the deadline for the connection's handlers.
@@ -149,7 +149,7 @@ func (c *connection) stopLoops(ctx context.Context) error {
 }
 
 // consume prepares the pull loop of a durable consumer, and the rescue beside it.
-func (l *loop) consume(d *dispatch.Dispatcher, handle func(context.Context, *consume.Delivery) consume.Settlement) error {
+func (l *loop) consume(ctx context.Context, d *dispatch.Dispatcher, handle func(context.Context, *consume.Delivery) consume.Settlement) error {
 	c := l.connection
 	binding, err := bindingOf(l.stream, c.lastSnapshot())
 	if err != nil {
@@ -187,6 +187,9 @@ func (l *loop) consume(d *dispatch.Dispatcher, handle func(context.Context, *con
 	}, binding)
 	if err != nil {
 		return err
+	}
+	if err := pulling.ConfineAcks(ctx); err != nil {
+		return errors.Join(err, pulling.Stop(ctx))
 	}
 	rescuer := &dispatch.Rescuer{Dispatcher: d, API: pulling.API, Binding: pulling.Binding, Keeps: pulling.Keeps}
 	d.Recheck = pulling.Recheck

@@ -5,6 +5,8 @@ import (
 	"time"
 
 	"github.com/nats-io/nats.go"
+
+	"github.com/jetbind/jetbind/internal/link"
 )
 
 const (
@@ -20,6 +22,7 @@ type acks struct {
 	// sending keeps the order: a keep-alive after a Nak would undo its delay.
 	// It is taken before mu.
 	sending sync.Mutex
+	route   link.AckRoute
 	spare   []ack
 	body    []byte
 	last    string // the subject of the last Ack sent
@@ -42,6 +45,13 @@ func newAcks(conn *nats.Conn) *acks {
 	a.timer = time.AfterFunc(time.Hour, a.flush)
 	a.timer.Stop()
 	return a
+}
+
+// aim sets the route of the settlements that are sent from now on.
+func (a *acks) aim(route link.AckRoute) {
+	a.sending.Lock()
+	defer a.sending.Unlock()
+	a.route = route
 }
 
 // add queues a settlement and reports whether a full burst is waiting.
@@ -106,9 +116,10 @@ func (a *acks) flush() {
 
 	for _, next := range burst {
 		a.body = append(a.body[:0], next.body...)
-		_ = a.conn.Publish(next.subject, a.body) // a lost ack is a redelivery
+		subject := a.route.Confine(next.subject)
+		_ = a.conn.Publish(subject, a.body) // a lost ack is a redelivery
 		if next.body == Ack {
-			a.last = next.subject
+			a.last = subject
 		}
 	}
 	if len(burst) > 0 {

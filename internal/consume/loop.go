@@ -103,6 +103,17 @@ func New(ctx context.Context, o Options, b *Binding) (*Loop, error) {
 	return l, nil
 }
 
+// ConfineAcks keeps the loop's acks from a consumer of the same name in another
+// domain, and fails if that cannot be done. Call it before [Loop.Start].
+func (l *Loop) ConfineAcks(ctx context.Context) error {
+	consumer := l.Binding().Consumer
+	route, err := l.API.AckRoute(ctx, consumer.Stream, consumer.Name)
+	if err == nil {
+		l.pool.acks.aim(route)
+	}
+	return err
+}
+
 // Start begins to consume.
 func (l *Loop) Start() {
 	in := newIntake(l, l.Binding())
@@ -180,6 +191,9 @@ func (l *Loop) supervise(ctx context.Context) {
 func (l *Loop) bind(ctx context.Context) (news, error) {
 	doubt := l.pool.acks.doubt()
 	b, err := l.Bind(ctx)
+	if err == nil {
+		err = l.ConfineAcks(ctx)
+	}
 	return news{binding: b, bound: true, doubt: doubt}, err
 }
 

@@ -56,7 +56,7 @@ type puller struct {
 }
 
 type pull struct {
-	sub      *nats.Subscription
+	sub      *link.Subscription
 	reply    string // empty unless the pull is waiting
 	messages int
 	bytes    int
@@ -78,11 +78,12 @@ func newPuller(api link.API, window int) (*puller, error) {
 	// Twice, since pulls that were given up on may still be answered.
 	p := &puller{api: api, active: now(), inbox: make(chan *nats.Msg, 2*window+64)}
 	for i := range p.pulls {
-		var err error
-		if p.pulls[i].sub, err = api.Conn.ChanSubscribe(api.Conn.NewInbox()+".*", p.inbox); err != nil {
+		sub, err := api.Listen(link.Interest{Subject: api.Conn.NewInbox() + ".*", Channel: p.inbox})
+		if err != nil {
 			p.unsubscribe()
 			return nil, fmt.Errorf("subscribe to a pull inbox: %w", err)
 		}
+		p.pulls[i].sub = sub
 	}
 	return p, nil
 }
@@ -174,8 +175,9 @@ func (p *puller) send(slot *pull, r pullRequest) {
 func (p *puller) receive(msg *nats.Msg) (*Delivery, error) {
 	slot := &p.pulls[0]
 	for i := range p.pulls {
-		if p.pulls[i].sub == msg.Sub {
+		if p.pulls[i].sub.Subject == msg.Sub.Subject {
 			slot = &p.pulls[i]
+			break
 		}
 	}
 	// Headers prove nothing: a stored message can have any. Its reply cannot be forged.
@@ -260,12 +262,14 @@ func (p *puller) tick() error {
 // drain withdraws the subscriptions but lets in what is already on its way.
 func (p *puller) drain() {
 	for i := range p.pulls {
-		_ = p.pulls[i].sub.Drain() // fails only on a closed connection
+		p.pulls[i].sub.Withdraw()
 	}
 }
 
 func (p *puller) unsubscribe() {
 	for i := range p.pulls {
-		_ = p.pulls[i].sub.Unsubscribe() // fails only if it is gone already
+		if sub := p.pulls[i].sub; sub != nil {
+			sub.Close()
+		}
 	}
 }

@@ -52,12 +52,13 @@ type Rescuer struct {
 // Run listens for max-deliveries advisories and sweeps, until ctx ends.
 func (r *Rescuer) Run(ctx context.Context) {
 	info := r.Binding().Consumer
-	sub, err := r.API.Conn.QueueSubscribe(wire.MaxDeliveries+info.Stream+"."+info.Name, info.Name, func(msg *nats.Msg) {
-		r.onAdvisory(ctx, msg)
+	sub, err := r.API.Listen(link.Interest{
+		Subject: wire.MaxDeliveries + info.Stream + "." + info.Name, Queue: info.Name, Optional: true,
+		Handler: func(msg *nats.Msg) { r.onAdvisory(ctx, msg) },
 	})
 	if err == nil {
 		defer func() {
-			_ = sub.Unsubscribe()
+			sub.Close()
 			r.mu.Lock() // waits for a rescue that is under way
 			defer r.mu.Unlock()
 		}()
@@ -79,9 +80,13 @@ func (r *Rescuer) onAdvisory(ctx context.Context, msg *nats.Msg) {
 	var advisory struct {
 		Sequence   uint64 `json:"stream_seq"`
 		Deliveries int    `json:"deliveries"`
+		Domain     string `json:"domain"`
 	}
 	if json.Unmarshal(msg.Data, &advisory) != nil || advisory.Sequence == 0 {
 		return
+	}
+	if domain := r.API.DomainName(); domain != "" && domain != advisory.Domain {
+		return // it crossed a leaf link, and is about another stream of the same name
 	}
 	// Off a workqueue there is no sweep, so this is the only chance.
 	delay := backoff.Backoff{Min: 100 * time.Millisecond, Max: time.Second}
@@ -218,7 +223,5 @@ func (r *Rescuer) remove(ctx context.Context, b *consume.Binding, m *link.Stored
 	if err != nil || again == nil || !again.Time.Equal(m.Time) {
 		return err
 	}
-	ack := &nats.Msg{Subject: wire.AckSubject(b.Consumer.Stream, b.Consumer.Name, m.Sequence), Data: []byte(consume.Ack)}
-	_, err = r.API.Request(ctx, ack, link.AckTimeout)
-	return err
+	return r.API.Settle(ctx, b.Consumer.Stream, b.Consumer.Name, m.Sequence, string(consume.Ack))
 }

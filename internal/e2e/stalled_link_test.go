@@ -233,3 +233,15 @@ func TestManyLargePublishesAtOnceShareALink(t *testing.T) {
 	sending.Wait()
 	seen.await(t, senders)
 }
+
+func TestCallsOnTheCallersConnectionKeepTheirDeadlinesWhenThePeerStopsReading(t *testing.T) {
+	t.Parallel()
+	relay := relayTo(t, guardedNode(t, "").Address())
+	nc, err := nats.Connect("nats://"+relay.Address(), nats.ErrorHandler(func(*nats.Conn, *nats.Subscription, error) {}))
+	require.NoError(t, err)
+	defer nc.Close()
+	defer relay.Close()
+	m, _ := startScans(t, func(cfg *jetstream.Config) { cfg.Conn = nc })
+	relay.Stall()
+	requireDeadlinesKept(t, m)
+}

@@ -2,7 +2,6 @@ package link
 
 import (
 	"context"
-	"errors"
 	"sync"
 	"time"
 
@@ -59,36 +58,6 @@ func (l *Link) Request(ctx context.Context, msg *nats.Msg, wait time.Duration) (
 	}
 	o := <-c.done
 	return o.reply, o.err
-}
-
-// Subscribe is a queue subscription that fails if the server denies it.
-func (l *Link) Subscribe(ctx context.Context, subject, queue string, f nats.MsgHandler) (*nats.Subscription, error) {
-	denial := make(chan error, 1)
-	defer l.Observe(func(err error) {
-		if denied, ok := errors.AsType[*DeniedError](err); ok && denied.Subscribe && denied.Subject == subject {
-			select {
-			case denial <- denied:
-			default:
-			}
-		}
-	})()
-	sub, err := l.Conn.QueueSubscribe(subject, queue, f)
-	if err != nil {
-		return nil, err
-	}
-	if err = l.Flush(ctx); err == nil {
-		// nats.go records a denial before the flush returns, but reports it later.
-		if !errors.Is(l.Conn.LastError(), nats.ErrPermissionViolation) {
-			return sub, nil
-		}
-		select {
-		case err = <-denial:
-		case <-time.After(50 * time.Millisecond):
-			return sub, nil
-		}
-	}
-	_ = sub.Unsubscribe()
-	return nil, err
 }
 
 // Flush returns once the server has read everything that was sent so far.

@@ -9,6 +9,7 @@ import (
 	"strconv"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/nats-io/nats.go"
@@ -64,7 +65,8 @@ type Caller struct {
 
 type inbox struct {
 	subject string
-	sub     *nats.Subscription // guarded by Caller.mu; nil until the first call
+	first   sync.Mutex                        // held while sub is made
+	sub     atomic.Pointer[link.Subscription] // nil until the first call
 }
 
 type call struct {
@@ -87,12 +89,16 @@ func NewCaller(api link.API, identity string) *Caller {
 func (c *Caller) Close() {
 	c.stopObserving()
 	c.mu.Lock()
-	defer c.mu.Unlock()
-	_, _ = c.core.sub.Unsubscribe(), c.stored.sub.Unsubscribe() // each fails if it was never made
 	for _, waiting := range c.pending {
 		waiting.notify(nats.ErrConnectionClosed)
 	}
 	c.pending = nil
+	c.mu.Unlock()
+	for _, in := range []*inbox{&c.core, &c.stored} {
+		if sub := in.sub.Load(); sub != nil {
+			sub.Close()
+		}
+	}
 }
 
 // Hold keeps new calls back until release is called. It returns once those under
@@ -130,11 +136,6 @@ func (c *Caller) onEvent(err error) {
 	}
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	for _, in := range []*inbox{&c.core, &c.stored} {
-		if denied.Subscribe && denied.Subject == in.subject {
-			_, in.sub = in.sub.Unsubscribe(), nil // the next call asks again
-		}
-	}
 	for _, waiting := range c.pending {
 		if denied.Subscribe && waiting.inbox.subject == denied.Subject || !denied.Subscribe && waiting.subject == denied.Subject {
 			waiting.notify(denied)
@@ -155,9 +156,29 @@ func (c *Caller) onReply(msg *nats.Msg) {
 	}
 }
 
+// listen subscribes to an inbox at its first use.
+func (c *Caller) listen(ctx context.Context, in *inbox) error {
+	if in.sub.Load() != nil {
+		return nil
+	}
+	return link.Within(ctx, func() (err error) {
+		in.first.Lock()
+		defer in.first.Unlock()
+		if in.sub.Load() == nil {
+			var sub *link.Subscription
+			sub, err = c.api.Listen(link.Interest{Subject: in.subject, Handler: c.onReply})
+			in.sub.Store(sub)
+		}
+		return err
+	})
+}
+
 // begin registers a call, and tells the handler how long it has. ctx has a deadline.
 func (c *Caller) begin(ctx context.Context, in *inbox, msg *nats.Msg) (token string, waiting *call, err error) {
 	if err := errors.Join(ctx.Err(), c.api.AwaitConnection(ctx)); err != nil {
+		return "", nil, err
+	}
+	if err := c.listen(ctx, in); err != nil {
 		return "", nil, err
 	}
 	c.mu.Lock()
@@ -172,10 +193,8 @@ func (c *Caller) begin(ctx context.Context, in *inbox, msg *nats.Msg) (token str
 	if c.pending == nil {
 		return "", nil, nats.ErrConnectionClosed
 	}
-	if in.sub == nil {
-		if in.sub, err = c.api.Conn.Subscribe(in.subject, c.onReply); err != nil {
-			return "", nil, err
-		}
+	if err := in.sub.Load().Err(); err != nil {
+		return "", nil, err
 	}
 	c.serial++
 	token, waiting = strconv.FormatUint(c.serial, 36), &call{subject: msg.Subject, inbox: in, events: make(chan any, 2)}
@@ -209,7 +228,7 @@ func (c *Caller) Request(ctx context.Context, msg *nats.Msg) (*nats.Msg, error) 
 	}
 	defer c.end(token)
 	msg.Reply = strings.TrimSuffix(c.core.subject, "*") + token
-	if err := c.api.Conn.PublishMsg(msg); err != nil {
+	if err := c.api.Post(ctx, msg); err != nil {
 		return nil, c.api.Explain(err)
 	}
 	reply, err := waiting.next(ctx)

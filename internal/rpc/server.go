@@ -2,14 +2,12 @@ package rpc
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"sync"
 	"time"
 
 	"github.com/nats-io/nats.go"
 
-	"github.com/jetbind/jetbind/internal/backoff"
 	"github.com/jetbind/jetbind/internal/graceful"
 	"github.com/jetbind/jetbind/internal/link"
 )
@@ -29,14 +27,14 @@ type Server struct {
 	Report func(error)
 
 	link     *link.Link
-	sub      *nats.Subscription
 	handlers context.Context
 	cancel   context.CancelFunc
 	workers  sync.WaitGroup
-	// stopKeeping returns once sub changes no more.
-	stopKeeping func()
-	absences    chan absence
-	kept        <-chan struct{} // closed when it stops
+
+	// listening is held while sub is replaced or ended.
+	listening sync.Mutex
+	sub       *link.Subscription
+	stopped   bool
 
 	mu           sync.Mutex
 	running      int
@@ -58,97 +56,42 @@ type request struct {
 func (s *Server) Start(ctx context.Context, l *link.Link, subject, queue string) (err error) {
 	s.link, s.spare = l, make(chan request, 1)
 	s.handlers, s.cancel = context.WithCancel(context.WithoutCancel(ctx))
-	denials := make(chan struct{}, 1)
-	stopObserving := l.Observe(func(err error) {
-		if denied, ok := errors.AsType[*link.DeniedError](err); ok && denied.Subscribe && denied.Subject == subject {
-			select {
-			case denials <- struct{}{}:
-			default:
-			}
-		}
-	})
-	if s.sub, err = l.Subscribe(ctx, subject, queue, s.admit); err != nil {
-		stopObserving()
+	s.sub, err = l.ListenConfirmed(ctx, link.Interest{Subject: subject, Queue: queue, Handler: s.admit, Report: s.Report})
+	if err != nil {
 		s.cancel()
 		return err
 	}
 	s.Report(nil)
-	keeping, cancel := context.WithCancel(ctx)
-	s.absences, s.kept = make(chan absence), keeping.Done()
-	var keeper sync.WaitGroup
-	keeper.Go(func() { s.keepSubscribed(keeping, denials) })
-	s.stopKeeping = func() {
-		stopObserving()
-		cancel()
-		keeper.Wait()
-	}
 	return nil
-}
-
-// keepSubscribed owns the subscription. It asks again for one that the server has
-// revoked, which nats.go does only after a reconnect.
-func (s *Server) keepSubscribed(ctx context.Context, denials <-chan struct{}) {
-	for {
-		var fault error = &link.DeniedError{Subject: s.sub.Subject, Subscribe: true}
-		select {
-		case <-ctx.Done():
-			return
-		case <-denials:
-			_ = s.sub.Unsubscribe() // fails only on a closed connection
-		case a := <-s.absences:
-			s.leave(a.ctx)
-			a.meanwhile()
-			fault = s.resubscribe(ctx)
-			close(a.over)
-		}
-		for delay := (backoff.Backoff{Min: 100 * time.Millisecond, Max: 2 * time.Second}); fault != nil; {
-			if s.Report(fault); !delay.Wait(ctx) {
-				return
-			}
-			select {
-			case <-denials: // the previous try's
-			default:
-			}
-			fault = s.resubscribe(ctx)
-		}
-		s.Report(nil)
-	}
-}
-
-func (s *Server) resubscribe(ctx context.Context) error {
-	sub, err := s.link.Subscribe(ctx, s.sub.Subject, s.sub.Queue, s.admit)
-	if err == nil {
-		s.sub = sub
-	}
-	return err
-}
-
-type absence struct {
-	ctx       context.Context
-	meanwhile func()
-	over      chan struct{}
 }
 
 // StepOut leaves the requests to the other replicas while f runs, so that none is
 // on its way here. ctx bounds the leaving. Once the server stops, f is not called.
 func (s *Server) StepOut(ctx context.Context, f func()) {
-	a := absence{ctx, f, make(chan struct{})}
-	select {
-	case s.absences <- a:
-		<-a.over
-	case <-s.kept:
+	s.listening.Lock()
+	defer s.listening.Unlock()
+	if s.stopped {
+		return
 	}
+	s.leave(ctx)
+	f()
+	s.Report(nil) // the new subscription reports a denial itself
+	sub, err := s.link.Listen(s.sub.Interest)
+	if err != nil {
+		s.Report(err)
+		return
+	}
+	s.sub = sub
+	_ = s.link.Flush(ctx) // on a broken link it is made at the reconnect
 }
 
 // leave ends the subscription, but lets in what was sent to it.
 func (s *Server) leave(ctx context.Context) {
-	if drained := s.sub.StatusChanged(nats.SubscriptionClosed); s.sub.IsValid() && s.link.Conn.IsConnected() && s.sub.Drain() == nil {
-		select {
-		case <-drained:
-		case <-ctx.Done():
-		}
+	select {
+	case <-s.sub.Withdraw():
+	case <-ctx.Done():
 	}
-	_ = s.sub.Unsubscribe() // fails only if it is gone already
+	s.sub.Close()
 }
 
 func (s *Server) admit(msg *nats.Msg) {
@@ -202,8 +145,10 @@ func (s *Server) next() (r request, ok bool) {
 // it cancels the handlers and says so.
 func (s *Server) Stop(ctx context.Context) (err error) {
 	defer s.cancel()
-	s.stopKeeping()
+	s.listening.Lock()
+	s.stopped = true
 	s.leave(ctx)
+	s.listening.Unlock()
 	s.mu.Lock()
 	s.closed = true
 	close(s.spare)
