@@ -71,11 +71,13 @@ func ExampleValve() {
 		mux.ServeHTTP(response, httptest.NewRequest(http.MethodGet, path, nil))
 		fmt.Println(path, response.Code)
 	}
+	fmt.Println("degraded:", m.Health().Degraded)
 	database.Resume()
 	fmt.Println((<-saved).ID)
 	exitOn(m.Stop(ctx))
 	// Output:
 	// /livez 200
-	// /readyz 503
+	// /readyz 200
+	// degraded: true
 	// 42
 }

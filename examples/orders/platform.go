@@ -55,7 +55,7 @@ func (p *platform) provisionBadly(ctx context.Context) error {
 }
 
 func (p *platform) mend(ctx context.Context) error {
-	_, err := p.js.CreateStream(ctx, natsjs.StreamConfig{Name: p.dlq, Subjects: []string{p.dlq}, MaxBytes: streamBytes})
+	_, err := p.js.CreateStream(ctx, natsjs.StreamConfig{Name: p.dlq, Subjects: []string{p.dlq}, MaxBytes: streamBytes, Discard: natsjs.DiscardNew})
 	return errors.Join(err, p.provisionQueue(ctx, natsjs.DiscardNew), p.provisionConsumer(ctx, "order.*"))
 }
 
