@@ -48,6 +48,11 @@ func requireWholeStory(t *testing.T, env ...string) {
 		_, rest, found = strings.Cut(rest, line)
 		require.True(t, found, "%q is missing or out of order in:\n%s", line, output)
 	}
+	for line := range strings.Lines(output) {
+		if strings.Contains(line, "WRN") {
+			assert.Regexp(t, "it will be retried|not consuming", line, "only the warnings that the story is about")
+		}
+	}
 }
 
 func TestRunsOnAnEmbeddedServerAndLeavesNoFiles(t *testing.T) {
