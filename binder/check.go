@@ -8,9 +8,8 @@ import (
 
 	natsjs "github.com/nats-io/nats.go/jetstream"
 
-	"github.com/jetbind/jetbind/internal/fields"
-	"github.com/jetbind/jetbind/internal/link"
 	"github.com/jetbind/jetbind/internal/migrate"
+	"github.com/jetbind/jetbind/internal/natsconfig"
 	"github.com/jetbind/jetbind/internal/wire"
 	"github.com/jetbind/jetbind/provisioning"
 )
@@ -187,7 +186,7 @@ func (e entity) checkChange() {
 			e.fail(Finding{
 				Code:    immutableChange,
 				Problem: "the server cannot change " + f.Name + " in place" + why,
-				Wanted:  fields.Format(f.Name, f.Wanted), Found: fields.Format(f.Name, f.Found),
+				Wanted:  natsconfig.Format(f.Name, f.Wanted), Found: natsconfig.Format(f.Name, f.Found),
 				Fix: "state the value that the server has, or " + otherwise,
 			})
 		}
@@ -198,7 +197,7 @@ func (e entity) checkChange() {
 		e.warn(Finding{
 			Code:    configDrift,
 			Problem: "the config states another " + f.Name + ", which is not the service's to write",
-			Wanted:  fields.Format(f.Name, f.Wanted), Found: fields.Format(f.Name, f.Found),
+			Wanted:  natsconfig.Format(f.Name, f.Wanted), Found: natsconfig.Format(f.Name, f.Found),
 			Fix: "state the value that the server has, or: " + e.advise(change),
 		})
 	}
@@ -221,8 +220,8 @@ func (e entity) checkLeftover() {
 	}
 }
 
-func (e entity) needsServer(version link.Version, feature string) {
-	if have := link.Version(e.snapshot.ServerMinor); have.Below(version) {
+func (e entity) needsServer(version natsconfig.Version, feature string) {
+	if have := natsconfig.Version(e.snapshot.ServerMinor); have.Below(version) {
 		e.fail(Finding{
 			Code:    serverTooOld,
 			Problem: fmt.Sprintf("%s needs nats-server %v", feature, version),

@@ -10,7 +10,7 @@ import (
 
 	natsjs "github.com/nats-io/nats.go/jetstream"
 
-	"github.com/jetbind/jetbind/internal/fields"
+	"github.com/jetbind/jetbind/internal/natsconfig"
 	"github.com/jetbind/jetbind/provisioning"
 )
 
@@ -70,7 +70,7 @@ func ignoredByEdit(change provisioning.Change, f provisioning.Field) bool {
 	case "description":
 		return f.Wanted == ""
 	case "max_ack_pending":
-		return fields.Format(f.Name, f.Wanted) == "unlimited"
+		return natsconfig.Format(f.Name, f.Wanted) == "unlimited"
 	}
 	return change.Consumer != nil && reflect.ValueOf(f.Wanted).IsZero()
 }
@@ -81,26 +81,26 @@ func flagValues(change provisioning.Change, f provisioning.Field) []string {
 		return v
 	case map[string]string:
 		var pairs []string
-		for _, key := range slices.Sorted(maps.Keys(fields.WithoutServerKeys(v))) {
+		for _, key := range slices.Sorted(maps.Keys(natsconfig.WithoutServerKeys(v))) {
 			pairs = append(pairs, key+"="+v[key])
 		}
 		return pairs
 	case string:
 		return slices.DeleteFunc([]string{v}, func(s string) bool { return s == "" })
 	case natsjs.RetentionPolicy:
-		return []string{strings.TrimSuffix(fields.Format(f.Name, v), "queue")} // the CLI says "work"
+		return []string{strings.TrimSuffix(natsconfig.Format(f.Name, v), "queue")} // the CLI says "work"
 	case natsjs.DeliverPolicy:
 		return []string{startOf(*change.Consumer)}
 	case int, int32, int64:
-		text := fields.Format(f.Name, v)
+		text := natsconfig.Format(f.Name, v)
 		if text == "unlimited" {
 			text = "-1"
 		} else if change.Consumer != nil || strings.Contains(text, ".") { // only streams take units, and only whole ones
-			text = fields.Format("", v)
+			text = natsconfig.Format("", v)
 		}
 		return []string{text}
 	}
-	return []string{fields.Format(f.Name, f.Wanted)}
+	return []string{natsconfig.Format(f.Name, f.Wanted)}
 }
 
 func startOf(c natsjs.ConsumerConfig) string {
@@ -108,11 +108,11 @@ func startOf(c natsjs.ConsumerConfig) string {
 	case natsjs.DeliverByStartSequencePolicy:
 		return strconv.FormatUint(c.OptStartSeq, 10)
 	case natsjs.DeliverByStartTimePolicy:
-		return fields.Format("opt_start_time", c.OptStartTime)
+		return natsconfig.Format("opt_start_time", c.OptStartTime)
 	case natsjs.DeliverLastPerSubjectPolicy:
 		return "subject"
 	}
-	return fields.Format("deliver_policy", c.DeliverPolicy)
+	return natsconfig.Format("deliver_policy", c.DeliverPolicy)
 }
 
 // command writes a line for a POSIX shell, in which a name or subject stays text.

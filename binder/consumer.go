@@ -8,7 +8,7 @@ import (
 
 	natsjs "github.com/nats-io/nats.go/jetstream"
 
-	"github.com/jetbind/jetbind/internal/link"
+	"github.com/jetbind/jetbind/internal/natsconfig"
 	"github.com/jetbind/jetbind/internal/subject"
 	"github.com/jetbind/jetbind/internal/wire"
 	"github.com/jetbind/jetbind/provisioning"
@@ -68,7 +68,7 @@ func (e entity) checkProtocol() {
 }
 
 func (e entity) checkFilters() {
-	filters := link.Filters(*e.Consumer)
+	filters := natsconfig.Filters(*e.Consumer)
 	if missing := subject.SetOf(filters...).Uncovered(e.planned.Handled); len(missing) > 0 {
 		e.fail(Finding{
 			Code:    filterUncovered,
@@ -99,12 +99,12 @@ func (e entity) checkFilters() {
 }
 
 func (e entity) setFilters(filters []string) string {
-	return e.editConsumer(func(c *natsjs.ConsumerConfig) { link.SetFilters(c, subject.Minimize(filters)) })
+	return e.editConsumer(func(c *natsjs.ConsumerConfig) { natsconfig.SetFilters(c, subject.Minimize(filters)) })
 }
 
 func (e entity) checkHolders() {
 	holders := e.planned.Holders
-	filter, _, consumed := subject.FirstOverlap(link.Filters(*e.Consumer), []string{holders})
+	filter, _, consumed := subject.FirstOverlap(natsconfig.Filters(*e.Consumer), []string{holders})
 	if holders == "" || !consumed || !e.planned.Scheduling && !e.Stream.AllowMsgSchedules {
 		return
 	}
@@ -232,7 +232,7 @@ func (e entity) checkLoop() {
 			letters = append(letters, e.follow(again).into(e.Stream.Name)...)
 		}
 	}
-	if filter, letter, loops := subject.FirstOverlap(link.Filters(*e.Consumer), letters.Patterns()); loops {
+	if filter, letter, loops := subject.FirstOverlap(natsconfig.Filters(*e.Consumer), letters.Patterns()); loops {
 		fix := "keep the dead letters in a stream that does not feed this one"
 		if _, _, handled := subject.FirstOverlap(e.planned.Handled, letters.Patterns()); !handled {
 			fix += ", or: " + e.setFilters(e.planned.Handled)
@@ -251,7 +251,7 @@ func (e entity) checkRivals() {
 		return
 	}
 	for _, rival := range e.snapshot.Consumers[e.Stream.Name] {
-		ours, theirs, clash := subject.FirstOverlap(link.Filters(*e.Consumer), link.Filters(rival.Config))
+		ours, theirs, clash := subject.FirstOverlap(natsconfig.Filters(*e.Consumer), natsconfig.Filters(rival.Config))
 		if clash && rival.Name != e.Consumer.Durable && !hasUnknownFilter(rival) {
 			e.fail(Finding{
 				Code:    filterClaimed,

@@ -3,7 +3,7 @@ package binder
 import (
 	natsjs "github.com/nats-io/nats.go/jetstream"
 
-	"github.com/jetbind/jetbind/internal/fields"
+	"github.com/jetbind/jetbind/internal/natsconfig"
 	"github.com/jetbind/jetbind/provisioning"
 )
 
@@ -18,7 +18,7 @@ func (e entity) checkDeskStream() {
 		e.fail(Finding{
 			Code:    dlqUnusable,
 			Problem: "it would let go of what a desk has yet to read",
-			Wanted:  "limits", Found: fields.Format("retention", s.Retention),
+			Wanted:  "limits", Found: natsconfig.Format("retention", s.Retention),
 			Fix: e.editStream(func(s *natsjs.StreamConfig) { s.Retention = natsjs.LimitsPolicy }),
 		})
 	}

@@ -7,7 +7,7 @@ import (
 
 	natsjs "github.com/nats-io/nats.go/jetstream"
 
-	"github.com/jetbind/jetbind/internal/fields"
+	"github.com/jetbind/jetbind/internal/natsconfig"
 	"github.com/jetbind/jetbind/provisioning"
 )
 
@@ -46,9 +46,9 @@ func (e entity) adviseEdit(change provisioning.Change, stated []string) string {
 	return e.advise(change)
 }
 
-func changed[C fields.Config](from, to C) []provisioning.Field {
+func changed[C natsconfig.Config](from, to C) []provisioning.Field {
 	var list []provisioning.Field
-	for _, f := range fields.Compare(from, to) {
+	for _, f := range natsconfig.Compare(from, to) {
 		list = append(list, provisioning.Field(f))
 	}
 	return list
@@ -57,7 +57,7 @@ func changed[C fields.Config](from, to C) []provisioning.Field {
 func settings(changed []provisioning.Field) string {
 	var all []string
 	for _, f := range changed {
-		all = append(all, f.Name+" "+fields.Format(f.Name, f.Wanted))
+		all = append(all, f.Name+" "+natsconfig.Format(f.Name, f.Wanted))
 	}
 	return list(all)
 }

@@ -5,7 +5,7 @@ import (
 
 	natsjs "github.com/nats-io/nats.go/jetstream"
 
-	"github.com/jetbind/jetbind/internal/fields"
+	"github.com/jetbind/jetbind/internal/natsconfig"
 	"github.com/jetbind/jetbind/internal/wire"
 	"github.com/jetbind/jetbind/provisioning"
 )
@@ -23,7 +23,7 @@ func (e entity) checkLog() {
 		e.warn(Finding{
 			Code:    retention,
 			Problem: "it lets go of a message that another reader has yet to see",
-			Wanted:  "limits", Found: fields.Format("retention", s.Retention),
+			Wanted:  "limits", Found: natsconfig.Format("retention", s.Retention),
 			Fix: e.editStream(func(s *natsjs.StreamConfig) { s.Retention = natsjs.LimitsPolicy }),
 		})
 	}
@@ -110,7 +110,7 @@ func evictsBySubject(s natsjs.StreamConfig) bool {
 // service trims a bound log, so one of broadcasts has to free its own space.
 func (e entity) untrimmed() natsjs.StreamConfig {
 	s := e.Stream
-	s.Metadata = fields.WithoutServerKeys(s.Metadata)
+	s.Metadata = natsconfig.WithoutServerKeys(s.Metadata)
 	delete(s.Metadata, wire.Keep)
 	if e.Kind == provisioning.KindBroadcast && !s.AllowMsgSchedules && !e.states("retention") {
 		s.Retention = natsjs.InterestPolicy

@@ -8,7 +8,7 @@ import (
 
 	natsjs "github.com/nats-io/nats.go/jetstream"
 
-	"github.com/jetbind/jetbind/internal/fields"
+	"github.com/jetbind/jetbind/internal/natsconfig"
 	"github.com/jetbind/jetbind/internal/wire"
 	"github.com/jetbind/jetbind/provisioning"
 )
@@ -107,7 +107,7 @@ func (e entity) checkRetention() {
 			e.warn(Finding{
 				Code:    retention,
 				Problem: "it is not a workqueue, so it can drop a message that nobody has handled",
-				Wanted:  "workqueue", Found: fields.Format("retention", s.Retention),
+				Wanted:  "workqueue", Found: natsconfig.Format("retention", s.Retention),
 				Fix: e.editStream(func(s *natsjs.StreamConfig) { s.Retention = natsjs.WorkQueuePolicy }),
 			})
 		}
@@ -207,11 +207,11 @@ func (e entity) checkScheduling() {
 func (e entity) show(names ...string) string {
 	shown := make([]string, len(names))
 	for i, name := range names {
-		value := fields.Get(e.Stream, name)
+		value := natsconfig.Get(e.Stream, name)
 		if e.Consumer != nil {
-			value = fields.Get(*e.Consumer, name)
+			value = natsconfig.Get(*e.Consumer, name)
 		}
-		shown[i] = name + " " + fields.Format(name, value)
+		shown[i] = name + " " + natsconfig.Format(name, value)
 	}
 	return strings.Join(shown, ", ")
 }

@@ -6,7 +6,7 @@ import (
 
 	natsjs "github.com/nats-io/nats.go/jetstream"
 
-	"github.com/jetbind/jetbind/internal/link"
+	"github.com/jetbind/jetbind/internal/natsconfig"
 	"github.com/jetbind/jetbind/internal/subject"
 	"github.com/jetbind/jetbind/provisioning"
 )
@@ -96,7 +96,7 @@ func (c *checker) checkFiltersBeside(ours, theirs provisioning.Stream, service s
 	if !found {
 		stream = ours.Config
 	}
-	a, b, clash := subject.FirstOverlap(link.Filters(ours.Consumer.Config), link.Filters(theirs.Consumer.Config))
+	a, b, clash := subject.FirstOverlap(natsconfig.Filters(ours.Consumer.Config), natsconfig.Filters(theirs.Consumer.Config))
 	if clash && stream.Retention == natsjs.WorkQueuePolicy {
 		f.Problem = fmt.Sprintf("service %s wants the same subjects for its consumer %s, and a workqueue gives each subject to one", service, theirs.Consumer.Name())
 		f.Wanted, f.Found, f.Fix = a, b, "let only one service handle them, or use a stream with limits retention"

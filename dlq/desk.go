@@ -19,7 +19,7 @@ import (
 	"github.com/nats-io/nats.go"
 	natsjs "github.com/nats-io/nats.go/jetstream"
 
-	"github.com/jetbind/jetbind/internal/consume"
+	"github.com/jetbind/jetbind/internal/engine/consume"
 	"github.com/jetbind/jetbind/internal/link"
 	"github.com/jetbind/jetbind/provisioning/status"
 )

@@ -12,7 +12,7 @@ import (
 	natsjs "github.com/nats-io/nats.go/jetstream"
 
 	"github.com/jetbind/jetbind/internal/backoff"
-	"github.com/jetbind/jetbind/internal/consume"
+	"github.com/jetbind/jetbind/internal/engine/consume"
 	"github.com/jetbind/jetbind/internal/letter"
 	"github.com/jetbind/jetbind/internal/link"
 	"github.com/jetbind/jetbind/internal/subject"

@@ -8,7 +8,7 @@ import (
 	"sync"
 	"time"
 
-	"github.com/jetbind/jetbind/internal/batch"
+	"github.com/jetbind/jetbind/internal/engine/batch"
 )
 
 // BatchLimits say when a batch is complete: at whichever is reached first. A zero

@@ -14,9 +14,9 @@ import (
 	natsjs "github.com/nats-io/nats.go/jetstream"
 
 	"github.com/jetbind/jetbind/binder"
-	"github.com/jetbind/jetbind/internal/consume"
-	"github.com/jetbind/jetbind/internal/fields"
+	"github.com/jetbind/jetbind/internal/engine/consume"
 	"github.com/jetbind/jetbind/internal/link"
+	"github.com/jetbind/jetbind/internal/natsconfig"
 	"github.com/jetbind/jetbind/internal/wire"
 	"github.com/jetbind/jetbind/provisioning"
 )
@@ -113,8 +113,8 @@ func (c *connection) logSummary(changes []provisioning.Change) {
 	for _, change := range changes {
 		attrs := []any{"kind", change.Kind}
 		if s := change.Stream; change.Consumer == nil && change.Action != provisioning.Bound {
-			attrs = append(attrs, "storage", fields.Format("storage", s.Storage), "replicas", s.Replicas,
-				"max_bytes", fields.Format("max_bytes", s.MaxBytes))
+			attrs = append(attrs, "storage", natsconfig.Format("storage", s.Storage), "replicas", s.Replicas,
+				"max_bytes", natsconfig.Format("max_bytes", s.MaxBytes))
 			if s.Storage == natsjs.FileStorage {
 				reserved += uint64(max(s.MaxBytes, 0))
 			}

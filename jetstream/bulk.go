@@ -9,10 +9,10 @@ import (
 
 	"github.com/nats-io/nats.go"
 
-	"github.com/jetbind/jetbind/internal/bulk"
-	"github.com/jetbind/jetbind/internal/dispatch"
-	"github.com/jetbind/jetbind/internal/holder"
+	"github.com/jetbind/jetbind/internal/engine/dispatch"
 	"github.com/jetbind/jetbind/internal/link"
+	"github.com/jetbind/jetbind/internal/scheduling"
+	"github.com/jetbind/jetbind/internal/send/bulk"
 )
 
 // Bulk is a list of messages to publish together, which the contracts' Add
@@ -249,7 +249,7 @@ func (b *bulkItem) Msg() *nats.Msg {
 
 func (b *bulkItem) Done(ack link.Ack, err error) {
 	if b.holder != nil {
-		err = holder.Explain(err, b.holder.Subject)
+		err = scheduling.Explain(err, b.holder.Subject)
 	}
 	*b.outcome = Published{Receipt: b.out.receipt(ack), Err: err}
 	if b.done != nil {

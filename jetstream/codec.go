@@ -3,7 +3,7 @@ package jetstream
 import (
 	"bytes"
 
-	"github.com/jetbind/jetbind/internal/dispatch"
+	"github.com/jetbind/jetbind/internal/engine/dispatch"
 	"github.com/jetbind/jetbind/internal/jsoncodec"
 )
 

@@ -8,7 +8,7 @@ import (
 
 	"github.com/nats-io/nats.go"
 
-	"github.com/jetbind/jetbind/internal/dispatch"
+	"github.com/jetbind/jetbind/internal/engine/dispatch"
 	"github.com/jetbind/jetbind/internal/link"
 	"github.com/jetbind/jetbind/internal/rpc"
 	"github.com/jetbind/jetbind/internal/wire"

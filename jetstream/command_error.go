@@ -9,7 +9,7 @@ import (
 	"strings"
 	"unicode/utf8"
 
-	"github.com/jetbind/jetbind/internal/dispatch"
+	"github.com/jetbind/jetbind/internal/engine/dispatch"
 	"github.com/jetbind/jetbind/internal/jsoncodec"
 	"github.com/jetbind/jetbind/internal/rpc"
 	"github.com/jetbind/jetbind/internal/wire"

@@ -10,7 +10,7 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/jetbind/jetbind/internal/table"
+	"github.com/jetbind/jetbind/internal/configfile"
 )
 
 const maxConfigBytes = 1 << 20
@@ -47,7 +47,7 @@ func ParseConfig(data []byte) (Config, error) {
 		return Config{}, fmt.Errorf("%w: it is larger than 1 MiB", ErrInvalidConfig)
 	}
 	var cfg Config
-	zeroed, problems := table.Decode(data, &cfg, shorthand)
+	zeroed, problems := configfile.Decode(data, &cfg, shorthand)
 	cfg.zeroed = zeroed
 	checkEmptyValues(&problems, cfg)
 	if err := problems.Err(ErrInvalidConfig); err != nil {
@@ -58,7 +58,7 @@ func ParseConfig(data []byte) (Config, error) {
 
 // checkEmptyValues refuses an empty text where its writer would expect "none" and
 // get the default. Only a file can tell such a text from a key that is left out.
-func checkEmptyValues(problems *table.Problems, cfg Config) {
+func checkEmptyValues(problems *configfile.Problems, cfg Config) {
 	root := inherit(cfg, defaultConnection, "", ConnectionConfig{})
 	refuse := func(key, cause string) {
 		if line, isEmpty := cfg.zeroed[key]; isEmpty {

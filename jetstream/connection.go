@@ -16,12 +16,12 @@ import (
 	"github.com/nats-io/nats.go"
 
 	"github.com/jetbind/jetbind/binder"
-	"github.com/jetbind/jetbind/internal/consume"
-	"github.com/jetbind/jetbind/internal/dispatch"
+	"github.com/jetbind/jetbind/internal/engine/consume"
+	"github.com/jetbind/jetbind/internal/engine/dispatch"
 	"github.com/jetbind/jetbind/internal/graceful"
-	"github.com/jetbind/jetbind/internal/holder"
 	"github.com/jetbind/jetbind/internal/link"
 	"github.com/jetbind/jetbind/internal/rpc"
+	"github.com/jetbind/jetbind/internal/scheduling"
 	"github.com/jetbind/jetbind/internal/wire"
 	"github.com/jetbind/jetbind/provisioning"
 )
@@ -35,8 +35,8 @@ type connection struct {
 	// api is nil until the first connect, and again after the run.
 	api           atomic.Pointer[link.API]
 	caller        atomic.Pointer[rpc.Caller]
-	scheduler     holder.Scheduler
-	ticks         atomic.Pointer[holder.Ticks]
+	scheduler     scheduling.Scheduler
+	ticks         atomic.Pointer[scheduling.Ticks]
 	stopObserving func()
 	// leaving is shut while the connection moves to another server.
 	leaving  consume.Valve

@@ -9,9 +9,9 @@ import (
 
 	"github.com/nats-io/nuid"
 
-	"github.com/jetbind/jetbind/internal/holder"
+	"github.com/jetbind/jetbind/internal/configfile"
+	"github.com/jetbind/jetbind/internal/scheduling"
 	"github.com/jetbind/jetbind/internal/subject"
-	"github.com/jetbind/jetbind/internal/table"
 	"github.com/jetbind/jetbind/provisioning"
 	"github.com/jetbind/jetbind/schedule"
 )
@@ -51,7 +51,7 @@ func (m *Module) declare(pattern string, spec schedule.Spec, encodeData func(Cod
 	m.declarations = append(m.declarations, d)
 }
 
-func (m *Module) checkDeclarations(problems *table.Problems) {
+func (m *Module) checkDeclarations(problems *configfile.Problems) {
 	for _, d := range m.declarations {
 		key, handled := fmt.Sprintf("declared schedule %q", d.pattern), false
 		for _, h := range m.handlers {
@@ -79,7 +79,7 @@ func (c *connection) keepSchedules(boot context.Context, chores *chores) error {
 func (c *connection) keepDeclared(boot context.Context, chores *chores) error {
 	m := c.run.module
 	handlers := m.handlersOf(c.connectionSettings, scheduleKind)
-	r := &holder.Reconciler{
+	r := &scheduling.Reconciler{
 		Store:   m.newTarget(m.service, c.name).schedules(boot, *c.api.Load()),
 		Replica: nuid.Next(),
 		Report: func(pattern, action string) {
@@ -93,7 +93,7 @@ func (c *connection) keepDeclared(boot context.Context, chores *chores) error {
 	declares := false
 	for _, d := range m.declarations {
 		if slices.ContainsFunc(handlers, func(h *handler) bool { return subject.Contains(h.pattern, d.pattern) }) {
-			r.Declare(recurring(holder.Declared+d.pattern, d.pattern, d.spec, d.payloads[c.connectionSettings].data))
+			r.Declare(recurring(scheduling.Declared+d.pattern, d.pattern, d.spec, d.payloads[c.connectionSettings].data))
 			c.warnOfClockChange(d.pattern, d.spec)
 			declares = true
 		}
@@ -116,7 +116,7 @@ func (c *connection) keepDeclared(boot context.Context, chores *chores) error {
 	if err := reconcile(boot); errors.Is(err, ErrPermissionDenied) || boot.Err() != nil {
 		return err
 	}
-	chores.every(holder.ReconcileInterval, func(ctx context.Context) { _ = reconcile(ctx) })
+	chores.every(scheduling.ReconcileInterval, func(ctx context.Context) { _ = reconcile(ctx) })
 	chores.atStop(func(ctx context.Context) {
 		ctx, cancel := context.WithTimeout(ctx, partingTime)
 		defer cancel()
@@ -127,11 +127,11 @@ func (c *connection) keepDeclared(boot context.Context, chores *chores) error {
 
 // ownsLeftoverSchedules reports whether an earlier version declared schedules,
 // which must end although this one has no use for their stream.
-func (c *connection) ownsLeftoverSchedules(ctx context.Context, store holder.Store) bool {
+func (c *connection) ownsLeftoverSchedules(ctx context.Context, store scheduling.Store) bool {
 	consumes := slices.ContainsFunc(c.plan.Streams, func(s provisioning.Stream) bool { return s.Consumer != nil })
 	if !consumes || scheduleKind.plan(c.connectionSettings, c.run.plan.Service, nil).Management == Manual {
 		return false
 	}
-	leftovers, _ := store.List(ctx, holder.Declared, false)
+	leftovers, _ := store.List(ctx, scheduling.Declared, false)
 	return len(leftovers) > 0
 }

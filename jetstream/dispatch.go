@@ -6,11 +6,11 @@ import (
 	"time"
 
 	"github.com/jetbind/jetbind/dlq"
-	"github.com/jetbind/jetbind/internal/batch"
-	"github.com/jetbind/jetbind/internal/consume"
-	"github.com/jetbind/jetbind/internal/dispatch"
+	"github.com/jetbind/jetbind/internal/engine/batch"
+	"github.com/jetbind/jetbind/internal/engine/consume"
+	"github.com/jetbind/jetbind/internal/engine/dispatch"
+	"github.com/jetbind/jetbind/internal/engine/outage"
 	"github.com/jetbind/jetbind/internal/letter"
-	"github.com/jetbind/jetbind/internal/outage"
 	"github.com/jetbind/jetbind/provisioning"
 )
 

@@ -4,11 +4,11 @@ import (
 	"errors"
 	"time"
 
-	"github.com/jetbind/jetbind/internal/bulk"
-	"github.com/jetbind/jetbind/internal/dispatch"
-	"github.com/jetbind/jetbind/internal/holder"
+	"github.com/jetbind/jetbind/internal/engine/dispatch"
 	"github.com/jetbind/jetbind/internal/link"
 	"github.com/jetbind/jetbind/internal/rpc"
+	"github.com/jetbind/jetbind/internal/scheduling"
+	"github.com/jetbind/jetbind/internal/send/bulk"
 )
 
 // Targets of [errors.Is]. A boot that the binder refuses returns a
@@ -44,7 +44,7 @@ var (
 	// ErrLameDuck tells [Hooks.OnError] that the connected server is about to shut down.
 	ErrLameDuck = errors.New("the server is in lame duck mode")
 	// ErrCannotSchedule means that a stream would refuse a schedule, or lose it.
-	ErrCannotSchedule = holder.ErrRefused
+	ErrCannotSchedule = scheduling.ErrRefused
 )
 
 // RetryAfter is a verdict for a handler to return: try again after d, in place of

@@ -6,7 +6,7 @@ import (
 	"sync"
 	"time"
 
-	"github.com/jetbind/jetbind/internal/expiry"
+	"github.com/jetbind/jetbind/internal/engine/expiry"
 	"github.com/jetbind/jetbind/internal/letter"
 	"github.com/jetbind/jetbind/provisioning"
 )

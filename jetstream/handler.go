@@ -7,7 +7,7 @@ import (
 	"slices"
 	"time"
 
-	"github.com/jetbind/jetbind/internal/consume"
+	"github.com/jetbind/jetbind/internal/engine/consume"
 	"github.com/jetbind/jetbind/internal/subject"
 )
 

@@ -4,10 +4,10 @@ import (
 	"context"
 	"time"
 
-	"github.com/jetbind/jetbind/internal/consume"
-	"github.com/jetbind/jetbind/internal/crontab"
-	"github.com/jetbind/jetbind/internal/holder"
+	"github.com/jetbind/jetbind/internal/engine/consume"
 	"github.com/jetbind/jetbind/internal/link"
+	"github.com/jetbind/jetbind/internal/scheduling"
+	"github.com/jetbind/jetbind/internal/scheduling/crontab"
 	"github.com/jetbind/jetbind/internal/subject"
 	"github.com/jetbind/jetbind/schedule"
 )
@@ -27,8 +27,8 @@ func (c *connection) watchHolders(boot context.Context, chores *chores) {
 		if stream.Consumer == nil {
 			continue
 		}
-		watcher := &holder.Watcher{
-			Store:   holder.Store{API: *c.api.Load(), Stream: stream.Name(), Prefix: self.holderPrefix(k), TickPrefix: stream.Prefix},
+		watcher := &scheduling.Watcher{
+			Store:   scheduling.Store{API: *c.api.Load(), Stream: stream.Name(), Prefix: self.holderPrefix(k), TickPrefix: stream.Prefix},
 			Handles: subject.SetOf(stream.Handled...).Covers,
 			Log:     c.log,
 		}
@@ -36,16 +36,16 @@ func (c *connection) watchHolders(boot context.Context, chores *chores) {
 			watcher.Ticks = c.followTicks(watcher.Store, chores)
 			watcher.Glance(boot)
 		}
-		chores.every(holder.WatchInterval, func(ctx context.Context) {
+		chores.every(scheduling.WatchInterval, func(ctx context.Context) {
 			c.warnings.set(k.name, causeOverdue, watcher.Round(ctx))
 		})
 	}
 }
 
-func (c *connection) followTicks(store holder.Store, chores *chores) *holder.Ticks {
-	ticks := holder.NewTicks(store)
+func (c *connection) followTicks(store scheduling.Store, chores *chores) *scheduling.Ticks {
+	ticks := scheduling.NewTicks(store)
 	c.ticks.Store(ticks)
-	chores.every(holder.RecordInterval, ticks.Record)
+	chores.every(scheduling.RecordInterval, ticks.Record)
 	chores.atStop(func(ctx context.Context) {
 		ctx, cancel := context.WithTimeout(ctx, partingTime)
 		defer cancel()

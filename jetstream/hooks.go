@@ -5,7 +5,7 @@ import (
 	"time"
 
 	"github.com/jetbind/jetbind/binder"
-	"github.com/jetbind/jetbind/internal/dispatch"
+	"github.com/jetbind/jetbind/internal/engine/dispatch"
 )
 
 // Hooks are told what a Module does. Any may be nil. They are called

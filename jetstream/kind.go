@@ -5,7 +5,7 @@ import (
 
 	natsjs "github.com/nats-io/nats.go/jetstream"
 
-	"github.com/jetbind/jetbind/internal/table"
+	"github.com/jetbind/jetbind/internal/configfile"
 	"github.com/jetbind/jetbind/provisioning"
 )
 
@@ -125,6 +125,6 @@ var (
 
 // like returns a T with the fields that it has in common with from.
 func like[T any](from any) (to T) {
-	table.Overlay(&to, from, "", nil)
+	configfile.Overlay(&to, from, "", nil)
 	return to
 }

@@ -5,7 +5,7 @@ import (
 	"fmt"
 	"time"
 
-	"github.com/jetbind/jetbind/internal/table"
+	"github.com/jetbind/jetbind/internal/configfile"
 	"github.com/jetbind/jetbind/provisioning"
 )
 
@@ -33,7 +33,7 @@ func (m *Module) planAttempts(s *provisioning.Stream, c *connectionSettings, k *
 }
 
 // checkRetries refuses retry delays that a stated max_deliver never lets a message reach.
-func (m *Module) checkRetries(problems *table.Problems, c *connectionSettings) {
+func (m *Module) checkRetries(problems *configfile.Problems, c *connectionSettings) {
 	for _, k := range kinds {
 		config, key := k.config(c), c.key+k.key+"."
 		limit := config.Consumer.MaxDeliver

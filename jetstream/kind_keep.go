@@ -6,7 +6,7 @@ import (
 
 	natsjs "github.com/nats-io/nats.go/jetstream"
 
-	"github.com/jetbind/jetbind/internal/table"
+	"github.com/jetbind/jetbind/internal/configfile"
 	"github.com/jetbind/jetbind/internal/wire"
 	"github.com/jetbind/jetbind/provisioning"
 )
@@ -36,7 +36,7 @@ func (k *kind) replays(config KindConfig) bool {
 }
 
 // checkKeep refuses a keep that would have no effect.
-func (k *kind) checkKeep(problems *table.Problems, c *connectionSettings) {
+func (k *kind) checkKeep(problems *configfile.Problems, c *connectionSettings) {
 	config, key := k.config(c), c.key+k.key+"."
 	if _, marked := config.Stream.Metadata[wire.Keep]; marked {
 		problems.Add(key+"stream.metadata", "%s is jetbind's own key; set broadcast.keep or ordered.keep instead", wire.Keep)

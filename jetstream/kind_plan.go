@@ -11,9 +11,9 @@ import (
 
 	natsjs "github.com/nats-io/nats.go/jetstream"
 
-	"github.com/jetbind/jetbind/internal/link"
+	"github.com/jetbind/jetbind/internal/configfile"
+	"github.com/jetbind/jetbind/internal/natsconfig"
 	"github.com/jetbind/jetbind/internal/subject"
-	"github.com/jetbind/jetbind/internal/table"
 	"github.com/jetbind/jetbind/internal/wire"
 	"github.com/jetbind/jetbind/provisioning"
 )
@@ -129,7 +129,7 @@ func (k *kind) planConsumer(c *connectionSettings, service string, s provisionin
 	if config.SubjectPrefix != "" || k.shared {
 		filters = subject.Minimize(s.Handled)
 	}
-	link.SetFilters(wanted, filters)
+	natsconfig.SetFilters(wanted, filters)
 	return consumer
 }
 
@@ -155,7 +155,7 @@ func withPrefix(prefix string, patterns []string) []string {
 }
 
 // check refuses what the server would refuse obscurely, or only later.
-func (k *kind) check(problems *table.Problems, c *connectionSettings, service string) {
+func (k *kind) check(problems *configfile.Problems, c *connectionSettings, service string) {
 	config, key := k.config(c), c.key+k.key+"."
 	checkPrefix(problems, key+"subject_prefix", config.SubjectPrefix)
 	for _, name := range [][2]string{{"stream.name", config.Stream.Name}, {"consumer.durable_name", config.Consumer.DurableName}} {

@@ -8,7 +8,7 @@ import (
 	"time"
 
 	"github.com/jetbind/jetbind/internal/backoff"
-	"github.com/jetbind/jetbind/internal/consume"
+	"github.com/jetbind/jetbind/internal/engine/consume"
 )
 
 const (

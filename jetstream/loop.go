@@ -8,9 +8,9 @@ import (
 	"time"
 
 	"github.com/jetbind/jetbind/binder"
-	"github.com/jetbind/jetbind/internal/consume"
-	"github.com/jetbind/jetbind/internal/dispatch"
-	"github.com/jetbind/jetbind/internal/outage"
+	"github.com/jetbind/jetbind/internal/engine/consume"
+	"github.com/jetbind/jetbind/internal/engine/dispatch"
+	"github.com/jetbind/jetbind/internal/engine/outage"
 	"github.com/jetbind/jetbind/internal/rpc"
 	"github.com/jetbind/jetbind/provisioning"
 )

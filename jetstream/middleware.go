@@ -4,7 +4,7 @@ import (
 	"context"
 	"slices"
 
-	"github.com/jetbind/jetbind/internal/dispatch"
+	"github.com/jetbind/jetbind/internal/engine/dispatch"
 	"github.com/jetbind/jetbind/internal/subject"
 )
 

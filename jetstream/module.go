@@ -21,7 +21,7 @@ import (
 
 	"github.com/jetbind/jetbind/binder"
 	"github.com/jetbind/jetbind/dlq"
-	"github.com/jetbind/jetbind/internal/table"
+	"github.com/jetbind/jetbind/internal/configfile"
 )
 
 // Module runs one service's handlers and sends its messages. Its methods are
@@ -39,7 +39,7 @@ type Module struct {
 	handlers     []*handler
 	registered   map[handlerKey]bool
 	declarations []declaration
-	mistakes     table.Problems
+	mistakes     configfile.Problems
 	wrapHandle   []func(HandlerFunc) HandlerFunc
 	wrapSend     []func(SendFunc) SendFunc
 	hooks        hookSet

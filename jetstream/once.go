@@ -10,8 +10,8 @@ import (
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nuid"
 
-	"github.com/jetbind/jetbind/internal/holder"
 	"github.com/jetbind/jetbind/internal/link"
+	"github.com/jetbind/jetbind/internal/scheduling"
 	"github.com/jetbind/jetbind/internal/subject"
 	"github.com/jetbind/jetbind/internal/wire"
 )
@@ -85,7 +85,7 @@ func (out *Outgoing) checkTiming() error {
 // holder returns the message that has the server deliver out when it is due.
 func (out *Outgoing) holder(ctx context.Context, api link.API) (*nats.Msg, error) {
 	c := out.connection
-	once := holder.Once{
+	once := scheduling.Once{
 		Msg: out.msg(), At: out.timing.at, Delay: out.timing.delay, Stream: out.to.streamName(out.kind), Log: c.log,
 		Subject: out.to.holderPrefix(out.kind) + out.Pattern + "." + cmp.Or(out.key, nuid.Next()),
 	}
@@ -103,7 +103,7 @@ func (out *Outgoing) schedule(ctx context.Context, api link.API) (link.Ack, erro
 		return link.Ack{}, err
 	}
 	ack, err := api.Publish(ctx, msg)
-	return ack, holder.Explain(err, msg.Subject)
+	return ack, scheduling.Explain(err, msg.Subject)
 }
 
 // bounded gives a context without a deadline that of a publish.
@@ -117,7 +117,7 @@ func bounded(ctx context.Context) (context.Context, context.CancelFunc) {
 func cancelOnce(ctx context.Context, to Target, k *kind, pattern, key string) error {
 	api, token, err := to.address(pattern, key)
 	if err == nil {
-		err = holder.Cancel(ctx, api, to.holderPrefix(k), to.holderPrefix(k)+pattern+"."+token)
+		err = scheduling.Cancel(ctx, api, to.holderPrefix(k), to.holderPrefix(k)+pattern+"."+token)
 	}
 	if err != nil {
 		return fmt.Errorf("cancel %q with key %q: %w", pattern, key, err)

@@ -7,10 +7,10 @@ import (
 
 	natsjs "github.com/nats-io/nats.go/jetstream"
 
-	"github.com/jetbind/jetbind/internal/consume"
-	"github.com/jetbind/jetbind/internal/dispatch"
+	"github.com/jetbind/jetbind/internal/engine/consume"
+	"github.com/jetbind/jetbind/internal/engine/dispatch"
 	"github.com/jetbind/jetbind/internal/graceful"
-	"github.com/jetbind/jetbind/internal/link"
+	"github.com/jetbind/jetbind/internal/natsconfig"
 	"github.com/jetbind/jetbind/internal/wire"
 )
 
@@ -77,6 +77,6 @@ func (l *loop) orderedConsumer(limits natsjs.StreamConsumerLimits) natsjs.Consum
 	}
 	state(&config, c.Ordered.Consumer)
 	config.MaxDeliver = 0 // the service counts the attempts, as it retries in place
-	link.SetFilters(&config, l.stream.OrderedFilters)
+	natsconfig.SetFilters(&config, l.stream.OrderedFilters)
 	return config
 }

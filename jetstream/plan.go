@@ -6,9 +6,9 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/jetbind/jetbind/internal/link"
+	"github.com/jetbind/jetbind/internal/configfile"
+	"github.com/jetbind/jetbind/internal/natsconfig"
 	"github.com/jetbind/jetbind/internal/subject"
-	"github.com/jetbind/jetbind/internal/table"
 	"github.com/jetbind/jetbind/provisioning"
 )
 
@@ -167,14 +167,14 @@ func (s *settings) rpcMode(c *connectionSettings, service string) RPCMode {
 }
 
 // checkStreams finds the mistakes that show only once the handlers are known.
-func checkStreams(problems *table.Problems, c *connectionSettings, streams []provisioning.Stream) {
+func checkStreams(problems *configfile.Problems, c *connectionSettings, streams []provisioning.Stream) {
 	for i, s := range streams {
 		if s.Kind == provisioning.KindRegistry {
 			continue
 		}
 		key := c.key + kindOf(s.Kind).key
 		if s.Scheduling && s.Consumer != nil {
-			if filter, _, ok := subject.FirstOverlap(link.Filters(s.Consumer.Config), []string{s.Holders}); ok {
+			if filter, _, ok := subject.FirstOverlap(natsconfig.Filters(s.Consumer.Config), []string{s.Holders}); ok {
 				problems.Add(key, "holders-consumed: a handler for %s would receive the holders of schedules (%s), "+
 					"and acking a holder deletes its schedule; start the pattern with a literal token", filter, s.Holders)
 			}
@@ -199,7 +199,7 @@ func kindOf(name Kind) *kind {
 }
 
 // checkCommands refuses a core subscription that would also hear stored messages.
-func checkCommands(problems *table.Problems, c *connectionSettings, planned provisioning.Connection) {
+func checkCommands(problems *configfile.Problems, c *connectionSettings, planned provisioning.Connection) {
 	if len(planned.Commands) == 0 {
 		return
 	}

@@ -4,7 +4,7 @@ import (
 	"reflect"
 	"slices"
 
-	"github.com/jetbind/jetbind/internal/table"
+	"github.com/jetbind/jetbind/internal/configfile"
 )
 
 // shapesStream reports whether config states anything of its stream but the name,
@@ -16,7 +16,7 @@ func shapesStream(config KindConfig) bool {
 
 // checkPublisherOnly refuses settings of the shared stream that publisher_only would
 // leave unused. With a handler they are for the service's other, consuming role.
-func (m *Module) checkPublisherOnly(problems *table.Problems, c *connectionSettings) {
+func (m *Module) checkPublisherOnly(problems *configfile.Problems, c *connectionSettings) {
 	if !isTrue(c.PublisherOnly) || !shapesStream(c.Broadcast) {
 		return
 	}
@@ -30,7 +30,7 @@ func (m *Module) checkPublisherOnly(problems *table.Problems, c *connectionSetti
 
 // checkCoreCommands refuses settings for stored commands where none is stored. They
 // would lead a reader of the config to believe that commands outlive a restart.
-func (m *Module) checkCoreCommands(problems *table.Problems) {
+func (m *Module) checkCoreCommands(problems *configfile.Problems) {
 	if slices.ContainsFunc(m.connections, func(c *connectionSettings) bool { return c.RPC.Mode == RPCJetStream }) {
 		return
 	}

@@ -7,8 +7,8 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/jetbind/jetbind/internal/holder"
 	"github.com/jetbind/jetbind/internal/link"
+	"github.com/jetbind/jetbind/internal/scheduling"
 	"github.com/jetbind/jetbind/internal/subject"
 	"github.com/jetbind/jetbind/internal/wire"
 	"github.com/jetbind/jetbind/schedule"
@@ -53,7 +53,7 @@ func (r Recurring[T]) set(ctx context.Context, to Target, id string, spec schedu
 	}
 	out.connection.warnOfClockChange(string(r), spec)
 	out.set = func(ctx context.Context, out *Outgoing) error {
-		return r.onSchedule(ctx, to, id, func(ctx context.Context, store holder.Store, name string) error {
+		return r.onSchedule(ctx, to, id, func(ctx context.Context, store scheduling.Store, name string) error {
 			ticks := recurring(name, string(r), spec, out.Data)
 			ticks.Header = out.Header
 			return store.Set(ctx, ticks)
@@ -65,7 +65,7 @@ func (r Recurring[T]) set(ctx context.Context, to Target, id string, spec schedu
 
 // Cancel ends the schedule that was set with id. It succeeds if there is none.
 func (r Recurring[T]) Cancel(ctx context.Context, to Target, id string) error {
-	err := r.onSchedule(ctx, to, id, func(ctx context.Context, store holder.Store, name string) error {
+	err := r.onSchedule(ctx, to, id, func(ctx context.Context, store scheduling.Store, name string) error {
 		return store.Cancel(ctx, name)
 	})
 	if err != nil {
@@ -86,14 +86,14 @@ func (r Recurring[T]) List(ctx context.Context, of Target) ([]schedule.Entry, er
 	}
 	store := of.schedules(ctx, api)
 	var entries []schedule.Entry
-	for _, group := range []string{holder.Declared, holder.Dynamic} {
+	for _, group := range []string{scheduling.Declared, scheduling.Dynamic} {
 		holders, err := store.List(ctx, group, false)
 		if err != nil {
 			return nil, fmt.Errorf("list the schedules in %s: %w", store.Stream, of.explainAbsence(err))
 		}
 		for _, h := range holders {
 			entry := schedule.Entry{Pattern: h.Pattern, Spec: schedule.Spec{When: h.When, Zone: h.Zone, TickTTL: h.TickTTL}, Data: h.Data, SetAt: h.SetAt}
-			if token, dynamic := strings.CutPrefix(h.Name, holder.Dynamic); dynamic {
+			if token, dynamic := strings.CutPrefix(h.Name, scheduling.Dynamic); dynamic {
 				entry.ID = wire.Unescape(token)
 			}
 			if subject.Contains(string(r), h.Pattern) {
@@ -107,7 +107,7 @@ func (r Recurring[T]) List(ctx context.Context, of Target) ([]schedule.Entry, er
 	return entries, nil
 }
 
-func (r Recurring[T]) onSchedule(ctx context.Context, to Target, id string, act func(context.Context, holder.Store, string) error) error {
+func (r Recurring[T]) onSchedule(ctx context.Context, to Target, id string, act func(context.Context, scheduling.Store, string) error) error {
 	api, token, err := to.address(string(r), id)
 	if err != nil {
 		return err
@@ -123,7 +123,7 @@ func (r Recurring[T]) onSchedule(ctx context.Context, to Target, id string, act 
 	if subject.ValidateLiteral(id) == nil && !strings.ContainsAny(id, "=*>") {
 		token = id // as nestjs-jetstream writes it, so that each can end the other's
 	}
-	return to.explainAbsence(act(ctx, to.schedules(ctx, api), holder.Dynamic+token))
+	return to.explainAbsence(act(ctx, to.schedules(ctx, api), scheduling.Dynamic+token))
 }
 
 func (t Target) explainAbsence(err error) error {
@@ -134,8 +134,8 @@ func (t Target) explainAbsence(err error) error {
 }
 
 // schedules is where the target keeps its recurring schedules.
-func (t Target) schedules(ctx context.Context, api link.API) holder.Store {
-	store := holder.Store{API: api, Stream: t.streamName(scheduleKind), Prefix: t.holderPrefix(scheduleKind), TickPrefix: t.prefixes[scheduleKind]}
+func (t Target) schedules(ctx context.Context, api link.API) scheduling.Store {
+	store := scheduling.Store{API: api, Stream: t.streamName(scheduleKind), Prefix: t.holderPrefix(scheduleKind), TickPrefix: t.prefixes[scheduleKind]}
 	if t.service != t.module.service { // it may have named its stream
 		if names, _ := api.StreamsFor(ctx, store.Prefix+">"); len(names) == 1 {
 			store.Stream = names[0]
@@ -144,6 +144,6 @@ func (t Target) schedules(ctx context.Context, api link.API) holder.Store {
 	return store
 }
 
-func recurring(name, pattern string, spec schedule.Spec, data []byte) holder.Recurring {
-	return holder.Recurring{Name: name, Pattern: pattern, When: spec.When, Zone: spec.Zone, TickTTL: spec.TickTTL, Data: data}
+func recurring(name, pattern string, spec schedule.Spec, data []byte) scheduling.Recurring {
+	return scheduling.Recurring{Name: name, Pattern: pattern, When: spec.When, Zone: spec.Zone, TickTTL: spec.TickTTL, Data: data}
 }

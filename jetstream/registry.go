@@ -12,8 +12,8 @@ import (
 	natsjs "github.com/nats-io/nats.go/jetstream"
 
 	"github.com/jetbind/jetbind/internal/backoff"
+	"github.com/jetbind/jetbind/internal/configfile"
 	"github.com/jetbind/jetbind/internal/link"
-	"github.com/jetbind/jetbind/internal/table"
 	"github.com/jetbind/jetbind/internal/wire"
 	"github.com/jetbind/jetbind/provisioning"
 )
@@ -22,7 +22,7 @@ const defaultRegistryTTL = 30 * time.Second
 
 func (c *connectionSettings) bucket() string { return cmp.Or(c.Registry.Bucket, "handler_registry") }
 
-func checkRegistry(problems *table.Problems, c *connectionSettings) {
+func checkRegistry(problems *configfile.Problems, c *connectionSettings) {
 	if bucket := c.bucket(); wire.Escape(bucket, "") != bucket || len(bucket) > 200 {
 		problems.Add(c.key+"registry.bucket", "%q is not a valid name: use letters, digits, _ and -", bucket)
 	}

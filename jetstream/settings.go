@@ -8,8 +8,8 @@ import (
 	"strings"
 
 	"github.com/jetbind/jetbind/binder"
+	"github.com/jetbind/jetbind/internal/configfile"
 	"github.com/jetbind/jetbind/internal/subject"
-	"github.com/jetbind/jetbind/internal/table"
 	"github.com/jetbind/jetbind/internal/wire"
 )
 
@@ -48,7 +48,7 @@ func (s *settings) connectionNames() string {
 }
 
 func resolve(cfg Config) (*settings, error) {
-	var problems table.Problems
+	var problems configfile.Problems
 	problems.Check(cfg)
 	s := &settings{service: cfg.Name, defaultConnection: cfg.DefaultConnection, targets: maps.Clone(cfg.Targets)}
 	checkServiceName(&problems, "name", cfg.Name)
@@ -93,11 +93,11 @@ func resolve(cfg Config) (*settings, error) {
 
 func inherit(root Config, name, key string, own ConnectionConfig) *connectionSettings {
 	c := &connectionSettings{name: name, key: key}
-	table.Overlay(&c.ConnectionConfig, root, "", nil)
+	configfile.Overlay(&c.ConnectionConfig, root, "", nil)
 	if own.Auth != (AuthConfig{}) {
 		c.Auth = AuthConfig{}
 	}
-	table.Overlay(&c.ConnectionConfig, own, strings.TrimSuffix(key, "."), root.zeroed)
+	configfile.Overlay(&c.ConnectionConfig, own, strings.TrimSuffix(key, "."), root.zeroed)
 	if own.DLQ != nil {
 		c.DLQ.Disabled = own.DLQ.Disabled
 	}
@@ -112,7 +112,7 @@ func inherit(root Config, name, key string, own ConnectionConfig) *connectionSet
 	return c
 }
 
-func checkServiceName(problems *table.Problems, key, name string) {
+func checkServiceName(problems *configfile.Problems, key, name string) {
 	const longest = 200 // leaves room for the suffixes of derived names
 	switch err := wire.ValidateName(name); {
 	case name == "":
@@ -125,7 +125,7 @@ func checkServiceName(problems *table.Problems, key, name string) {
 }
 
 // check notes in seen what the connection reaches, to catch two that are one.
-func (c *connectionSettings) check(problems *table.Problems, seen map[any]string) {
+func (c *connectionSettings) check(problems *configfile.Problems, seen map[any]string) {
 	var reaches any = c.Conn
 	if c.Conn == nil {
 		reaches = c.checkServers(problems)
@@ -161,7 +161,7 @@ func (c *connectionSettings) check(problems *table.Problems, seen map[any]string
 }
 
 // checkServers returns the set of hosts. It never quotes a URL, which may hold a password.
-func (c *connectionSettings) checkServers(problems *table.Problems) string {
+func (c *connectionSettings) checkServers(problems *configfile.Problems) string {
 	if len(c.Servers) == 0 {
 		problems.Add(c.key+"servers", "is required")
 	}
@@ -197,13 +197,13 @@ func (c *connectionSettings) urls() []string {
 	return urls
 }
 
-func checkPrefix(problems *table.Problems, key, prefix string) {
+func checkPrefix(problems *configfile.Problems, key, prefix string) {
 	if err := subject.ValidateLiteral(strings.TrimSuffix(prefix, ".")); prefix != "" && err != nil {
 		problems.Add(key, "%q is not a valid prefix: %v", prefix, err)
 	}
 }
 
-func (s *settings) checkTarget(problems *table.Problems, name string) {
+func (s *settings) checkTarget(problems *configfile.Problems, name string) {
 	key, t := "targets."+name+".", s.targets[name]
 	checkServiceName(problems, "targets", name)
 	if t.Connection != "" && s.connection(t.Connection) == nil {

@@ -4,7 +4,7 @@ import (
 	"cmp"
 	"fmt"
 
-	"github.com/jetbind/jetbind/internal/table"
+	"github.com/jetbind/jetbind/internal/configfile"
 	"github.com/jetbind/jetbind/internal/wire"
 )
 
@@ -40,7 +40,7 @@ func (t Target) Via(connection string) Target {
 
 func (m *Module) newTarget(service, connection string) Target {
 	t := &target{module: m, service: service, caller: wire.Identity(m.service), prefixes: map[*kind]string{}}
-	var problems table.Problems
+	var problems configfile.Problems
 	checkServiceName(&problems, "target", service)
 	t.err = problems.Err(ErrInvalidSubject)
 	c := m.connection(connection)

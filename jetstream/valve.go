@@ -4,7 +4,7 @@ import (
 	"fmt"
 	"slices"
 
-	"github.com/jetbind/jetbind/internal/consume"
+	"github.com/jetbind/jetbind/internal/engine/consume"
 )
 
 var errValvePaused = fmt.Errorf("%w by a valve", consume.ErrPaused)

@@ -3,7 +3,7 @@ package jetstream
 import (
 	"context"
 
-	"github.com/jetbind/jetbind/internal/trim"
+	"github.com/jetbind/jetbind/internal/engine/trim"
 	"github.com/jetbind/jetbind/internal/vitals"
 	"github.com/jetbind/jetbind/internal/wire"
 	"github.com/jetbind/jetbind/provisioning"

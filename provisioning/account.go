@@ -8,8 +8,8 @@ import (
 	"github.com/dustin/go-humanize"
 	natsjs "github.com/nats-io/nats.go/jetstream"
 
-	"github.com/jetbind/jetbind/internal/fields"
 	"github.com/jetbind/jetbind/internal/link"
+	"github.com/jetbind/jetbind/internal/natsconfig"
 )
 
 // readAccount returns the account's limits, and what is reserved of them.
@@ -126,7 +126,7 @@ func (l ledger) conflicts(change Change, before Snapshot) []Conflict {
 	if left := max(limit-int64(reserved), 0); limit >= 0 && l.bytes[b] > max(bytesBefore, left) {
 		conflicts = append(conflicts, Conflict{"max_bytes", fmt.Sprintf(
 			"with num_replicas %d the service would reserve %s more %s storage, but the account has %s left of %s", c.Replicas,
-			humanize.IBytes(uint64(l.bytes[b])), fields.Format("storage", c.Storage), humanize.IBytes(uint64(left)), humanize.IBytes(uint64(limit)))})
+			humanize.IBytes(uint64(l.bytes[b])), natsconfig.Format("storage", c.Storage), humanize.IBytes(uint64(left)), humanize.IBytes(uint64(limit)))})
 	}
 	return conflicts
 }
@@ -137,7 +137,7 @@ func streamConflicts(c natsjs.StreamConfig, limits natsjs.AccountLimits) (confli
 		conflicts = append(conflicts, Conflict{"max_bytes", "the account requires a max_bytes of every stream"})
 	}
 	if limit := largestStream(limits, c.Storage); limit > 0 && c.MaxBytes > limit {
-		conflicts = append(conflicts, Conflict{"max_bytes", "the account allows a max_bytes of at most " + fields.Format("max_bytes", limit)})
+		conflicts = append(conflicts, Conflict{"max_bytes", "the account allows a max_bytes of at most " + natsconfig.Format("max_bytes", limit)})
 	}
 	if limit := limits.MaxConsumers; limit > 0 && c.MaxConsumers > limit {
 		conflicts = append(conflicts, Conflict{"max_consumers", fmt.Sprint("the account allows a max_consumers of at most ", limit)})

@@ -12,8 +12,8 @@ import (
 	natsjs "github.com/nats-io/nats.go/jetstream"
 
 	"github.com/jetbind/jetbind/internal/backoff"
-	"github.com/jetbind/jetbind/internal/fields"
 	"github.com/jetbind/jetbind/internal/link"
+	"github.com/jetbind/jetbind/internal/natsconfig"
 )
 
 // maxRounds bounds the reading and writing of an entity that others write too.
@@ -55,7 +55,7 @@ func Apply(ctx context.Context, nc *nats.Conn, c Connection) ([]Change, error) {
 type applier struct {
 	api     link.API
 	plan    Connection
-	version link.Version
+	version natsconfig.Version
 	// before is what there was when the writing began, and changes what was done since.
 	before  Snapshot
 	changes []Change
@@ -247,7 +247,7 @@ func (a *applier) consumer(ctx context.Context, s Stream, stream natsjs.StreamCo
 	case change.Action == Created:
 		err = a.api.Call(ctx, endpoint, consumerRequest{s.Name(), change.Consumer, "create"}, nil)
 	case change.Action == Updated:
-		before, after := link.Filters(*live), link.Filters(*change.Consumer)
+		before, after := natsconfig.Filters(*live), natsconfig.Filters(*change.Consumer)
 		err = a.api.Call(ctx, endpoint, consumerRequest{s.Name(), patch(raw, *live, *change.Consumer), "update"}, nil)
 		if err == nil && stream.Retention == natsjs.WorkQueuePolicy && !a.version.Below(14) && a.strands(ctx, s, before, after) {
 			// If this fails, as it does on older servers, the sweep dead-letters them.
@@ -278,7 +278,7 @@ func readInfo[I any](ctx context.Context, api link.API, endpoint string) (*I, ra
 }
 
 // readConfig is [readInfo] for the config alone.
-func readConfig[C fields.Config](ctx context.Context, api link.API, endpoint string) (*C, rawConfig, error) {
+func readConfig[C natsconfig.Config](ctx context.Context, api link.API, endpoint string) (*C, rawConfig, error) {
 	type configured struct {
 		Config C `json:"config"`
 	}
@@ -291,9 +291,9 @@ func readConfig[C fields.Config](ctx context.Context, api link.API, endpoint str
 
 // patch writes the changed fields into the config as the server sent it. An
 // update replaces the whole config, and nats.go would drop what it does not know.
-func patch[C fields.Config](raw rawConfig, from, to C) rawConfig {
-	for _, name := range fields.Differing(from, to) {
-		raw[name], _ = json.Marshal(fields.Get(to, name))
+func patch[C natsconfig.Config](raw rawConfig, from, to C) rawConfig {
+	for _, name := range natsconfig.Differing(from, to) {
+		raw[name], _ = json.Marshal(natsconfig.Get(to, name))
 	}
 	return raw
 }

@@ -10,8 +10,8 @@ import (
 
 	natsjs "github.com/nats-io/nats.go/jetstream"
 
-	"github.com/jetbind/jetbind/internal/fields"
 	"github.com/jetbind/jetbind/internal/link"
+	"github.com/jetbind/jetbind/internal/natsconfig"
 	"github.com/jetbind/jetbind/internal/subject"
 	"github.com/jetbind/jetbind/internal/wire"
 )
@@ -73,7 +73,7 @@ func deletions(change Change, found FoundStream) (conflicts []Conflict) {
 		lowered := limit.is > 0 && (limit.was <= 0 || limit.is < limit.was)
 		if lowered && limit.held > limit.is {
 			conflicts = append(conflicts, Conflict{limit.name, fmt.Sprintf("lowering %s to %s would delete messages that are still needed (%s)",
-				limit.name, fields.Format(limit.name, fields.Get(is, limit.name)), limit.found)})
+				limit.name, natsconfig.Format(limit.name, natsconfig.Get(is, limit.name)), limit.found)})
 		}
 	}
 	if was.Retention != natsjs.InterestPolicy && is.Retention == natsjs.InterestPolicy && backlog.Unclaimed {
@@ -115,7 +115,7 @@ func readBacklog(ctx context.Context, api link.API, s Stream, info natsjs.Stream
 	backlog.MostOnASubject = min(backlog.MostOnASubject, backlog.Msgs)
 	var filters []string
 	for _, c := range consumers {
-		filters = append(filters, link.Filters(c.Config)...)
+		filters = append(filters, natsconfig.Filters(c.Config)...)
 	}
 	backlog.Unclaimed = len(subject.SetOf(filters...).Uncovered(held)) > 0
 
@@ -145,7 +145,7 @@ func firstNeeded(s Stream, live natsjs.StreamConfig, consumers []*natsjs.Consume
 }
 
 func receivesAll(c *natsjs.ConsumerInfo, s Stream) bool {
-	return c.Name == s.Consumer.Name() && len(subject.SetOf(link.Filters(c.Config)...).Uncovered(s.Handled)) == 0
+	return c.Name == s.Consumer.Name() && len(subject.SetOf(natsconfig.Filters(c.Config)...).Uncovered(s.Handled)) == 0
 }
 
 // countSubjects returns nil if the stream has too many subjects to list.

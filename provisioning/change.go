@@ -7,7 +7,7 @@ import (
 
 	natsjs "github.com/nats-io/nats.go/jetstream"
 
-	"github.com/jetbind/jetbind/internal/fields"
+	"github.com/jetbind/jetbind/internal/natsconfig"
 )
 
 // Action is what [Apply] does, or would do, with an entity.
@@ -91,7 +91,7 @@ type Field struct {
 
 // String gives the name and both values.
 func (f Field) String() string {
-	return fmt.Sprintf("%s: %s → %s", f.Name, fields.Format(f.Name, f.Found), fields.Format(f.Name, f.Wanted))
+	return fmt.Sprintf("%s: %s → %s", f.Name, natsconfig.Format(f.Name, f.Found), natsconfig.Format(f.Name, f.Wanted))
 }
 
 // Entity is "stream NAME" or "consumer STREAM/NAME".
@@ -125,9 +125,9 @@ func describe(list []Field) string {
 	return strings.Join(texts, "; ")
 }
 
-func compare[C fields.Config](found, wanted C) []Field {
+func compare[C natsconfig.Config](found, wanted C) []Field {
 	var list []Field
-	for _, difference := range fields.Compare(found, wanted) {
+	for _, difference := range natsconfig.Compare(found, wanted) {
 		list = append(list, Field(difference))
 	}
 	return list

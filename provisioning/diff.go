@@ -9,9 +9,8 @@ import (
 
 	natsjs "github.com/nats-io/nats.go/jetstream"
 
-	"github.com/jetbind/jetbind/internal/fields"
-	"github.com/jetbind/jetbind/internal/link"
 	"github.com/jetbind/jetbind/internal/migrate"
+	"github.com/jetbind/jetbind/internal/natsconfig"
 	"github.com/jetbind/jetbind/internal/subject"
 	"github.com/jetbind/jetbind/internal/wire"
 )
@@ -55,7 +54,7 @@ func diffStream(s Stream, snapshot Snapshot) Change {
 	case s.Management == Manual:
 		change = Change{Kind: s.Kind, Action: Bound, Stream: found.Config, Drift: compare(found.Config, withStated(found.Config, s))}
 	default:
-		change = updateStream(s, found, link.Version(snapshot.ServerMinor))
+		change = updateStream(s, found, natsconfig.Version(snapshot.ServerMinor))
 	}
 	isFew := change.Stream.Replicas < DefaultReplicas && !s.states("num_replicas")
 	if isFew && s.Management == Auto && snapshot.Topology == Cluster {
@@ -66,13 +65,13 @@ func diffStream(s Stream, snapshot Snapshot) Change {
 
 func withStated(c natsjs.StreamConfig, s Stream) natsjs.StreamConfig {
 	next := c
-	fields.Copy(&next, s.Config, s.toWrite(s.Stated)...)
+	natsconfig.Copy(&next, s.Config, s.toWrite(s.Stated)...)
 	next.Metadata = statedMetadata(c.Metadata, s.Config.Metadata, s.toWrite(s.Stated))
 	return next
 }
 
 // updateStream works out the change to an Auto stream that exists.
-func updateStream(s Stream, found FoundStream, version link.Version) Change {
+func updateStream(s Stream, found FoundStream, version natsconfig.Version) Change {
 	live, base := &found.Config, found.Config
 	if hasFormerDefaults(s, *live) {
 		base = moved(s, found)
@@ -98,7 +97,7 @@ func updateStream(s Stream, found FoundStream, version link.Version) Change {
 	if s.Scheduling && !live.AllowMsgSchedules {
 		next.AllowMsgSchedules = true
 		// Schedules need discard: old, under which a size limit would evict.
-		fields.Copy(next, s.Config, "discard", "discard_new_per_subject", "allow_rollup_hdrs", "deny_purge",
+		natsconfig.Copy(next, s.Config, "discard", "discard_new_per_subject", "allow_rollup_hdrs", "deny_purge",
 			"max_bytes", "max_msgs", "max_msgs_per_subject")
 	}
 	next.AllowMsgTTL = next.AllowMsgTTL || s.Scheduling && s.Config.AllowMsgTTL
@@ -119,7 +118,7 @@ func updateStream(s Stream, found FoundStream, version link.Version) Change {
 		setMetadata(next, shortfallKey, "")
 	}
 	// The stamp alone is no reason to write to a stream that we did not create.
-	if owner := s.Config.Metadata[wire.Owner]; owner != "" && !isShared(s, *live) && len(fields.Differing(*live, *next)) > 0 {
+	if owner := s.Config.Metadata[wire.Owner]; owner != "" && !isShared(s, *live) && len(natsconfig.Differing(*live, *next)) > 0 {
 		setMetadata(next, wire.Owner, owner)
 	}
 	change.Fields = compare(*live, *next)
@@ -204,7 +203,7 @@ func diffConsumer(c Connection, s Stream, stream natsjs.StreamConfig, live *nats
 	}
 
 	next := *live
-	fields.Copy(&next, wanted, s.toWrite(stated)...)
+	natsconfig.Copy(&next, wanted, s.toWrite(stated)...)
 	next.Metadata = statedMetadata(live.Metadata, wanted.Metadata, s.toWrite(stated))
 	if len(live.BackOff) > 0 {
 		next.AckWait = live.AckWait // the server would put its first step back
@@ -223,11 +222,11 @@ func diffConsumer(c Connection, s Stream, stream natsjs.StreamConfig, live *nats
 	if c.AllowDestructiveMigration {
 		refit(&next, wanted)
 	}
-	filters := link.Filters(wanted)
+	filters := natsconfig.Filters(wanted)
 	if !c.PruneFilters {
-		filters = widen(link.Filters(*live), s.Handled, filters)
+		filters = widen(natsconfig.Filters(*live), s.Handled, filters)
 	}
-	if !slices.Equal(subject.Minimize(filters), subject.Minimize(link.Filters(*live))) {
+	if !slices.Equal(subject.Minimize(filters), subject.Minimize(natsconfig.Filters(*live))) {
 		refilter(&next, filters)
 	}
 	change.Consumer, change.Fields = &next, compare(*live, next)
@@ -240,7 +239,7 @@ func statedMetadata(live, wanted map[string]string, stated []string) map[string]
 	if !slices.Contains(stated, "metadata") {
 		return live
 	}
-	merged, own := fields.WithoutServerKeys(live), maps.Clone(wanted)
+	merged, own := natsconfig.WithoutServerKeys(live), maps.Clone(wanted)
 	delete(own, wire.Owner)
 	delete(own, wire.Keep)
 	maps.Copy(merged, own)
@@ -252,7 +251,7 @@ func setMetadata(c *natsjs.StreamConfig, key, value string) {
 	if c.Metadata[key] == value {
 		return
 	}
-	c.Metadata = fields.WithoutServerKeys(c.Metadata)
+	c.Metadata = natsconfig.WithoutServerKeys(c.Metadata)
 	c.Metadata[key] = value
 	if value == "" {
 		delete(c.Metadata, key)

@@ -7,8 +7,8 @@ import (
 
 	natsjs "github.com/nats-io/nats.go/jetstream"
 
-	"github.com/jetbind/jetbind/internal/fields"
 	"github.com/jetbind/jetbind/internal/link"
+	"github.com/jetbind/jetbind/internal/natsconfig"
 	"github.com/jetbind/jetbind/internal/subject"
 	"github.com/jetbind/jetbind/internal/wire"
 )
@@ -22,7 +22,7 @@ const singleFilterKey = "jetbind-had-one-filter"
 // over the config that it finds, and the server refuses a config with both.
 func refilter(c *natsjs.ConsumerConfig, filters []string) {
 	hadList := len(c.FilterSubjects) > 0 && c.Metadata[singleFilterKey] == ""
-	link.SetFilters(c, filters)
+	natsconfig.SetFilters(c, filters)
 	if hadList {
 		c.FilterSubject, c.FilterSubjects = "", filters
 	}
@@ -31,8 +31,8 @@ func refilter(c *natsjs.ConsumerConfig, filters []string) {
 // stampFilters notes in the metadata of next what others need to know of a change
 // to its filters.
 func (a *applier) stampFilters(ctx context.Context, stream string, live natsjs.ConsumerConfig, next *natsjs.ConsumerConfig) error {
-	before, after := link.Filters(live), link.Filters(*next)
-	next.Metadata = fields.WithoutServerKeys(next.Metadata)
+	before, after := natsconfig.Filters(live), natsconfig.Filters(*next)
+	next.Metadata = natsconfig.WithoutServerKeys(next.Metadata)
 	if live.FilterSubject != "" && len(next.FilterSubjects) > 0 {
 		next.Metadata[singleFilterKey] = "true"
 	}

@@ -5,7 +5,7 @@ import (
 
 	natsjs "github.com/nats-io/nats.go/jetstream"
 
-	"github.com/jetbind/jetbind/internal/link"
+	"github.com/jetbind/jetbind/internal/natsconfig"
 )
 
 const (
@@ -90,7 +90,7 @@ func withReplicas(s Stream, replicas int, snapshot Snapshot) Stream {
 	if !s.states("max_consumers") {
 		// These servers cannot change the limit, and a NestJS service, which writes
 		// the former one at each boot, could not start beside another.
-		if former := formerDefaults[s.Kind].MaxConsumers; former > 0 && link.Version(snapshot.ServerMinor).Below(12) {
+		if former := formerDefaults[s.Kind].MaxConsumers; former > 0 && natsconfig.Version(snapshot.ServerMinor).Below(12) {
 			c.MaxConsumers = former
 		}
 		c.MaxConsumers = within(c.MaxConsumers, tier.Limits.MaxConsumers)

@@ -6,7 +6,7 @@ import (
 
 	natsjs "github.com/nats-io/nats.go/jetstream"
 
-	"github.com/jetbind/jetbind/internal/fields"
+	"github.com/jetbind/jetbind/internal/natsconfig"
 	"github.com/jetbind/jetbind/internal/wire"
 )
 
@@ -84,7 +84,7 @@ func wasRewrittenByNest(s Stream, live natsjs.StreamConfig) bool {
 }
 
 func agree(a, b natsjs.StreamConfig, names []string) bool {
-	return !slices.ContainsFunc(fields.Differing(a, b), func(name string) bool { return slices.Contains(names, name) })
+	return !slices.ContainsFunc(natsconfig.Differing(a, b), func(name string) bool { return slices.Contains(names, name) })
 }
 
 // withoutSizeLimits is for a stream with schedules, on which the server insists
@@ -100,7 +100,7 @@ func withoutSizeLimits(c natsjs.StreamConfig) natsjs.StreamConfig {
 func moved(s Stream, found FoundStream) natsjs.StreamConfig {
 	live := found.Config
 	next := live
-	fields.Copy(&next, s.Config, movedFields...)
+	natsconfig.Copy(&next, s.Config, movedFields...)
 	next.MaxAge = looser(live.MaxAge, next.MaxAge)
 	if next.MaxBytes > 0 && found.State.Bytes > uint64(next.MaxBytes) {
 		next.MaxBytes = live.MaxBytes

@@ -13,6 +13,7 @@ import (
 
 	"github.com/jetbind/jetbind/internal/backoff"
 	"github.com/jetbind/jetbind/internal/link"
+	"github.com/jetbind/jetbind/internal/natsconfig"
 	"github.com/jetbind/jetbind/internal/subject"
 	"github.com/jetbind/jetbind/internal/wire"
 )
@@ -243,7 +244,7 @@ func (in *inspector) consumer(stream string, c Consumer) {
 	if (!exists || live.MaxDeliver > 0) && (found.Unreadable || !workqueue) {
 		in.takers(wire.MaxDeliveries + stream + "." + c.Name())
 	}
-	widens := !exists || len(subject.SetOf(link.Filters(live)...).Uncovered(link.Filters(c.Config))) > 0
+	widens := !exists || len(subject.SetOf(natsconfig.Filters(live)...).Uncovered(natsconfig.Filters(c.Config))) > 0
 	if c.Management == Auto && workqueue && widens && found.State.Consumers > len(in.Consumers[stream]) {
 		in.rivals(stream)
 	}

@@ -8,9 +8,8 @@ import (
 
 	natsjs "github.com/nats-io/nats.go/jetstream"
 
-	"github.com/jetbind/jetbind/internal/fields"
-	"github.com/jetbind/jetbind/internal/link"
 	"github.com/jetbind/jetbind/internal/migrate"
+	"github.com/jetbind/jetbind/internal/natsconfig"
 	"github.com/jetbind/jetbind/internal/wire"
 )
 
@@ -56,7 +55,7 @@ func obstacle(s Stream, snapshot Snapshot, change Change) string {
 		return ""
 	}
 	isLog := s.Kind == KindOrdered || s.Kind == KindDLQ
-	return migrate.Obstacle(found.StreamInfo, change.Stream, isLog, link.Version(snapshot.ServerMinor))
+	return migrate.Obstacle(found.StreamInfo, change.Stream, isLog, natsconfig.Version(snapshot.ServerMinor))
 }
 
 // mayBeMigrated reports whether some replica of the service could be migrating s.
@@ -136,7 +135,7 @@ func refit(next *natsjs.ConsumerConfig, wanted natsjs.ConsumerConfig) {
 		next.DeliverSubject, next.DeliverGroup, next.IdleHeartbeat, next.FlowControl, next.RateLimit = "", "", 0, false, 0
 	}
 	if next.AckPolicy == natsjs.AckNonePolicy {
-		fields.Copy(next, wanted, "ack_wait", "max_ack_pending", "max_deliver")
+		natsconfig.Copy(next, wanted, "ack_wait", "max_ack_pending", "max_deliver")
 	}
 	next.AckPolicy = wanted.AckPolicy
 }

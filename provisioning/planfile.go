@@ -7,7 +7,7 @@ import (
 	"fmt"
 	"io"
 
-	"github.com/jetbind/jetbind/internal/input"
+	"github.com/jetbind/jetbind/internal/text/textfile"
 	"github.com/jetbind/jetbind/internal/wire"
 )
 
@@ -28,7 +28,7 @@ func WritePlan(w io.Writer, plan Plan) error {
 // ReadPlan reads a plan file of any version up to [PlanVersion], and checks its
 // names and subjects. Unless reading r fails, the error matches [ErrInvalidPlan].
 func ReadPlan(r io.Reader) (Plan, error) {
-	text, err := input.ReadAll(r)
+	text, err := textfile.ReadAll(r)
 	if err != nil {
 		return Plan{}, fmt.Errorf("read the plan file: %w", err)
 	}

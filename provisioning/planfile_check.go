@@ -6,7 +6,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/jetbind/jetbind/internal/link"
+	"github.com/jetbind/jetbind/internal/natsconfig"
 	"github.com/jetbind/jetbind/internal/subject"
 	"github.com/jetbind/jetbind/internal/wire"
 )
@@ -78,7 +78,7 @@ func (v *planChecker) stream(key string, s Stream) {
 	if c := s.Consumer; c != nil {
 		v.require(key+"consumer.management", string(c.Management), validateMode)
 		v.require(key+"consumer.config.durable_name", c.Name(), wire.ValidateName)
-		v.patterns(key+"consumer.config.filter_subjects", link.Filters(c.Config), "")
+		v.patterns(key+"consumer.config.filter_subjects", natsconfig.Filters(c.Config), "")
 		if c.Config.FilterSubject != "" && len(c.Config.FilterSubjects) > 0 {
 			v.fault(key+"consumer.config", "it has both filter_subject and filter_subjects")
 		}

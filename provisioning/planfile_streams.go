@@ -6,7 +6,7 @@ import (
 
 	natsjs "github.com/nats-io/nats.go/jetstream"
 
-	"github.com/jetbind/jetbind/internal/fields"
+	"github.com/jetbind/jetbind/internal/natsconfig"
 	"github.com/jetbind/jetbind/internal/subject"
 	"github.com/jetbind/jetbind/internal/wire"
 )
@@ -55,7 +55,7 @@ func mergeKinds(sharers []Stream) natsjs.StreamConfig {
 		}
 	}
 	for _, s := range sharers {
-		fields.Copy(&merged, s.Config, s.Stated...)
+		natsconfig.Copy(&merged, s.Config, s.Stated...)
 	}
 	merged.Subjects, merged.Metadata = subject.Minimize(subjects), metadata
 	if !slices.Contains(stated, "discard_new_per_subject") {

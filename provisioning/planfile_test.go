@@ -10,7 +10,7 @@ import (
 	"github.com/stretchr/testify/require"
 	"pgregory.net/rapid"
 
-	"github.com/jetbind/jetbind/internal/plantest"
+	"github.com/jetbind/jetbind/internal/dev/plantest"
 	"github.com/jetbind/jetbind/provisioning"
 )
 

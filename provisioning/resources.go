@@ -5,13 +5,13 @@ import (
 	"fmt"
 	"slices"
 
-	"github.com/jetbind/jetbind/internal/fields"
 	"github.com/jetbind/jetbind/internal/link"
+	"github.com/jetbind/jetbind/internal/natsconfig"
 )
 
 // explain adds to a server's refusal what was asked for and what to do.
 func explain(err error, c Change) error {
-	size := fields.Format("max_bytes", c.Stream.MaxBytes)
+	size := natsconfig.Format("max_bytes", c.Stream.MaxBytes)
 	if exceedsDuplicateWindow(err) {
 		return fmt.Errorf("lower %s: %w", c.Key("duplicate_window"), err)
 	}
@@ -30,7 +30,7 @@ func explain(err error, c Change) error {
 		return fmt.Errorf("lower %s: %w", c.Key("max_batch"), err)
 	case link.CodeNoStorage, link.CodeNoMemory, link.CodeAccountResources, link.CodeInsufficient:
 		return fmt.Errorf("too little %s storage for max_bytes %s, which is reserved even while the stream is empty; "+
-			"lower %s, or give the server or account more: %w", fields.Format("storage", c.Stream.Storage), size, c.Key("max_bytes"), err)
+			"lower %s, or give the server or account more: %w", natsconfig.Format("storage", c.Stream.Storage), size, c.Key("max_bytes"), err)
 	case link.CodeNotClustered:
 		return fmt.Errorf("num_replicas is %d, but the server is not part of a cluster; set num_replicas to 1: %w", c.Stream.Replicas, err)
 	case link.CodeNoPeers:
@@ -41,7 +41,7 @@ func explain(err error, c Change) error {
 	case link.CodeSubjectOverlap:
 		return fmt.Errorf("another stream takes some of %v; `nats stream ls --subject` names it: %w", c.Stream.Subjects, err)
 	case link.CodeFilterNotUnique, link.CodeUnfilteredConsumer:
-		return fmt.Errorf("another consumer of the workqueue receives some of %v: %w", link.Filters(*c.Consumer), err)
+		return fmt.Errorf("another consumer of the workqueue receives some of %v: %w", natsconfig.Filters(*c.Consumer), err)
 	case link.CodeUnknownField:
 		return fmt.Errorf("the server is too old for one of the settings: %w", err)
 	}

@@ -9,8 +9,8 @@ import (
 	"strings"
 	"time"
 
-	"github.com/jetbind/jetbind/internal/crontab"
-	"github.com/jetbind/jetbind/internal/units"
+	"github.com/jetbind/jetbind/internal/scheduling/crontab"
+	"github.com/jetbind/jetbind/internal/text/units"
 	"github.com/jetbind/jetbind/internal/wire"
 )
 

@@ -13,9 +13,9 @@ import (
 	"github.com/stretchr/testify/require"
 	"pgregory.net/rapid"
 
-	"github.com/jetbind/jetbind/internal/holder"
+	"github.com/jetbind/jetbind/internal/dev/testbed"
 	"github.com/jetbind/jetbind/internal/link"
-	"github.com/jetbind/jetbind/internal/testbed"
+	"github.com/jetbind/jetbind/internal/scheduling"
 	"github.com/jetbind/jetbind/schedule"
 )
 
@@ -84,7 +84,7 @@ func TestNormalize(t *testing.T) {
 }
 
 // newStore returns one on a real server.
-func newStore(t testing.TB) holder.Store {
+func newStore(t testing.TB) scheduling.Store {
 	t.Helper()
 	node, err := testbed.NewNode(t.TempDir(), "solo", "")
 	require.NoError(t, err)
@@ -99,7 +99,7 @@ func newStore(t testing.TB) holder.Store {
 	if l.ConnectedVersion().Below(14) {
 		t.Skip("needs nats-server 2.14")
 	}
-	store := holder.Store{API: link.API{Link: l}, Stream: "S", Prefix: "_cron.", TickPrefix: "sched."}
+	store := scheduling.Store{API: link.API{Link: l}, Stream: "S", Prefix: "_cron.", TickPrefix: "sched."}
 	require.NoError(t, store.API.Call(t.Context(), "STREAM.CREATE.S", natsjs.StreamConfig{
 		Name: "S", Subjects: []string{"_cron.>", "sched.>"}, Storage: natsjs.MemoryStorage,
 		AllowMsgSchedules: true, AllowRollup: true, AllowMsgTTL: true,
@@ -108,7 +108,7 @@ func newStore(t testing.TB) holder.Store {
 }
 
 // agrees checks that a spec which Normalize accepts is stable, and that the server takes it.
-func agrees(t rapid.TB, set func(holder.Recurring) error, spec schedule.Spec) (accepted bool) {
+func agrees(t rapid.TB, set func(scheduling.Recurring) error, spec schedule.Spec) (accepted bool) {
 	normal, err := spec.Normalize()
 	if err != nil {
 		return false
@@ -116,7 +116,7 @@ func agrees(t rapid.TB, set func(holder.Recurring) error, spec schedule.Spec) (a
 	again, err := normal.Normalize()
 	require.NoError(t, err)
 	require.Equal(t, normal, again)
-	require.NoError(t, set(holder.Recurring{Name: "a", Pattern: "a", When: normal.When, Zone: normal.Zone, TickTTL: normal.TickTTL}), "%+v", normal)
+	require.NoError(t, set(scheduling.Recurring{Name: "a", Pattern: "a", When: normal.When, Zone: normal.Zone, TickTTL: normal.TickTTL}), "%+v", normal)
 	return true
 }
 
@@ -147,7 +147,7 @@ var whens = rapid.OneOf(
 func TestTheServerTakesWhatNormalizeAccepts(t *testing.T) {
 	t.Parallel()
 	store := newStore(t)
-	set := func(r holder.Recurring) error { return store.Set(t.Context(), r) }
+	set := func(r scheduling.Recurring) error { return store.Set(t.Context(), r) }
 	zones := rapid.SampledFrom([]string{"", "", "UTC", "America/New_York", "America/Santiago", "Australia/Lord_Howe"})
 	ttls := rapid.SampledFrom([]time.Duration{0, -1, time.Second, 400 * day})
 	accepted := 0
@@ -168,6 +168,6 @@ func FuzzNormalize(f *testing.F) {
 	}
 	store := newStore(f)
 	f.Fuzz(func(t *testing.T, when, zone string, ttl int64) {
-		agrees(t, func(r holder.Recurring) error { return store.Set(t.Context(), r) }, schedule.Spec{When: when, Zone: zone, TickTTL: time.Duration(ttl)})
+		agrees(t, func(r scheduling.Recurring) error { return store.Set(t.Context(), r) }, schedule.Spec{When: when, Zone: zone, TickTTL: time.Duration(ttl)})
 	})
 }

@@ -10,7 +10,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/jetbind/jetbind/binder"
-	"github.com/jetbind/jetbind/internal/plantest"
+	"github.com/jetbind/jetbind/internal/dev/plantest"
 	"github.com/jetbind/jetbind/jetstream"
 )
 

@@ -13,8 +13,8 @@ import (
 	"strings"
 
 	"github.com/jetbind/jetbind/dlq/console"
-	"github.com/jetbind/jetbind/internal/input"
-	configtable "github.com/jetbind/jetbind/internal/table"
+	configtable "github.com/jetbind/jetbind/internal/configfile"
+	"github.com/jetbind/jetbind/internal/text/textfile"
 )
 
 var (
@@ -35,7 +35,7 @@ type tokensFile struct {
 }
 
 func readTokens(r io.Reader) (file tokensFile, err error) {
-	data, err := input.ReadAll(r)
+	data, err := textfile.ReadAll(r)
 	if err != nil {
 		return file, err
 	}

@@ -12,8 +12,8 @@ import (
 	"github.com/nats-io/nats.go"
 	natsjs "github.com/nats-io/nats.go/jetstream"
 
-	"github.com/jetbind/jetbind/internal/declared"
 	"github.com/jetbind/jetbind/internal/embedded"
+	"github.com/jetbind/jetbind/internal/iac"
 	"github.com/jetbind/jetbind/provisioning"
 )
 
@@ -130,7 +130,7 @@ func furnish(ctx context.Context, t *terminal, url string, needs provisioning.Co
 // A Manual stream is as the exports write it, so that it behaves as in production.
 func onOneServer(needs provisioning.Connection) provisioning.Connection {
 	local := provisioning.Connection{Name: needs.Name, Management: provisioning.Auto, Domain: needs.Domain, PruneFilters: true}
-	exported, _ := declared.Streams(needs) // a log that only grows does no harm on a laptop
+	exported, _ := iac.Streams(needs) // a log that only grows does no harm on a laptop
 	for _, s := range needs.Streams {
 		if s.Management == provisioning.Manual {
 			s.Config = exported[slices.IndexFunc(exported, func(c natsjs.StreamConfig) bool { return c.Name == s.Name() })]

@@ -8,9 +8,9 @@ import (
 	natsjs "github.com/nats-io/nats.go/jetstream"
 
 	"github.com/jetbind/jetbind/dlq"
-	"github.com/jetbind/jetbind/internal/fields"
 	"github.com/jetbind/jetbind/internal/link"
-	"github.com/jetbind/jetbind/internal/units"
+	"github.com/jetbind/jetbind/internal/natsconfig"
+	"github.com/jetbind/jetbind/internal/text/units"
 	"github.com/jetbind/jetbind/internal/wire"
 	"github.com/jetbind/jetbind/provisioning"
 )
@@ -158,7 +158,7 @@ func describeCapture(ctx context.Context, t *terminal, server session) error {
 	}
 	config := stream.CachedInfo().Config
 	return t.print(fmt.Sprintf("stream %s captures every consumer's failures: max_age %s, max_bytes %s, replicas %d\n",
-		safe(name), fields.Format("max_age", config.MaxAge), fields.Format("max_bytes", config.MaxBytes), config.Replicas))
+		safe(name), natsconfig.Format("max_age", config.MaxAge), natsconfig.Format("max_bytes", config.MaxBytes), config.Replicas))
 }
 
 type deskPlanCommand struct {

@@ -7,7 +7,7 @@ import (
 	"time"
 
 	"github.com/jetbind/jetbind/dlq"
-	"github.com/jetbind/jetbind/internal/human"
+	"github.com/jetbind/jetbind/internal/text/display"
 )
 
 // filterFlags are a [dlq.Filter].
@@ -50,10 +50,10 @@ func (f filterFlags) filter() (filter dlq.Filter, err error) {
 			filter.Statuses = append(filter.Statuses, dlq.Status(strings.TrimSpace(status)))
 		}
 	}
-	if filter.Since, err = human.ParseTime(string(f.Since), time.Now()); err != nil {
+	if filter.Since, err = display.ParseTime(string(f.Since), time.Now()); err != nil {
 		return filter, fmt.Errorf("--since: %w", err)
 	}
-	if filter.Until, err = human.ParseTime(string(f.Until), time.Now()); err != nil {
+	if filter.Until, err = display.ParseTime(string(f.Until), time.Now()); err != nil {
 		return filter, fmt.Errorf("--until: %w", err)
 	}
 	return filter, nil

@@ -13,7 +13,7 @@ import (
 	"github.com/dustin/go-humanize"
 
 	"github.com/jetbind/jetbind/dlq"
-	"github.com/jetbind/jetbind/internal/human"
+	"github.com/jetbind/jetbind/internal/text/display"
 	"github.com/jetbind/jetbind/internal/wire"
 )
 
@@ -193,14 +193,14 @@ func describe(d dlq.Detail) string {
 		}
 		timeline = append(timeline, []string{utc(m.Time), safe(what)})
 	}
-	payload, whole := human.Payload(d.Data)
+	payload, whole := display.Payload(d.Data)
 	size := humanize.IBytes(uint64(len(d.Data)))
 	if !whole {
 		size += "; --payload writes all of it"
 	}
 	text := table(facts) + section("headers", table(headers)) + section("payload ("+size+")", payload)
 	for _, advisory := range d.Advisories {
-		advisory, _ = human.Payload([]byte(advisory))
+		advisory, _ = display.Payload([]byte(advisory))
 		text += section("advisory", advisory)
 	}
 	return text + section("timeline (UTC)", table(timeline))

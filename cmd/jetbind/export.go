@@ -7,7 +7,7 @@ import (
 
 	natsjs "github.com/nats-io/nats.go/jetstream"
 
-	"github.com/jetbind/jetbind/internal/declared"
+	"github.com/jetbind/jetbind/internal/iac"
 	"github.com/jetbind/jetbind/internal/wire"
 	"github.com/jetbind/jetbind/provisioning"
 	"github.com/jetbind/jetbind/provisioning/nack"
@@ -74,9 +74,9 @@ func (c *exportCommand) exportStreams(t *terminal, s system) error {
 	}
 	needs := s.needs()
 	if c.Replicas != nil {
-		needs = declared.WithReplicas(needs, *c.Replicas)
+		needs = iac.WithReplicas(needs, *c.Replicas)
 	}
-	streams, err := declared.Streams(needs)
+	streams, err := iac.Streams(needs)
 	if err != nil {
 		return err
 	}

@@ -18,7 +18,7 @@ const (
 	orderedLog = "orders__microservice_ordered-stream"
 
 	// earlierPlans holds plan files as e6327ee wrote them.
-	earlierPlans = "../../internal/upgrade/testdata/"
+	earlierPlans = "../../internal/dev/upgrade/testdata/"
 )
 
 // boundPlan is that of a bind-only service with every kind of handler, and more lines of config.

@@ -15,7 +15,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/jetbind/jetbind/internal/plantest"
+	"github.com/jetbind/jetbind/internal/dev/plantest"
 	"github.com/jetbind/jetbind/jetstream/jetstreamtest"
 )
 

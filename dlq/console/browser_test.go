@@ -18,7 +18,7 @@ import (
 
 	"github.com/jetbind/jetbind/dlq"
 	"github.com/jetbind/jetbind/dlq/console"
-	"github.com/jetbind/jetbind/internal/testbed"
+	"github.com/jetbind/jetbind/internal/dev/testbed"
 )
 
 type step = chromedp.Action[chromedp.Void]

@@ -6,7 +6,7 @@ import (
 	"slices"
 
 	"github.com/jetbind/jetbind/dlq"
-	"github.com/jetbind/jetbind/internal/human"
+	"github.com/jetbind/jetbind/internal/text/display"
 )
 
 const maxGroups = 20
@@ -59,9 +59,9 @@ func (v *visit) detail() error {
 		}
 	}
 	for i, advisory := range detail.Advisories {
-		detail.Advisories[i], _ = human.Payload([]byte(advisory))
+		detail.Advisories[i], _ = display.Payload([]byte(advisory))
 	}
-	payload, whole := human.Payload(detail.Data)
+	payload, whole := display.Payload(detail.Data)
 	return v.render(http.StatusOK, "case.html", v.frame("Case "+detail.ID, map[string]any{
 		"Case": detail, "Payload": payload, "Whole": whole, "Size": uint64(len(detail.Data)),
 		"Closed": !slices.Contains(unresolved, detail.Status), "Query": queryOf(nil),

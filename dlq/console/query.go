@@ -10,7 +10,7 @@ import (
 	"time"
 
 	"github.com/jetbind/jetbind/dlq"
-	"github.com/jetbind/jetbind/internal/human"
+	"github.com/jetbind/jetbind/internal/text/display"
 )
 
 const pageSize = 50
@@ -54,7 +54,7 @@ func (q query) filter() (dlq.Filter, error) {
 	now := time.Now().Truncate(10 * time.Second)
 	for key, bound := range map[string]*time.Time{"since": &f.Since, "until": &f.Until} {
 		var err error
-		if *bound, err = human.ParseTime(q.Get(key), now); err != nil {
+		if *bound, err = display.ParseTime(q.Get(key), now); err != nil {
 			return f, fmt.Errorf("%w: %s: %w", dlq.ErrInvalidFilter, key, err)
 		}
 	}

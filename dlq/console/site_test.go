@@ -16,7 +16,7 @@ import (
 
 	"github.com/jetbind/jetbind/dlq"
 	"github.com/jetbind/jetbind/dlq/console"
-	"github.com/jetbind/jetbind/internal/testbed"
+	"github.com/jetbind/jetbind/internal/dev/testbed"
 	"github.com/jetbind/jetbind/jetstream"
 	"github.com/jetbind/jetbind/jetstream/jetstreamtest"
 )

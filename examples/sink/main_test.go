@@ -8,7 +8,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 
-	"github.com/jetbind/jetbind/internal/testbed"
+	"github.com/jetbind/jetbind/internal/dev/testbed"
 	"github.com/jetbind/jetbind/jetstream/jetstreamtest"
 )
 

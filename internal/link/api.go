@@ -148,22 +148,3 @@ func get[T any](ctx context.Context, a API, endpoint string) (*T, error) {
 	}
 	return &info, nil
 }
-
-// Filters returns the patterns that a consumer receives.
-func Filters(c natsjs.ConsumerConfig) []string {
-	switch {
-	case len(c.FilterSubjects) > 0:
-		return c.FilterSubjects
-	case c.FilterSubject != "":
-		return []string{c.FilterSubject}
-	}
-	return []string{">"}
-}
-
-// SetFilters makes a consumer receive the patterns, in the one field that fits.
-func SetFilters(c *natsjs.ConsumerConfig, patterns []string) {
-	c.FilterSubject, c.FilterSubjects = "", patterns
-	if len(patterns) == 1 {
-		c.FilterSubject, c.FilterSubjects = patterns[0], nil
-	}
-}

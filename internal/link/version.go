@@ -5,21 +5,15 @@ import (
 	"fmt"
 
 	"github.com/nats-io/nats.go"
+
+	"github.com/jetbind/jetbind/internal/natsconfig"
 )
-
-// Version is the minor number of a 2.x server: 12 for 2.12. Zero is unknown.
-type Version int
-
-func (v Version) String() string { return fmt.Sprintf("2.%d", int(v)) }
-
-// Below reports whether v is known to be older than needed.
-func (v Version) Below(needed Version) bool { return v != 0 && v < needed }
 
 // server is what the link remembers of the server at the other end of the socket,
 // since asking nats.go would wait for a dial that is under way.
 type server struct {
 	url       string
-	version   Version
+	version   natsconfig.Version
 	domain    string
 	jetStream bool
 }
@@ -37,14 +31,14 @@ func serverOf(nc *nats.Conn) *server {
 func (l *Link) ConnectedURL() string { return l.server.Load().url }
 
 // ConnectedVersion is the version of the server that was last connected.
-func (l *Link) ConnectedVersion() Version { return l.server.Load().version }
+func (l *Link) ConnectedVersion() natsconfig.Version { return l.server.Load().version }
 
 // Version is that of the servers that run JetStream. Those of a domain may not
 // be the one we are connected to, so it asks them where that is allowed.
-func (a API) Version(ctx context.Context) Version {
+func (a API) Version(ctx context.Context) natsconfig.Version {
 	if a.Domain != "" {
 		if account, err := a.Account(ctx); err == nil {
-			byLevel := []Version{10, 11, 12, 12, 14, 15}
+			byLevel := []natsconfig.Version{10, 11, 12, 12, 14, 15}
 			return byLevel[min(max(account.API.Level, 0), len(byLevel)-1)]
 		}
 	}

@@ -9,13 +9,13 @@ import (
 	"github.com/nats-io/nats.go"
 	natsjs "github.com/nats-io/nats.go/jetstream"
 
-	"github.com/jetbind/jetbind/internal/fields"
 	"github.com/jetbind/jetbind/internal/link"
+	"github.com/jetbind/jetbind/internal/natsconfig"
 )
 
 // Obstacle says why a stream cannot be rebuilt as wanted, or is empty if it can.
 // isLog says that its readers keep their place by sequence or stored time.
-func Obstacle(found natsjs.StreamInfo, wanted natsjs.StreamConfig, isLog bool, version link.Version) string {
+func Obstacle(found natsjs.StreamInfo, wanted natsjs.StreamConfig, isLog bool, version natsconfig.Version) string {
 	switch live := found.Config; {
 	case live.Mirror != nil || len(live.Sources) > 0:
 		return "it copies from another stream, and so cannot be closed"
@@ -33,7 +33,7 @@ func overflow(state natsjs.StreamState, wanted natsjs.StreamConfig) string {
 	case wanted.MaxMsgs > 0 && state.Msgs > uint64(wanted.MaxMsgs):
 		return fmt.Sprintf("it holds %d messages, more than max_msgs %d", state.Msgs, wanted.MaxMsgs)
 	case wanted.MaxBytes > 0 && state.Bytes > uint64(wanted.MaxBytes):
-		return fmt.Sprintf("it holds %d bytes, more than max_bytes %s", state.Bytes, fields.Format("max_bytes", wanted.MaxBytes))
+		return fmt.Sprintf("it holds %d bytes, more than max_bytes %s", state.Bytes, natsconfig.Format("max_bytes", wanted.MaxBytes))
 	}
 	return ""
 }

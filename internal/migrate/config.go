@@ -7,7 +7,7 @@ import (
 
 	natsjs "github.com/nats-io/nats.go/jetstream"
 
-	"github.com/jetbind/jetbind/internal/fields"
+	"github.com/jetbind/jetbind/internal/natsconfig"
 )
 
 // heldKey is in a stream's metadata for as long as a migration holds it.
@@ -41,7 +41,7 @@ func (c Config) with(changes map[string]any) Config {
 // the messages of a consumer that is absent for a moment.
 func (c Config) held() Config {
 	config := c.typed()
-	metadata := fields.WithoutServerKeys(config.Metadata)
+	metadata := natsconfig.WithoutServerKeys(config.Metadata)
 	metadata[heldKey] = "under way"
 	if config.Retention == natsjs.InterestPolicy {
 		config.Retention = natsjs.LimitsPolicy

@@ -10,8 +10,8 @@ import (
 	natsjs "github.com/nats-io/nats.go/jetstream"
 
 	"github.com/jetbind/jetbind/internal/backoff"
-	"github.com/jetbind/jetbind/internal/fields"
 	"github.com/jetbind/jetbind/internal/link"
+	"github.com/jetbind/jetbind/internal/natsconfig"
 )
 
 const (
@@ -28,12 +28,12 @@ const (
 var startFields = []string{"deliver_policy", "opt_start_seq", "opt_start_time"}
 
 func startOf(c natsjs.ConsumerConfig) string {
-	start := fields.Format("deliver_policy", c.DeliverPolicy)
+	start := natsconfig.Format("deliver_policy", c.DeliverPolicy)
 	if c.OptStartSeq > 0 {
 		start += fmt.Sprint(" ", c.OptStartSeq)
 	}
 	if c.OptStartTime != nil {
-		start += " " + fields.Format("opt_start_time", c.OptStartTime)
+		start += " " + natsconfig.Format("opt_start_time", c.OptStartTime)
 	}
 	return start
 }
@@ -42,7 +42,7 @@ func startOf(c natsjs.ConsumerConfig) string {
 // the wanted one.
 func KeepStart(next *natsjs.ConsumerConfig, live, wanted natsjs.ConsumerConfig) {
 	if live.Metadata[startKey] == startOf(wanted) {
-		fields.Copy(next, live, startFields...)
+		natsconfig.Copy(next, live, startFields...)
 	}
 }
 
@@ -118,7 +118,7 @@ func (m *migration) carryOver(ctx context.Context, old *natsjs.ConsumerInfo) err
 			return err
 		}
 	}
-	config.Metadata = fields.WithoutServerKeys(config.Metadata)
+	config.Metadata = natsconfig.WithoutServerKeys(config.Metadata)
 	config.Metadata[madeKey] = mark
 	if err := m.position(ctx, &config, old); err != nil {
 		return err
@@ -174,7 +174,7 @@ func (m *migration) purgeHandled(ctx context.Context, c *natsjs.ConsumerInfo) er
 	if floor == 0 { // to the server, "below 1" means everything
 		return nil
 	}
-	for _, filter := range link.Filters(c.Config) {
+	for _, filter := range natsconfig.Filters(c.Config) {
 		if err := m.api.Call(ctx, "STREAM.PURGE."+m.stream, natsjs.StreamPurgeRequest{Subject: filter, Sequence: floor + 1}, nil); err != nil {
 			return err
 		}

@@ -13,7 +13,7 @@ import (
 	"github.com/nats-io/nats.go"
 	natsjs "github.com/nats-io/nats.go/jetstream"
 
-	"github.com/jetbind/jetbind/internal/link"
+	"github.com/jetbind/jetbind/internal/natsconfig"
 	"github.com/jetbind/jetbind/internal/wire"
 )
 
@@ -30,7 +30,7 @@ const (
 
 // needsCopying reports whether a snapshot is no use: before 2.15 there is none of
 // a stream in memory, and one restored to memory comes out empty.
-func needsCopying(from, to natsjs.StreamConfig, version link.Version) bool {
+func needsCopying(from, to natsjs.StreamConfig, version natsconfig.Version) bool {
 	inMemory := from.Storage == natsjs.MemoryStorage || to.Storage == natsjs.MemoryStorage
 	return inMemory && version < 15
 }

@@ -11,7 +11,7 @@ import (
 
 	natsjs "github.com/nats-io/nats.go/jetstream"
 
-	"github.com/jetbind/jetbind/internal/link"
+	"github.com/jetbind/jetbind/internal/natsconfig"
 	"github.com/jetbind/jetbind/internal/subject"
 	"github.com/jetbind/jetbind/internal/wire"
 )
@@ -75,7 +75,7 @@ func (e *examination) laggard(ctx context.Context, share float64) *natsjs.Consum
 			continue
 		}
 		// A consumer with a narrow filter may be far behind and need nothing there.
-		needed, err := FirstMatch(ctx, e.api, e.Stream, link.Filters(c.Config), Settled(c))
+		needed, err := FirstMatch(ctx, e.api, e.Stream, natsconfig.Filters(c.Config), Settled(c))
 		if err != nil {
 			e.couldNotRead("the oldest messages", err)
 			return laggard
@@ -134,7 +134,7 @@ func (e *examination) checkSubjects(ctx context.Context) {
 	var endangered []string
 	for _, c := range e.known {
 		if isNear(unhandled(c)) {
-			endangered = append(endangered, link.Filters(c.Config)...)
+			endangered = append(endangered, natsconfig.Filters(c.Config)...)
 		}
 	}
 	if !alwaysMatters && len(endangered) == 0 {

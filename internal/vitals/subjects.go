@@ -12,6 +12,7 @@ import (
 	natsjs "github.com/nats-io/nats.go/jetstream"
 
 	"github.com/jetbind/jetbind/internal/link"
+	"github.com/jetbind/jetbind/internal/natsconfig"
 	"github.com/jetbind/jetbind/internal/subject"
 )
 
@@ -103,7 +104,7 @@ func (e *examination) findUnclaimed(ctx context.Context) error {
 func (e *examination) suspects() []string {
 	var filters []string
 	for _, c := range e.known {
-		filters = append(filters, link.Filters(c.Config)...)
+		filters = append(filters, natsconfig.Filters(c.Config)...)
 	}
 	taken := subject.SetOf(filters...)
 	return slices.DeleteFunc(slices.Sorted(maps.Keys(e.subjects)), func(name string) bool {

@@ -15,6 +15,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/jetbind/jetbind/internal/link"
+	"github.com/jetbind/jetbind/internal/natsconfig"
 )
 
 // The causes of a [Problem].
@@ -210,7 +211,7 @@ func (e *examination) oldestWaiting(ctx context.Context, c *natsjs.ConsumerInfo)
 	if c.NumPending == 0 || !e.Survey && idleTime(c) <= e.Patience {
 		return 0, nil
 	}
-	first, err := FirstMatch(ctx, e.api, e.Stream, link.Filters(c.Config), c.Delivered.Stream)
+	first, err := FirstMatch(ctx, e.api, e.Stream, natsconfig.Filters(c.Config), c.Delivered.Stream)
 	if err != nil {
 		return 0, err
 	}

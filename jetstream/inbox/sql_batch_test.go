@@ -13,7 +13,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/jetbind/jetbind/dlq"
-	"github.com/jetbind/jetbind/internal/dispatch"
+	"github.com/jetbind/jetbind/internal/engine/dispatch"
 	"github.com/jetbind/jetbind/jetstream"
 	"github.com/jetbind/jetbind/jetstream/inbox"
 	"github.com/jetbind/jetbind/jetstream/jetstreamtest"

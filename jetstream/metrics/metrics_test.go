@@ -20,7 +20,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/jetbind/jetbind/internal/testbed"
+	"github.com/jetbind/jetbind/internal/dev/testbed"
 	"github.com/jetbind/jetbind/jetstream"
 	"github.com/jetbind/jetbind/jetstream/jetstreamtest"
 	"github.com/jetbind/jetbind/jetstream/metrics"

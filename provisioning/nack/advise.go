@@ -5,7 +5,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/jetbind/jetbind/internal/declared"
+	"github.com/jetbind/jetbind/internal/iac"
 	"github.com/jetbind/jetbind/provisioning"
 )
 
@@ -41,11 +41,11 @@ func (r *resource) edits(changed []provisioning.Field) (edits []string) {
 	var wanted spec
 	switch s := r.spec.(type) {
 	case *streamSpec:
-		wanted = streamOf(declared.Edited(r.stream, changed))
+		wanted = streamOf(iac.Edited(r.stream, changed))
 	case *bucketSpec:
-		wanted = bucketOf(s.bucket, declared.Edited(r.stream, changed))
+		wanted = bucketOf(s.bucket, iac.Edited(r.stream, changed))
 	case *consumerSpec:
-		wanted = &consumerSpec{declared.Edited(r.consumer, changed), s.stream}
+		wanted = &consumerSpec{iac.Edited(r.consumer, changed), s.stream}
 	}
 	for _, a := range wanted.attributes() {
 		if !slices.ContainsFunc(changed, func(f provisioning.Field) bool { return f.Name == a.field }) {

@@ -12,8 +12,8 @@ import (
 
 	"go.yaml.in/yaml/v3"
 
-	"github.com/jetbind/jetbind/internal/declared"
-	"github.com/jetbind/jetbind/internal/fields"
+	"github.com/jetbind/jetbind/internal/iac"
+	"github.com/jetbind/jetbind/internal/natsconfig"
 	"github.com/jetbind/jetbind/provisioning"
 )
 
@@ -32,15 +32,15 @@ var explicit = []string{"retention", "storage", "replicas", "discard", "maxAge",
 func Export(w io.Writer, c provisioning.Connection) error {
 	x := exporter{domain: c.Domain, taken: map[string]bool{}}
 	x.text.WriteString(preamble)
-	configs, err := declared.Streams(c)
+	configs, err := iac.Streams(c)
 	if err != nil {
 		return err
 	}
 	var problems []error
 	for _, config := range configs {
-		r, err := x.add(streamKind, config.Name, streamOf(declared.Stream(config)))
+		r, err := x.add(streamKind, config.Name, streamOf(iac.Stream(config)))
 		if err == nil {
-			err = lost(r.stream, declared.Stream(config))
+			err = lost(r.stream, iac.Stream(config))
 		}
 		if err != nil {
 			problems = append(problems, fmt.Errorf("stream %s: %w", config.Name, err))
@@ -50,7 +50,7 @@ func Export(w io.Writer, c provisioning.Connection) error {
 		if s.Consumer == nil {
 			continue
 		}
-		wanted := declared.Consumer(s.Consumer.Config)
+		wanted := iac.Consumer(s.Consumer.Config)
 		written := wanted
 		written.MaxWaiting = s.Consumer.Config.MaxWaiting // the server's default needs no line
 		r, err := x.add(consumerKind, wanted.Durable, &consumerSpec{written, s.Name()})
@@ -68,10 +68,10 @@ func Export(w io.Writer, c provisioning.Connection) error {
 	return err
 }
 
-func lost[C fields.Config](readBack, wanted C) error {
+func lost[C natsconfig.Config](readBack, wanted C) error {
 	var problems []error
-	for _, d := range fields.Compare(readBack, wanted) {
-		problems = append(problems, fmt.Errorf("NACK cannot set %s to %s", d.Name, fields.Format(d.Name, d.Wanted)))
+	for _, d := range natsconfig.Compare(readBack, wanted) {
+		problems = append(problems, fmt.Errorf("NACK cannot set %s to %s", d.Name, natsconfig.Format(d.Name, d.Wanted)))
 	}
 	return errors.Join(problems...)
 }

@@ -10,7 +10,7 @@ import (
 
 	"go.yaml.in/yaml/v3"
 
-	"github.com/jetbind/jetbind/internal/table"
+	"github.com/jetbind/jetbind/internal/configfile"
 	"github.com/jetbind/jetbind/internal/wire"
 )
 
@@ -31,7 +31,7 @@ var (
 )
 
 func (f *file) parse(named bool) error {
-	documents := yaml.NewDecoder(bytes.NewReader(table.AsYAML(f.text)))
+	documents := yaml.NewDecoder(bytes.NewReader(configfile.AsYAML(f.text)))
 	for {
 		var document yaml.Node
 		err := documents.Decode(&document)

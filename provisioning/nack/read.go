@@ -15,7 +15,7 @@ import (
 
 	natsjs "github.com/nats-io/nats.go/jetstream"
 
-	"github.com/jetbind/jetbind/internal/input"
+	"github.com/jetbind/jetbind/internal/text/textfile"
 	"github.com/jetbind/jetbind/provisioning"
 )
 
@@ -69,8 +69,8 @@ func manifestFiles(root string) (files []string, err error) {
 		if err != nil {
 			return err
 		}
-		if size += info.Size(); size > input.MaxBytes {
-			return input.ErrTooLarge
+		if size += info.Size(); size > textfile.MaxBytes {
+			return textfile.ErrTooLarge
 		}
 		return nil
 	})
@@ -92,7 +92,7 @@ type inventory struct {
 
 // read takes a file that is no manifest for a mistake only if it was named.
 func (inv *inventory) read(name string, r io.Reader, named bool) error {
-	text, err := input.ReadAll(r)
+	text, err := textfile.ReadAll(r)
 	if err != nil {
 		return fmt.Errorf("%s: %w", name, err)
 	}

@@ -5,7 +5,7 @@ import (
 
 	natsjs "github.com/nats-io/nats.go/jetstream"
 
-	"github.com/jetbind/jetbind/internal/declared"
+	"github.com/jetbind/jetbind/internal/iac"
 )
 
 const (
@@ -135,7 +135,7 @@ func (s *streamSpec) config() natsjs.StreamConfig {
 	if len(c.Subjects) == 0 && c.Mirror == nil && c.Sources == nil {
 		c.Subjects = []string{c.Name}
 	}
-	return declared.Stream(c)
+	return iac.Stream(c)
 }
 
 type bucketSpec struct {
@@ -169,7 +169,7 @@ func (b *bucketSpec) config() natsjs.StreamConfig {
 	if b.compressed {
 		c.Compression = natsjs.S2Compression
 	}
-	return declared.Bucket(b.bucket, c)
+	return iac.Bucket(b.bucket, c)
 }
 
 type consumerSpec struct {
@@ -231,5 +231,5 @@ func (c *consumerSpec) config() natsjs.ConsumerConfig {
 	if len(config.BackOff) > 0 {
 		config.AckWait = config.BackOff[0]
 	}
-	return declared.Consumer(config)
+	return iac.Consumer(config)
 }

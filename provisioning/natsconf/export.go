@@ -8,7 +8,7 @@ import (
 
 	natsjs "github.com/nats-io/nats.go/jetstream"
 
-	"github.com/jetbind/jetbind/internal/declared"
+	"github.com/jetbind/jetbind/internal/iac"
 	"github.com/jetbind/jetbind/provisioning"
 )
 
@@ -31,7 +31,7 @@ type consumer struct {
 // broadcast stream has interest retention. A log that would fill with handled
 // messages is an error, which names the limit to state.
 func Export(w io.Writer, c provisioning.Connection) error {
-	configs, err := declared.Streams(c)
+	configs, err := iac.Streams(c)
 	if err != nil {
 		return err
 	}

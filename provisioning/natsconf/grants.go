@@ -7,8 +7,9 @@ import (
 
 	natsjs "github.com/nats-io/nats.go/jetstream"
 
-	"github.com/jetbind/jetbind/internal/holder"
 	"github.com/jetbind/jetbind/internal/link"
+	"github.com/jetbind/jetbind/internal/natsconfig"
+	"github.com/jetbind/jetbind/internal/scheduling"
 	"github.com/jetbind/jetbind/internal/subject"
 	"github.com/jetbind/jetbind/internal/wire"
 	"github.com/jetbind/jetbind/provisioning"
@@ -176,7 +177,7 @@ func (g *grants) consumer(s provisioning.Stream) {
 		return
 	}
 	if g.connection.PruneFilters {
-		g.createConsumer(name, link.Filters(s.Consumer.Config))
+		g.createConsumer(name, natsconfig.Filters(s.Consumer.Config))
 	} else { // it keeps the filters of earlier versions, so may have one or several
 		g.api("CONSUMER.CREATE."+name, "CONSUMER.CREATE."+name+".>")
 	}
@@ -245,7 +246,7 @@ func (g *grants) target(t provisioning.Target) {
 	case t.Holders == "":
 		g.send(t.Kind, t.Subjects)
 	case t.Kind == provisioning.KindSchedule:
-		g.publish(strings.TrimSuffix(t.Holders, ">") + holder.Dynamic + ">")
+		g.publish(strings.TrimSuffix(t.Holders, ">") + scheduling.Dynamic + ">")
 		g.cancelWithoutTTL(t.Holders)
 		g.read(t.Stream)
 	default:

@@ -9,8 +9,8 @@ import (
 	"github.com/hashicorp/hcl/v2/hclwrite"
 	"github.com/zclconf/go-cty/cty"
 
-	"github.com/jetbind/jetbind/internal/declared"
-	"github.com/jetbind/jetbind/internal/fields"
+	"github.com/jetbind/jetbind/internal/iac"
+	"github.com/jetbind/jetbind/internal/natsconfig"
 	"github.com/jetbind/jetbind/provisioning"
 )
 
@@ -26,9 +26,9 @@ func (inv *inventory) advise(c provisioning.Change) string {
 	case r == nil:
 		return ""
 	case e.isConsumer:
-		return adviseEdit(r, consumers, declared.Edited(r.consumer, c.Fields), c.Fields, "the consumer, which loses its position")
+		return adviseEdit(r, consumers, iac.Edited(r.consumer, c.Fields), c.Fields, "the consumer, which loses its position")
 	default:
-		return adviseEdit(r, streamSchema(r.Type), declared.Edited(r.stream, c.Fields), c.Fields, "the stream, which deletes its messages")
+		return adviseEdit(r, streamSchema(r.Type), iac.Edited(r.stream, c.Fields), c.Fields, "the stream, which deletes its messages")
 	}
 }
 
@@ -37,15 +37,15 @@ func adviseCreation(c provisioning.Change) string {
 	if c.Consumer != nil {
 		what = fmt.Sprintf("%s with durable_name = %s", consumerType, inline(cty.StringVal(c.Consumer.Durable)))
 	} else if c.Kind == provisioning.KindRegistry {
-		what = fmt.Sprintf("%s with name = %s", bucketType, inline(cty.StringVal(strings.TrimPrefix(c.Stream.Name, declared.BucketPrefix))))
+		what = fmt.Sprintf("%s with name = %s", bucketType, inline(cty.StringVal(strings.TrimPrefix(c.Stream.Name, iac.BucketPrefix))))
 	}
 	return "add a " + what + "; `jetbind export terraform` writes the whole resource"
 }
 
-func adviseEdit[C fields.Config](r *resource, s schema[C], wanted C, changed []provisioning.Field, loss string) string {
+func adviseEdit[C natsconfig.Config](r *resource, s schema[C], wanted C, changed []provisioning.Field, loss string) string {
 	written, _ := s.decode(r.Values, r.change) // Read has decoded it before
 	before, _ := s.settings(written)
-	after, err := s.express(s.of(wanted), declared.Edited(s.of(wanted).config(), changed))
+	after, err := s.express(s.of(wanted), iac.Edited(s.of(wanted).config(), changed))
 	if err != nil {
 		return "no edit of " + r.Address + " does that: " + strings.ReplaceAll(err.Error(), "\n", "; ")
 	}

@@ -8,7 +8,7 @@ import (
 
 	natsjs "github.com/nats-io/nats.go/jetstream"
 
-	"github.com/jetbind/jetbind/internal/declared"
+	"github.com/jetbind/jetbind/internal/iac"
 )
 
 // streamIDPrefix stands before a stream's name in its id.
@@ -17,7 +17,7 @@ const streamIDPrefix = "JETSTREAM_STREAM_"
 var consumers = schema[natsjs.ConsumerConfig]{
 	resource: consumerType,
 	blank: func() model[natsjs.ConsumerConfig] {
-		return &consumer{ConsumerConfig: natsjs.ConsumerConfig{AckWait: declared.AckWait, MaxDeliver: -1, MaxAckPending: 20000}}
+		return &consumer{ConsumerConfig: natsjs.ConsumerConfig{AckWait: iac.AckWait, MaxDeliver: -1, MaxAckPending: 20000}}
 	},
 	of: consumerOf,
 }
@@ -120,7 +120,7 @@ func (c *consumer) config() natsjs.ConsumerConfig {
 	if c.samplePercent > 0 {
 		config.SampleFrequency = strconv.Itoa(c.samplePercent)
 	}
-	return declared.Consumer(config)
+	return iac.Consumer(config)
 }
 
 // priority is a policy whose absence the provider calls "none", and nats.go "".

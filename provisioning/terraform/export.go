@@ -14,7 +14,7 @@ import (
 	natsjs "github.com/nats-io/nats.go/jetstream"
 	"github.com/zclconf/go-cty/cty"
 
-	"github.com/jetbind/jetbind/internal/declared"
+	"github.com/jetbind/jetbind/internal/iac"
 	"github.com/jetbind/jetbind/provisioning"
 )
 
@@ -33,13 +33,13 @@ const preamble = `# Written by jetbind for the provider nats-io/jetstream, 0.4.0
 func Export(w io.Writer, c provisioning.Connection) error {
 	file := hclwrite.NewEmptyFile()
 	x := exporter{body: file.Body(), taken: map[string]bool{}}
-	configs, err := declared.Streams(c)
+	configs, err := iac.Streams(c)
 	if err != nil {
 		return err
 	}
 	var problems []error
 	for _, config := range configs {
-		config = declared.Stream(config)
+		config = iac.Stream(config)
 		shared := slices.DeleteFunc(slices.Clone(c.Streams), func(s provisioning.Stream) bool { return s.Name() != config.Name })
 		label, err := x.addStream(config, shared)
 		if err != nil {
@@ -76,7 +76,7 @@ func (x exporter) addStream(config natsjs.StreamConfig, shared []provisioning.St
 		asBucket := config
 		asBucket.DenyDelete = true // as on every bucket; the registry deletes nothing
 		if settings, err := buckets.express(bucketOf(asBucket), asBucket); err == nil {
-			body, label := x.add(bucketType, strings.TrimPrefix(config.Name, declared.BucketPrefix))
+			body, label := x.add(bucketType, strings.TrimPrefix(config.Name, iac.BucketPrefix))
 			write(body, settings)
 			return label, nil
 		}
@@ -91,7 +91,7 @@ func (x exporter) addConsumer(config natsjs.ConsumerConfig, stream natsjs.Stream
 	if strings.Contains(stream.Name, "_CONSUMER_") {
 		return errors.New("the provider cannot tell a consumer from a stream that has _CONSUMER_ in its name")
 	}
-	wanted := declared.Consumer(config)
+	wanted := iac.Consumer(config)
 	written := wanted
 	written.MaxWaiting = config.MaxWaiting // the server's default needs no line
 	settings, err := consumers.express(consumerOf(written), wanted)

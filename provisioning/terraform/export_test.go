@@ -15,8 +15,8 @@ import (
 	"github.com/stretchr/testify/require"
 	ctyjson "github.com/zclconf/go-cty/cty/json"
 
-	"github.com/jetbind/jetbind/internal/plantest"
-	"github.com/jetbind/jetbind/internal/testbed"
+	"github.com/jetbind/jetbind/internal/dev/plantest"
+	"github.com/jetbind/jetbind/internal/dev/testbed"
 	"github.com/jetbind/jetbind/jetstream"
 	"github.com/jetbind/jetbind/provisioning"
 	"github.com/jetbind/jetbind/provisioning/terraform"

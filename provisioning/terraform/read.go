@@ -13,7 +13,7 @@ import (
 
 	natsjs "github.com/nats-io/nats.go/jetstream"
 
-	"github.com/jetbind/jetbind/internal/input"
+	"github.com/jetbind/jetbind/internal/text/textfile"
 	"github.com/jetbind/jetbind/provisioning"
 )
 
@@ -22,7 +22,7 @@ import (
 // What the apply deletes is there too, with its Destruction. A plan that the
 // server would refuse is an error.
 func Read(r io.Reader) (provisioning.Snapshot, error) {
-	data, err := input.ReadAll(r)
+	data, err := textfile.ReadAll(r)
 	if err != nil {
 		return provisioning.Snapshot{}, err
 	}

@@ -16,7 +16,7 @@ import (
 	"golang.org/x/text/encoding/unicode"
 
 	"github.com/jetbind/jetbind/binder"
-	"github.com/jetbind/jetbind/internal/plantest"
+	"github.com/jetbind/jetbind/internal/dev/plantest"
 	"github.com/jetbind/jetbind/provisioning"
 	"github.com/jetbind/jetbind/provisioning/terraform"
 )

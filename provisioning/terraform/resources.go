@@ -8,7 +8,7 @@ import (
 
 	natsjs "github.com/nats-io/nats.go/jetstream"
 
-	"github.com/jetbind/jetbind/internal/fields"
+	"github.com/jetbind/jetbind/internal/natsconfig"
 	"github.com/jetbind/jetbind/provisioning"
 )
 
@@ -144,7 +144,7 @@ func (r *resource) findStream(t *tracer) {
 }
 
 // declare decodes r's config, and notes which fields are unknown or written.
-func declare[C fields.Config](r *resource, s schema[C]) (config C, err error) {
+func declare[C natsconfig.Config](r *resource, s schema[C]) (config C, err error) {
 	m, err := s.decode(r.Values, r.change)
 	if err != nil {
 		return config, err

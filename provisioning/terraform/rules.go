@@ -7,7 +7,7 @@ import (
 
 	natsjs "github.com/nats-io/nats.go/jetstream"
 
-	"github.com/jetbind/jetbind/internal/fields"
+	"github.com/jetbind/jetbind/internal/natsconfig"
 )
 
 // rule is something that the server demands. The provider's requests are
@@ -69,11 +69,11 @@ func consumerRules(c natsjs.ConsumerConfig, limits natsjs.StreamConsumerLimits) 
 // updateRules covers what the provider tries in place and the server does not allow.
 func updateRules(old, next *resource) []rule {
 	var rules []rule
-	for _, d := range slices.Concat(fields.Compare(old.stream, next.stream), fields.Compare(old.consumer, next.consumer)) {
+	for _, d := range slices.Concat(natsconfig.Compare(old.stream, next.stream), natsconfig.Compare(old.consumer, next.consumer)) {
 		staysPush := d.Name == "deliver_subject" && d.Found != "" && d.Wanted != ""
 		rules = append(rules, rule{
 			d.Immutable && !staysPush, d.Name,
-			d.Name + " cannot change from " + fields.Format(d.Name, d.Found) + " to " + fields.Format(d.Name, d.Wanted) +
+			d.Name + " cannot change from " + natsconfig.Format(d.Name, d.Found) + " to " + natsconfig.Format(d.Name, d.Wanted) +
 				" in place; keep it, or drain the resource and plan with " + replaceFlag(next.Address),
 		})
 	}

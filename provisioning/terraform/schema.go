@@ -12,7 +12,7 @@ import (
 	"github.com/zclconf/go-cty/cty"
 	ctyjson "github.com/zclconf/go-cty/cty/json"
 
-	"github.com/jetbind/jetbind/internal/fields"
+	"github.com/jetbind/jetbind/internal/natsconfig"
 )
 
 // The provider's resource types.
@@ -43,14 +43,14 @@ const (
 func (a attribute) is(t trait) bool { return a.traits&t != 0 }
 
 // model is a resource in the provider's terms.
-type model[C fields.Config] interface {
+type model[C natsconfig.Config] interface {
 	attributes() []attribute
 	// config is what the server would hold after an apply.
 	config() C
 }
 
 // schema translates between one type of resource and a config.
-type schema[C fields.Config] struct {
+type schema[C natsconfig.Config] struct {
 	resource string
 	// blank has the provider's defaults.
 	blank func() model[C]
@@ -121,14 +121,14 @@ func (s schema[C]) express(m model[C], wanted C) ([]setting, error) {
 		return nil, err
 	}
 	var problems []error
-	for _, d := range fields.Compare(m.config(), wanted) {
-		why := "it would become " + fields.Format(d.Name, d.Found)
+	for _, d := range natsconfig.Compare(m.config(), wanted) {
+		why := "it would become " + natsconfig.Format(d.Name, d.Found)
 		if duration, _ := d.Wanted.(time.Duration); duration%time.Second != 0 || d.Name == "backoff" {
 			why = "it takes whole seconds"
 		} else if d.Name == "placement" {
 			why = "it ignores tags without a cluster"
 		}
-		problems = append(problems, fmt.Errorf("a %s cannot have %s %s: %s", s.resource, d.Name, fields.Format(d.Name, d.Wanted), why))
+		problems = append(problems, fmt.Errorf("a %s cannot have %s %s: %s", s.resource, d.Name, natsconfig.Format(d.Name, d.Wanted), why))
 	}
 	return list, errors.Join(problems...)
 }

@@ -5,13 +5,13 @@ import (
 
 	natsjs "github.com/nats-io/nats.go/jetstream"
 
-	"github.com/jetbind/jetbind/internal/declared"
+	"github.com/jetbind/jetbind/internal/iac"
 )
 
 var streams = schema[natsjs.StreamConfig]{
 	resource: streamType,
 	blank: func() model[natsjs.StreamConfig] {
-		return streamOf(declared.Stream(natsjs.StreamConfig{AllowDirect: true}))
+		return streamOf(iac.Stream(natsjs.StreamConfig{AllowDirect: true}))
 	},
 	of: streamOf,
 }
@@ -110,7 +110,7 @@ func (s *stream) config() natsjs.StreamConfig {
 	for _, from := range s.origin {
 		c.Sources = append(c.Sources, from.config())
 	}
-	return declared.Stream(c)
+	return iac.Stream(c)
 }
 
 // placed drops tags without a cluster, as the provider does.
@@ -166,7 +166,7 @@ func (s source) config() *natsjs.StreamSource {
 var buckets = schema[natsjs.StreamConfig]{
 	resource: bucketType,
 	blank: func() model[natsjs.StreamConfig] {
-		return bucketOf(declared.Stream(natsjs.StreamConfig{MaxMsgsPerSubject: 5}))
+		return bucketOf(iac.Stream(natsjs.StreamConfig{MaxMsgsPerSubject: 5}))
 	},
 	of: bucketOf,
 }
@@ -195,7 +195,7 @@ func (b *bucket) attributes() []attribute {
 }
 
 func bucketOf(c natsjs.StreamConfig) model[natsjs.StreamConfig] {
-	b := &bucket{StreamConfig: c, name: strings.TrimPrefix(c.Name, declared.BucketPrefix)}
+	b := &bucket{StreamConfig: c, name: strings.TrimPrefix(c.Name, iac.BucketPrefix)}
 	if c.Placement != nil {
 		b.placement = *c.Placement
 	}
@@ -205,7 +205,7 @@ func bucketOf(c natsjs.StreamConfig) model[natsjs.StreamConfig] {
 func (b *bucket) config() natsjs.StreamConfig {
 	c := b.StreamConfig
 	c.Placement = placed(b.placement)
-	return declared.Bucket(b.name, c)
+	return iac.Bucket(b.name, c)
 }
 
 func streamSchema(resourceType string) schema[natsjs.StreamConfig] {

@@ -1,0 +1,156 @@
+//go:build unix
+
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"log/slog"
+	"os"
+	"runtime/pprof"
+	"time"
+
+	"github.com/nats-io/nats.go"
+	natsjs "github.com/nats-io/nats.go/jetstream"
+
+	"github.com/jetbind/jetbind/internal/dev/testbed"
+	"github.com/jetbind/jetbind/jetstream"
+	"github.com/jetbind/jetbind/provisioning"
+)
+
+const (
+	prefix       = "orders__microservice.ev."
+	streamName   = "orders__microservice_ev-stream"
+	consumerName = "orders__microservice_ev-consumer"
+)
+
+// arena is a race's servers, and a client that sets up each run and judges it.
+type arena struct {
+	race
+	dir     string
+	servers []*testbed.Node
+	js      natsjs.JetStream
+	closers []func()
+}
+
+func newArena(r race) (a *arena, err error) {
+	a = &arena{race: r}
+	if a.dir, err = os.MkdirTemp("", "jetbind-bench"); err != nil {
+		return nil, err
+	}
+	if err := a.startServers(); err != nil {
+		a.close()
+		return nil, err
+	}
+	return a, nil
+}
+
+func (a *arena) startServers() error {
+	self, err := os.Executable()
+	if err != nil {
+		return err
+	}
+	a.servers = make([]*testbed.Node, 1)
+	if a.nodes > 1 {
+		a.servers, err = testbed.NewCluster(a.dir, "")
+	} else {
+		a.servers[0], err = testbed.NewNode(a.dir, "solo", "")
+	}
+	if err != nil {
+		return err
+	}
+	for _, node := range a.servers {
+		if node.Binary == "" {
+			node.Binary = self
+		}
+	}
+	return testbed.Found(a.servers...)
+}
+
+func (a *arena) close() {
+	for _, node := range a.servers {
+		node.Stop()
+	}
+	_ = os.RemoveAll(a.dir)
+}
+
+// stage runs a contestant on a fresh stream and consumer, which are jetbind's
+// defaults for all of them.
+func (a *arena) stage(ctx context.Context, c contestant, scale float64) (s sample, err error) {
+	ctx, cancel := context.WithTimeout(ctx, 5*time.Minute)
+	defer cancel()
+	defer func() {
+		for _, closer := range a.closers {
+			closer()
+		}
+		a.closers = nil
+	}()
+	if a.js, err = a.connect(); err != nil {
+		return s, err
+	}
+	m := a.module()
+	jetstream.Event[order](">").Handle(m, func(context.Context, *jetstream.Message[order]) error { return io.EOF })
+	plan, err := m.Plan()
+	if err == nil {
+		_, err = provisioning.Apply(ctx, a.js.Conn(), plan.Connections[0])
+	}
+	if err == nil {
+		s, err = c.run(pprof.WithLabels(ctx, pprof.Labels("contestant", c.name)), a, max(int(float64(c.messages)*scale), 2))
+	}
+	return s, errors.Join(err, a.js.DeleteStream(ctx, streamName))
+}
+
+// connect returns a client that lasts for the current run.
+func (a *arena) connect() (natsjs.JetStream, error) {
+	nc, err := nats.Connect(a.servers[0].URL())
+	if err != nil {
+		return nil, err
+	}
+	a.closers = append(a.closers, nc.Close)
+	return natsjs.New(nc)
+}
+
+func (a *arena) module() *jetstream.Module {
+	m, err := jetstream.NewModule(jetstream.Config{
+		Name: "orders", Servers: []string{a.servers[0].URL()}, Events: a.events,
+		Logger: slog.New(slog.NewTextHandler(os.Stderr, &slog.HandlerOptions{Level: slog.LevelError})),
+	})
+	if err != nil {
+		panic(err) // the races' configs are constants
+	}
+	return m
+}
+
+// start runs m for the current run.
+func (a *arena) start(ctx context.Context, m *jetstream.Module) error {
+	a.closers = append(a.closers, func() { _ = m.Stop(context.Background()) })
+	return m.Start(ctx)
+}
+
+// awaitAcked returns once the server says that all the messages are acked.
+func (a *arena) awaitAcked(ctx context.Context, messages int) error {
+	for {
+		c, err := a.js.Consumer(ctx, streamName, consumerName)
+		if err != nil {
+			return err
+		}
+		switch info := c.CachedInfo(); {
+		case info.Delivered.Consumer > uint64(messages):
+			return fmt.Errorf("%d deliveries of %d messages", info.Delivered.Consumer, messages)
+		case info.Delivered.Consumer == uint64(messages) && info.NumAckPending == 0:
+			return nil
+		}
+		time.Sleep(time.Millisecond)
+	}
+}
+
+// checkStored fails unless the stream holds exactly the messages.
+func (a *arena) checkStored(ctx context.Context, messages int) error {
+	s, err := a.js.Stream(ctx, streamName)
+	if err == nil && s.CachedInfo().State.Msgs != uint64(messages) {
+		err = fmt.Errorf("the stream has %d of %d messages", s.CachedInfo().State.Msgs, messages)
+	}
+	return err
+}

@@ -1,0 +1,120 @@
+// Package scheduling keeps schedules on the server. A holder is the stored message,
+// one to a subject, from which the server makes a schedule's deliveries.
+package scheduling
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"time"
+
+	"github.com/nats-io/nats.go"
+	"github.com/nats-io/nuid"
+
+	"github.com/jetbind/jetbind/internal/backoff"
+	"github.com/jetbind/jetbind/internal/link"
+	"github.com/jetbind/jetbind/internal/wire"
+)
+
+const (
+	headerWhen      = "Nats-Schedule"
+	headerTarget    = "Nats-Schedule-Target"
+	headerZone      = "Nats-Schedule-Time-Zone"
+	headerTickTTL   = "Nats-Schedule-TTL"
+	headerRollup    = "Nats-Rollup"
+	headerExpected  = "Nats-Expected-Last-Subject-Sequence"
+	headerScheduler = "Nats-Scheduler"
+	headerNext      = "Nats-Schedule-Next"
+	headerPattern   = "x-schedule-pattern"
+	headerHash      = "x-schedule-hash"
+
+	// The server passes these three on from a holder to its ticks.
+
+	// headerKeep says which of a schedule's waiting ticks are handled.
+	headerKeep = "x-schedule-keep"
+	// headerWallClock names the zone of a schedule whose times of day tick once each.
+	headerWallClock = "x-schedule-wall-clock"
+	// headerStandsIn is on a one-shot that makes up for a tick, and names that tick's holder.
+	headerStandsIn = "x-schedule-stands-in"
+
+	keepNewest = "newest"
+	keepAll    = "all" // until their TTL, if they have one
+
+	// atPrefix starts a schedule that fires once.
+	atPrefix = "@at "
+	// forever is the only TTL that outlives a stream's max_age.
+	forever = "never"
+	// cancelToken ends the subject of cancellations on a stream without TTLs.
+	cancelToken = "_cancel"
+
+	codeRollupRefused = 10111
+)
+
+// ErrRefused means that a stream could not be trusted to keep a schedule.
+var ErrRefused = errors.New("the stream cannot hold the schedule")
+
+// Cancel ends the schedule on a subject, if there is one. It publishes, since a
+// bound service may not purge. prefix is that of all the stream's holders.
+func Cancel(ctx context.Context, api link.API, prefix, subject string) error {
+	return Explain(cancel(ctx, api, prefix, subject, nil), subject)
+}
+
+func cancel(ctx context.Context, api link.API, prefix, subject string, conditions nats.Header) error {
+	// With an ID, a repeated try cannot end a schedule that was set in between.
+	header := nats.Header{headerRollup: {"sub"}, wire.TTL: {"1s"}, wire.MsgID: {nuid.Next()}}
+	maps.Copy(header, conditions)
+	_, err := api.Publish(ctx, &nats.Msg{Subject: subject, Header: header})
+	if link.Code(err) != link.CodeTTLDisabled {
+		return err
+	}
+	// That would leave a message for each schedule; this leaves one in all.
+	header.Del(wire.TTL)
+	header.Del(headerRollup) // beside it, 2.12 confirms the purge and does not do it
+	header.Set(headerScheduler, subject)
+	header.Set(headerNext, "purge")
+	if conditions != nil {
+		header.Set(headerExpected+"-Subject", subject)
+	}
+	if _, err := api.Publish(ctx, &nats.Msg{Subject: prefix + cancelToken, Header: header}); err != nil {
+		return err
+	}
+	// If this fails, the next one tidies up.
+	_, _ = api.PublishOnce(ctx, &nats.Msg{Subject: prefix + cancelToken, Header: nats.Header{headerRollup: {"sub"}}})
+	return nil
+}
+
+// Explain marks the errors that say that the stream is not set up for schedules.
+func Explain(err error, subject string) error {
+	switch code := link.Code(err); {
+	case code == link.CodeSchedulesDisabled, code == link.CodeTTLDisabled:
+		return fmt.Errorf("%w: %w", ErrRefused, err)
+	case code == codeRollupRefused, errors.Is(err, link.ErrNoStream):
+		return fmt.Errorf("%w: it needs allow_msg_schedules, and to carry %s: %w", ErrRefused, subject, err)
+	}
+	return err
+}
+
+// bounded gives a context without a deadline that of a publish.
+func bounded(ctx context.Context) (context.Context, context.CancelFunc) {
+	if _, ok := ctx.Deadline(); ok {
+		return ctx, func() {}
+	}
+	return context.WithTimeout(ctx, link.PublishTimeout)
+}
+
+// read repeats a request through reconnects and elections, as a publish does.
+func read[T any](ctx context.Context, request func(context.Context) (T, error)) (T, error) {
+	ctx, cancel := bounded(ctx)
+	defer cancel()
+	delay := backoff.Backoff{Min: 20 * time.Millisecond, Max: 500 * time.Millisecond}
+	for {
+		// A stream without a leader does not answer, so one try must not take all the time.
+		try, cancel := context.WithTimeout(ctx, link.AckTimeout)
+		answer, err := request(try)
+		cancel()
+		if again := link.IsTransient(err) || errors.Is(err, context.DeadlineExceeded); !again || !delay.Wait(ctx) {
+			return answer, err
+		}
+	}
+}

@@ -1,0 +1,171 @@
+package scheduling
+
+import (
+	"fmt"
+	"strings"
+	"time"
+
+	"github.com/nats-io/nats.go"
+	natsjs "github.com/nats-io/nats.go/jetstream"
+
+	"github.com/jetbind/jetbind/internal/link"
+	"github.com/jetbind/jetbind/internal/scheduling/crontab"
+	"github.com/jetbind/jetbind/internal/wire"
+)
+
+// This is the part of a Watcher's round that concerns repeating holders.
+
+const (
+	standIns = "extra." // and the tick's time in Unix seconds, and the holder's name
+
+	// standInLead is how long before a clock change its stand-ins are stored at the
+	// latest, so that they fire although the service is down on the day.
+	standInLead = 7 * 24 * time.Hour
+	// upgradeWindow is how soon after a tick a holder may be rewritten, which is by
+	// how much that can delay the ticks of an interval.
+	upgradeWindow = 10 * time.Second
+	// maxSilences covers most of an hour, if the claims are all that is written.
+	maxSilences = 256
+)
+
+// silence is a time in which the stream stored nothing, and so no tick.
+type silence struct{ from, until time.Time }
+
+func (w *Watcher) noteSilence(info *natsjs.StreamInfo) {
+	present := silence{from: info.State.LastTime, until: info.TimeStamp}
+	switch last := len(w.silences) - 1; {
+	case present.from.IsZero() || present.until.Sub(present.from) <= w.grace:
+	case last >= 0 && w.silences[last].from.Equal(present.from):
+		w.silences[last] = present
+	default:
+		w.silences = append(w.silences[max(len(w.silences)-maxSilences, 0):], present)
+	}
+}
+
+// missedTick returns a tick from due on that the server certainly did not store, or
+// the zero time.
+func (w *Watcher) missedTick(table crontab.Table, due time.Time) time.Time {
+	for _, s := range w.silences {
+		if tick := table.Following(due, s.from); !tick.IsZero() && tick.Add(w.grace).Before(s.until) {
+			return tick
+		}
+	}
+	return time.Time{}
+}
+
+// tend returns when a repeating holder's next tick is due, as far as is known. On
+// the way it brings an outdated holder up to date, and prepares for a clock change;
+// if that fails, it returns an earlier time at which to try again.
+func (r *round) tend(holder *link.Stored) (time.Time, error) {
+	schedule := r.parse(holder)
+	table, err := crontab.Parse(schedule.When, schedule.Zone)
+	if err != nil {
+		r.Log.Warn("this schedule is not watched, since it cannot be read here", "holder", holder.Subject, "error", err)
+		return time.Time{}, nil
+	}
+	due, newest, err := r.nextTick(holder, table)
+	if err != nil || due.IsZero() {
+		return time.Time{}, err
+	}
+	now := r.clock.now()
+	isLate := !due.Add(r.grace).After(now)
+	if isLate && !r.leavesReceipts(holder, newest) && r.missedTick(table, due).IsZero() {
+		// That nothing is known of its ticks says nothing.
+		due, isLate = table.Following(due, now), false
+	}
+	if isLate {
+		return due, nil
+	}
+	var upkeep []*nats.Msg
+	for _, tick := range table.Skipped(now.Add(r.grace), table.Next(now.Add(standInLead))) {
+		upkeep = append(upkeep, r.standIn(holder, tick))
+	}
+	if schedule.isOutdated && r.mayRewrite(table, newest) {
+		upkeep = append(upkeep, upgraded(holder, schedule))
+	}
+	for _, msg := range upkeep {
+		if err := r.write(msg); err != nil && !isConflict(err) {
+			r.Log.Warn("a schedule's holder could not be written; this will be retried", "holder", msg.Subject, "error", err)
+			return now.Add(min(due.Sub(now), idleInterval)), nil
+		}
+	}
+	return due, nil
+}
+
+// nextTick returns the time of the tick after the newest that anyone has seen of a
+// holder, and that tick, which is zero if there is none. It asks the server only for
+// as long as the answer is in the past.
+func (r *round) nextTick(holder *link.Stored, table crontab.Table) (due time.Time, newest sighting, err error) {
+	isOnTime := func() bool {
+		newest = r.Ticks.newestOf(holder.Subject)
+		due = newest.Next
+		if newest.StoredAt.Before(holder.Time) { // that tick was of a holder that this one replaced
+			newest, due = sighting{}, table.Next(holder.Time)
+		}
+		return due.Add(r.grace).After(r.clock.now())
+	}
+	if !isOnTime() {
+		err = r.Ticks.readReceipt(r.ctx, holder.Subject)
+	}
+	if err == nil && !isOnTime() {
+		err = r.Ticks.readUntil(r.ctx, holder.Header.Get(headerTarget), max(newest.Sequence, holder.Sequence), isOnTime)
+	}
+	return due, newest, err
+}
+
+// leavesReceipts reports whether a handled tick of the holder would have left a trace.
+func (r *round) leavesReceipts(holder *link.Stored, newest sighting) bool {
+	return r.info.Config.AllowMsgTTL && (holder.Header.Get(headerKeep) != "" || !newest.StoredAt.IsZero())
+}
+
+// mayRewrite reports whether writing a holder anew costs no tick at present. It
+// would restart an interval's timer, or pass over a tick that is due this moment.
+func (r *round) mayRewrite(table crontab.Table, newest sighting) bool {
+	now := r.clock.now()
+	if now.Sub(newest.StoredAt) < upgradeWindow {
+		return true
+	}
+	return table.Interval == 0 && table.Next(now.Add(-r.grace)).After(now.Add(r.grace))
+}
+
+func upgraded(holder *link.Stored, schedule Recurring) *nats.Msg {
+	msg := rewritten(holder)
+	schedule.mark(msg.Header)
+	return msg
+}
+
+// standIn returns a one-shot holder that makes one tick for a repeating one.
+func (r *round) standIn(holder *link.Stored, tick time.Time) *nats.Msg {
+	subject := fmt.Sprintf("%s%s%d.%s", r.Prefix, standIns, tick.Unix(), strings.TrimPrefix(holder.Subject, r.Prefix))
+	header := unconditional(holder.Header)
+	r.parse(holder).mark(header)
+	header.Del(headerZone)
+	header.Set(headerWhen, atSpec(tick))
+	header.Set(headerStandsIn, holder.Subject)
+	// With an ID, a slower replica does not store it again after it has fired.
+	header.Set(wire.MsgID, fmt.Sprint(subject, "@", holder.Sequence))
+	return &nats.Msg{Subject: subject, Header: header, Data: holder.Data}
+}
+
+// resume re-arms a repeating holder. Like a server that was down, it makes one tick
+// for all that were missed, but only if it is certain that one was: a replica that
+// leaves no receipts may have handled them.
+func (r *round) resume(holder *link.Stored, s *suspect) error {
+	schedule := r.parse(holder)
+	table, err := crontab.Parse(schedule.When, schedule.Zone)
+	if err != nil {
+		return err
+	}
+	if missed := r.missedTick(table, s.due); !missed.IsZero() && !s.isMadeUp {
+		// Its time is the same for every replica, which that of the missed tick need not be.
+		if err := r.write(r.standIn(holder, holder.Time)); err != nil {
+			return err
+		}
+		s.isMadeUp = true
+	}
+	err = r.write(upgraded(holder, schedule))
+	if err == nil && !s.isMadeUp {
+		r.Log.Warn("a schedule was re-armed, since nothing shows that its last tick was made", "holder", holder.Subject, "due", s.due)
+	}
+	return err
+}

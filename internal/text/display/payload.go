@@ -1,0 +1,37 @@
+package display
+
+import (
+	"bytes"
+	"encoding/hex"
+	"encoding/json"
+	"strings"
+	"unicode/utf8"
+
+	"github.com/jetbind/jetbind/internal/wire"
+)
+
+const (
+	maxText = 64 << 10
+	maxDump = 2 << 10
+	// maxIndenting bounds brackets times bytes, which is what indenting can cost.
+	maxIndenting = 1 << 24
+)
+
+// Payload returns data as lines without control characters: JSON indented, binary
+// as a hex dump. It reports whether that is all of it.
+func Payload(data []byte) (text string, whole bool) {
+	if !utf8.Valid(data) || bytes.IndexByte(data, 0) >= 0 {
+		return strings.TrimSuffix(hex.Dump(data[:min(len(data), maxDump)]), "\n"), len(data) <= maxDump
+	}
+	var indented bytes.Buffer
+	brackets := bytes.Count(data, []byte("{")) + bytes.Count(data, []byte("["))
+	if brackets <= maxIndenting/(len(data)+1) && json.Indent(&indented, data, "", "  ") == nil {
+		data = indented.Bytes()
+	}
+	shown := strings.ToValidUTF8(string(data[:min(len(data), maxText)]), "")
+	lines := strings.Split(shown, "\n")
+	for i, line := range lines {
+		lines[i] = wire.Line(line, 4*maxText)
+	}
+	return strings.Join(lines, "\n"), len(data) <= maxText
+}
