@@ -9,7 +9,7 @@ import (
 
 	"github.com/nats-io/nats.go"
 
-	"github.com/jetbind/jetbind/internal/engine/dispatch"
+	"github.com/jetbind/jetbind/internal/graceful"
 	"github.com/jetbind/jetbind/internal/link"
 	"github.com/jetbind/jetbind/internal/scheduling"
 	"github.com/jetbind/jetbind/internal/send/bulk"
@@ -213,7 +213,7 @@ func (s *sending) begin(ctx context.Context, out *Outgoing, i int) *bulkItem {
 	}
 	s.wrapped.Go(func() {
 		defer once.Do(func() { through <- nil })
-		defer dispatch.Recover(&outcome.Err)
+		defer graceful.Recover(&outcome.Err)
 		outcome.Receipt, outcome.Err = r.send(ctx, out)
 	})
 	return <-through

@@ -3,7 +3,7 @@ package jetstream
 import (
 	"bytes"
 
-	"github.com/jetbind/jetbind/internal/engine/dispatch"
+	"github.com/jetbind/jetbind/internal/graceful"
 	"github.com/jetbind/jetbind/internal/jsoncodec"
 )
 
@@ -32,6 +32,6 @@ func decode[T any](codec Codec, data []byte, value *T) (err error) {
 	if len(data) == 0 {
 		return nil
 	}
-	defer dispatch.Recover(&err)
+	defer graceful.Recover(&err)
 	return codec.Unmarshal(data, value)
 }

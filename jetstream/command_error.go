@@ -9,7 +9,7 @@ import (
 	"strings"
 	"unicode/utf8"
 
-	"github.com/jetbind/jetbind/internal/engine/dispatch"
+	"github.com/jetbind/jetbind/internal/graceful"
 	"github.com/jetbind/jetbind/internal/jsoncodec"
 	"github.com/jetbind/jetbind/internal/rpc"
 	"github.com/jetbind/jetbind/internal/wire"
@@ -60,7 +60,7 @@ func (e *CommandError) Is(target error) bool {
 func encodeCommandError(codec Codec, failure error) (body []byte, intended bool) {
 	object, intended := describeFailure(failure)
 	err := func() (err error) {
-		defer dispatch.Recover(&err)
+		defer graceful.Recover(&err)
 		body, err = codec.Marshal(object)
 		return err
 	}()
@@ -73,7 +73,7 @@ func encodeCommandError(codec Codec, failure error) (body []byte, intended bool)
 func describeFailure(err error) (object map[string]any, intended bool) {
 	object = map[string]any{"status": "error", "message": rpc.Internal}
 	var brokenUnwrap error
-	defer dispatch.Recover(&brokenUnwrap)
+	defer graceful.Recover(&brokenUnwrap)
 	if fault, ok := errors.AsType[*rpc.Fault](err); ok {
 		return map[string]any{"message": fault.Message}, false
 	}

@@ -5,7 +5,7 @@ import (
 	"time"
 
 	"github.com/jetbind/jetbind/binder"
-	"github.com/jetbind/jetbind/internal/engine/dispatch"
+	"github.com/jetbind/jetbind/internal/graceful"
 )
 
 // Hooks are told what a Module does. Any may be nil. They are called
@@ -127,7 +127,7 @@ func (h *hook[E]) add(f func(E)) {
 func (h *hook[E]) call(log *slog.Logger, event E) {
 	for _, f := range *h {
 		err := func() (err error) {
-			defer dispatch.Recover(&err)
+			defer graceful.Recover(&err)
 			f(event)
 			return nil
 		}()

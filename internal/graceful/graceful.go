@@ -1,4 +1,4 @@
-// Package graceful waits for work that is being stopped.
+// Package graceful keeps the service going around work that is stuck or that panics.
 package graceful
 
 import (

@@ -6,6 +6,7 @@ import (
 	"slices"
 
 	"github.com/jetbind/jetbind/internal/engine/dispatch"
+	"github.com/jetbind/jetbind/internal/graceful"
 )
 
 // search is the calls for one batch: the first, and those that look for the
@@ -80,7 +81,7 @@ func judge[M any](members []*member[M], failures []error, err error) failure[M] 
 }
 
 func (s search[M]) timed(messages []M, failures []error) (err error) {
-	defer dispatch.Recover(&err)
+	defer graceful.Recover(&err)
 	ctx := s.ctx
 	if s.leader.Timeout > 0 {
 		var cancel context.CancelFunc

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/jetbind/jetbind/internal/backoff"
+	"github.com/jetbind/jetbind/internal/graceful"
 	"github.com/jetbind/jetbind/internal/letter"
 )
 
@@ -113,7 +114,7 @@ func (q *DeadLetters) store(ctx context.Context, l letter.Letter) error {
 
 func (q *DeadLetters) notify(ctx context.Context, l letter.Letter) bool {
 	err := func() (err error) {
-		defer Recover(&err)
+		defer graceful.Recover(&err)
 		return q.callback(ctx, l)
 	}()
 	if err != nil {

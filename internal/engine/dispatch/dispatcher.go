@@ -15,6 +15,7 @@ import (
 
 	"github.com/jetbind/jetbind/internal/engine/consume"
 	"github.com/jetbind/jetbind/internal/engine/outage"
+	"github.com/jetbind/jetbind/internal/graceful"
 	"github.com/jetbind/jetbind/internal/letter"
 	"github.com/jetbind/jetbind/internal/link"
 	"github.com/jetbind/jetbind/internal/natsconfig"
@@ -125,7 +126,7 @@ func (p *Dispatcher) isObsolete(ctx context.Context, d *consume.Delivery) bool {
 
 // Call runs the handler within its timeout, and makes an error of its panic.
 func (r *Route) Call(ctx context.Context, d *consume.Delivery) (err error) {
-	defer Recover(&err)
+	defer graceful.Recover(&err)
 	if r.Timeout > 0 {
 		var cancel context.CancelFunc
 		ctx, cancel = context.WithTimeout(ctx, r.Timeout)

@@ -3,8 +3,9 @@ package dispatch
 import (
 	"errors"
 	"fmt"
-	"runtime/debug"
 	"time"
+
+	"github.com/jetbind/jetbind/internal/graceful"
 )
 
 // Outcome is what became of one delivery.
@@ -47,16 +48,9 @@ func VerdictOf(err error) Outcome {
 // verdictIn returns nil for a plain error, also one whose Unwrap method panics.
 func verdictIn(err error) *Verdict {
 	var brokenUnwrap error
-	defer Recover(&brokenUnwrap)
+	defer graceful.Recover(&brokenUnwrap)
 	verdict, _ := errors.AsType[*Verdict](err)
 	return verdict
-}
-
-// Recover turns a panic into an error with its stack. It must be deferred.
-func Recover(err *error) {
-	if value := recover(); value != nil {
-		*err = fmt.Errorf("panic: %v\n%s", value, debug.Stack())
-	}
 }
 
 // Reason is the text of err. An Error method is user code, and one that panics,

@@ -1,0 +1,23 @@
+package plan
+
+// Publication is a subject that the service sends to.
+type Publication struct {
+	// Subject may have wildcards.
+	Subject string `json:"subject"`
+	Kind    Kind   `json:"kind"`
+	// Service is the one that is to handle it, which may be the sender. It is empty
+	// if any service may, and for what the service writes to its DLQ or a bucket.
+	Service string `json:"service,omitempty"`
+	// Stream is the one that takes the subject. If the connection's streams do not
+	// list it, the name is the default, which its owner may have changed. It is
+	// empty for a command in core mode.
+	Stream string `json:"stream,omitempty"`
+	// Prefix and Holders are as in [Subscription].
+	Prefix  string `json:"prefix,omitempty"`
+	Holders string `json:"holders,omitempty"`
+	// Replies says that the sender waits for an answer.
+	Replies bool `json:"replies,omitempty"`
+	// Ticks says that the service only sets schedules, under Holders, and that the
+	// server publishes to Subject.
+	Ticks bool `json:"ticks,omitempty"`
+}
