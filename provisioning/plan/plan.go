@@ -4,6 +4,9 @@
 // streams that must exist, the subscriptions that feed the handlers, and the
 // publications that the service sends. Names, modes and defaults are resolved once,
 // when the plan is made, so nothing that reads a plan needs the service's config.
+//
+// A [Snapshot] says what exists, and a [Change] what it takes to get from there to
+// the plan.
 package plan
 
 import (
@@ -86,6 +89,17 @@ type Connection struct {
 	// Leftovers is nil unless the service, having no schedule stream, looks for
 	// schedules that an earlier version declared, in order to end them.
 	Leftovers *Leftovers `json:"leftovers,omitempty"`
+
+	// EssentialsOnly is set by [Connection.Essentials], and is not part of a plan file.
+	EssentialsOnly bool `json:"-"`
+}
+
+// Essentials returns the connection as it is to be mended while the service runs.
+// Applying it creates what is missing and widens what the handlers need, but
+// rewrites no setting, which a newer replica may have changed on purpose.
+func (c Connection) Essentials() Connection {
+	c.EssentialsOnly = true
+	return c
 }
 
 // Leftovers is where an earlier version of the service would have kept recurring
