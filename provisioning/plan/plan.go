@@ -85,6 +85,8 @@ type Connection struct {
 	Streams       []Stream       `json:"streams,omitempty"`
 	Subscriptions []Subscription `json:"subscriptions,omitempty"`
 	Publications  []Publication  `json:"publications,omitempty"`
+	// Purges names the streams from which a dead letter desk deletes single messages.
+	Purges []string `json:"purges,omitempty"`
 
 	// Leftovers is nil unless the service, having no schedule stream, looks for
 	// schedules that an earlier version declared, in order to end them.
