@@ -119,12 +119,32 @@ func (c Connection) Stream(name string) (Stream, bool) {
 
 // DLQ returns the stream for dead letters, and reports whether the plan has one.
 func (c Connection) DLQ() (Stream, bool) {
-	return first(c.Streams, func(s Stream) bool { return s.Role == DeadLetters })
+	return first(c.Streams, func(s Stream) bool { return s.Serves(DeadLetters) })
 }
 
 // SubscriptionsOn returns the subscriptions that read the stream of that name.
 func (c Connection) SubscriptionsOn(stream string) []Subscription {
 	return slices.DeleteFunc(slices.Clone(c.Subscriptions), func(s Subscription) bool { return s.Stream != stream })
+}
+
+// HandledOn returns the subjects that the service's handlers take from the stream of that name.
+func (c Connection) HandledOn(stream string) []string {
+	var subjects []string
+	for _, s := range c.SubscriptionsOn(stream) {
+		subjects = append(subjects, s.Subjects()...)
+	}
+	return subjects
+}
+
+// SentTo returns the subjects that the service sends to its own stream of that name.
+func (c Connection) SentTo(stream string) []string {
+	var subjects []string
+	for _, p := range c.Publications {
+		if p.Own && p.Stream == stream {
+			subjects = append(subjects, p.Subject)
+		}
+	}
+	return subjects
 }
 
 func first[T any](items []T, matches func(T) bool) (item T, found bool) {

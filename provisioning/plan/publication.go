@@ -12,6 +12,10 @@ type Publication struct {
 	// list it, the name is the default, which its owner may have changed. It is
 	// empty for a command in core mode.
 	Stream string `json:"stream,omitempty"`
+	// Own says that the service sends to itself, so Stream is one of the connection's
+	// and has to take the subject. The stream of any other publication is somebody
+	// else's to provide, and its absence is only a warning.
+	Own bool `json:"own,omitempty"`
 	// Prefix and Holders are as in [Subscription].
 	Prefix  string `json:"prefix,omitempty"`
 	Holders string `json:"holders,omitempty"`

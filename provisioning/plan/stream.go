@@ -31,6 +31,9 @@ const (
 type Stream struct {
 	Kind Kind `json:"kind"`
 	Role Role `json:"role"`
+	// OtherRoles is empty unless several kinds are bound to one Manual stream, which
+	// must then be fit for the roles of them all. [Merge] sets it.
+	OtherRoles []Role `json:"other_roles,omitempty"`
 	// ConfigKey is where the service's config sets the stream's fields, such as
 	// "events.stream". Messages name it when they advise a change.
 	ConfigKey  string         `json:"config_key,omitempty"`
@@ -47,8 +50,10 @@ type Stream struct {
 	// KeepStated says that the service's config sets how long the log keeps a
 	// handled message. The time itself is in the metadata of Config.
 	KeepStated bool `json:"keep_stated,omitempty"`
-	// Scheduling says that the service keeps schedules in the stream.
-	Scheduling bool `json:"scheduling,omitempty"`
+	// Holders lists the wildcards under which the service keeps schedules in the
+	// stream. It is empty if the service keeps none there. A holder is the stored
+	// message that makes the server publish another one later.
+	Holders []string `json:"holders,omitempty"`
 }
 
 // Name is the stream's name.
@@ -56,6 +61,19 @@ func (s Stream) Name() string { return s.Config.Name }
 
 // States reports whether the service's config sets the field, named as in the API.
 func (s Stream) States(field string) bool { return slices.Contains(s.Stated, field) }
+
+// Serves reports whether the stream has the role, as its Role or among its OtherRoles.
+func (s Stream) Serves(role Role) bool { return s.Role == role || slices.Contains(s.OtherRoles, role) }
+
+// Scheduling reports whether the service keeps schedules in the stream.
+func (s Stream) Scheduling() bool { return len(s.Holders) > 0 }
+
+// KeepsLatest reports whether a limit for each subject means "keep the latest so
+// many". Where it does not, the oldest message is still needed, so the limit has to
+// refuse the publisher.
+func (s Stream) KeepsLatest() bool {
+	return s.Role == Log || s.Role == Bucket || s.Role == Records && s.Config.MaxMsgsPerSubject > 0
+}
 
 // NewBucket describes an Auto key-value bucket as the stream that it is. It keeps
 // one value for each key, for ttl. A maxBytes of -1 is no limit. Nothing is stated.

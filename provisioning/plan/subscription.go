@@ -20,9 +20,8 @@ type Subscription struct {
 	// Prefix goes before each route's pattern to give its subject. Unless it is
 	// empty, it ends with a dot.
 	Prefix string `json:"prefix,omitempty"`
-	// Holders is the wildcard under which the stream keeps the schedules of these
-	// messages, if they can be scheduled. A holder is the stored message that makes
-	// the server publish another one later.
+	// Holders is the wildcard under which schedules of these messages would be kept,
+	// if they can be scheduled. If the service keeps any, its [Stream] lists it too.
 	Holders string `json:"holders,omitempty"`
 	// Routes are sorted by pattern.
 	Routes []Route `json:"routes"`
