@@ -5,9 +5,11 @@ type Publication struct {
 	// Subject may have wildcards.
 	Subject string `json:"subject"`
 	Kind    Kind   `json:"kind"`
-	// Service is the one that is to handle it, which may be the sender. It is empty
-	// if any service may, and for what the service writes to its DLQ or a bucket.
+	// Service is the one that it is sent to, which may be the sender. It is empty for
+	// what the service writes to its DLQ or a bucket.
 	Service string `json:"service,omitempty"`
+	// Shared says that any service may handle it, or none, whatever Service says.
+	Shared bool `json:"shared,omitempty"`
 	// Stream is the one that takes the subject. If the connection's streams do not
 	// list it, the name is the default, which its owner may have changed. It is
 	// empty for a command in core mode.
