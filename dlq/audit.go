@@ -83,7 +83,7 @@ func (d *Desk) Audit(ctx context.Context, page Page) (Trail, error) {
 	if err == nil && info.State.Msgs > 0 {
 		trail.Total = int(info.State.LastSeq - info.State.FirstSeq + 1)
 		from, to := page.bounds(trail.Total)
-		err = d.reader.Range(ctx, info, info.State.LastSeq+1-uint64(to), info.State.LastSeq-uint64(from), func(m link.Stored) {
+		err = d.reader.between(ctx, info, info.State.LastSeq+1-uint64(to), info.State.LastSeq-uint64(from), func(m link.Stored) {
 			trail.Records = append(trail.Records, decodeRecord(m))
 		})
 	}

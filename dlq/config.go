@@ -13,7 +13,7 @@ import (
 
 	"github.com/jetbind/jetbind/internal/subject"
 	"github.com/jetbind/jetbind/internal/wire"
-	"github.com/jetbind/jetbind/provisioning"
+	"github.com/jetbind/jetbind/provisioning/plan"
 )
 
 // ErrInvalidConfig matches when a [Config] has faults, which the error names.
@@ -45,7 +45,7 @@ type Config struct {
 // StreamConfig describes one of a desk's streams. A zero field takes its default.
 type StreamConfig struct {
 	Name       string
-	Management provisioning.ManagementMode
+	Management plan.ManagementMode
 	// Replicas is by default three on a cluster, or as many as it allows.
 	Replicas int
 	// MaxAge is by default unlimited. One that is set also deletes what open cases need.
@@ -60,37 +60,38 @@ const defaultMaxBytes = 256 << 20
 
 var advisorySubjects = []string{wire.MaxDeliveries + ">", wire.Terminated + ">"}
 
-func (c Config) capture() provisioning.Stream {
-	return c.Capture.plan(provisioning.KindCapture, natsjs.StreamConfig{
+func (c Config) capture() plan.Stream {
+	return c.Capture.planned(plan.KindCapture, natsjs.StreamConfig{
 		Name: "STREAM_TRACE_DLQ", Subjects: advisorySubjects, MaxBytes: defaultMaxBytes, Discard: natsjs.DiscardNew,
 	})
 }
 
-func (c Config) cases() provisioning.Stream {
-	return c.Cases.plan(provisioning.KindCases, natsjs.StreamConfig{
+func (c Config) cases() plan.Stream {
+	return c.Cases.planned(plan.KindCases, natsjs.StreamConfig{
 		Name: "JETBIND_DLQ_CASES", MaxBytes: defaultMaxBytes, Discard: natsjs.DiscardNew, MaxMsgsPerSubject: 1,
 	})
 }
 
-func (c Config) audit() provisioning.Stream {
-	return c.Audit.plan(provisioning.KindAudit, natsjs.StreamConfig{
+func (c Config) audit() plan.Stream {
+	return c.Audit.planned(plan.KindAudit, natsjs.StreamConfig{
 		Name: "JETBIND_DLQ_AUDIT", MaxBytes: defaultMaxBytes, Discard: natsjs.DiscardNew, DenyDelete: true, DenyPurge: true,
 	})
 }
 
 // hasManualStream reports whether the desk must change nothing unless an operator asks.
 func (c Config) hasManualStream() bool {
-	return slices.Contains([]provisioning.ManagementMode{c.Cases.Management, c.Audit.Management, c.Capture.Management}, provisioning.Manual)
+	return slices.Contains([]plan.ManagementMode{c.Cases.Management, c.Audit.Management, c.Capture.Management}, plan.Manual)
 }
 
-func (s StreamConfig) plan(kind provisioning.Kind, config natsjs.StreamConfig) provisioning.Stream {
+// planned lays what is set in s over the defaults in config.
+func (s StreamConfig) planned(kind plan.Kind, config natsjs.StreamConfig) plan.Stream {
 	config.Name, config.Replicas = cmp.Or(s.Name, config.Name), s.Replicas
 	config.MaxAge, config.MaxBytes = cmp.Or(s.MaxAge, config.MaxAge), cmp.Or(s.MaxBytes, config.MaxBytes)
 	config.Duplicates = min(2*time.Minute, cmp.Or(config.MaxAge, time.Hour))
 	if config.Subjects == nil {
 		config.Subjects = []string{config.Name + ".>"}
 	}
-	planned := provisioning.Stream{Kind: kind, Management: cmp.Or(s.Management, provisioning.Auto), Config: config, Sent: config.Subjects}
+	planned := plan.Stream{Kind: kind, Role: plan.Records, Management: cmp.Or(s.Management, plan.Auto), Config: config}
 	for field, stated := range map[string]bool{"max_age": s.MaxAge != 0, "max_bytes": s.MaxBytes != 0, "num_replicas": s.Replicas != 0} {
 		if stated {
 			planned.Stated = append(planned.Stated, field)
@@ -108,17 +109,18 @@ func (c Config) validate() error {
 		}
 	}
 	check("domain", wire.ValidateName(cmp.Or(c.Domain, "unset")))
-	for _, s := range []provisioning.Stream{c.capture(), c.cases(), c.audit()} {
+	for _, s := range []plan.Stream{c.capture(), c.cases(), c.audit()} {
 		key := "the " + string(s.Kind) + " stream"
 		check(key+"'s name", wire.ValidateName(s.Name()))
-		if s.Management != provisioning.Auto && s.Management != provisioning.Manual {
+		if s.Management != plan.Auto && s.Management != plan.Manual {
 			check(key, errors.New("its management must be auto or manual"))
 		}
 		if s.Config.Replicas < 0 || s.Config.MaxAge < 0 || s.Config.MaxBytes < -1 {
 			check(key, errors.New("its replicas, age or size is negative"))
 		}
 	}
-	if capture, cases, audit := c.capture().Name(), c.cases().Name(), c.audit().Name(); capture == cases || capture == audit || cases == audit {
+	capture, cases, audit := c.capture().Name(), c.cases().Name(), c.audit().Name()
+	if capture == cases || capture == audit || cases == audit {
 		check("streams", errors.New("the three need different names"))
 	}
 	for _, from := range slices.Sorted(maps.Keys(c.Replay)) {
@@ -138,38 +140,59 @@ func (c Config) validate() error {
 // Plan returns what a desk needs, for the same checks and exports as a service's
 // plan. Its permissions let it read every stream, retry on the replay subjects,
 // and retry and purge the dead letters of the given services.
-func (c Config) Plan(services ...provisioning.Plan) (provisioning.Plan, error) {
-	if err := c.validate(); err != nil {
-		return provisioning.Plan{}, err
+func (c Config) Plan(services ...plan.Plan) (plan.Plan, error) {
+	err := c.validate()
+	if err != nil {
+		return plan.Plan{}, err
 	}
-	plan := c.planOf(c.capture(), c.cases(), c.audit())
-	own := &plan.Connections[0]
+	capture, cases, audit := c.capture(), c.cases(), c.audit()
 	if c.Capture.Management == "" {
-		own.Streams[0].Management = provisioning.Manual // the desk would not create it
+		capture.Management = plan.Manual // the desk would not create it
+	}
+	whole := c.planOf(capture, cases, audit)
+	own := &whole.Connections[0]
+	own.Purges = []string{capture.Name(), cases.Name()}
+	for _, replay := range subject.Minimize(slices.Collect(maps.Values(c.Replay))) {
+		own.Publications = append(own.Publications, plan.Publication{Subject: replay, Kind: plan.KindEvent, Service: planName})
 	}
 	for _, service := range services {
 		for _, connection := range service.Connections {
-			for _, s := range connection.Streams {
-				switch {
-				case s.Kind == provisioning.KindDLQ:
-					own.Targets = append(own.Targets, provisioning.Target{Service: service.Service, Kind: s.Kind, Stream: s.Name(), Subjects: []string{}})
-				case len(s.Handled) > 0:
-					own.Targets = append(own.Targets, provisioning.Target{Service: service.Service, Kind: s.Kind, Subjects: s.Handled})
-				}
-			}
+			addService(own, service.Service, connection)
 		}
 	}
-	if len(c.Replay) > 0 {
-		own.Targets = append(own.Targets, provisioning.Target{
-			Service: planName, Kind: provisioning.KindEvent, Subjects: subject.Minimize(slices.Collect(maps.Values(c.Replay))),
-		})
-	}
-	slices.SortStableFunc(own.Targets, func(a, b provisioning.Target) int { return cmp.Compare(a.Service, b.Service) })
-	return plan, nil
+	return whole, nil
 }
 
-func (c Config) planOf(streams ...provisioning.Stream) provisioning.Plan {
-	return provisioning.Plan{Version: provisioning.PlanVersion, Service: planName, Connections: []provisioning.Connection{
-		{Name: "default", Management: c.cases().Management, Domain: c.Domain, Streams: streams},
-	}}
+// addService lets the desk purge the service's dead letters, and publish again
+// whatever the service takes from a stream.
+func addService(desk *plan.Connection, service string, c plan.Connection) {
+	letters, hasLetters := c.DLQ()
+	if hasLetters && !slices.Contains(desk.Purges, letters.Name()) {
+		desk.Purges = append(desk.Purges, letters.Name())
+	}
+	for _, s := range c.Subscriptions {
+		if s.Stream == "" {
+			continue
+		}
+		for _, handled := range s.Subjects() {
+			desk.Publications = append(desk.Publications, plan.Publication{Subject: handled, Kind: s.Kind, Service: service})
+		}
+	}
+}
+
+// planOf returns a plan with some of the desk's streams.
+func (c Config) planOf(streams ...plan.Stream) plan.Plan {
+	own := plan.Connection{Name: "default", Management: c.cases().Management, Domain: c.Domain, Streams: streams}
+	for _, s := range streams {
+		if !isCapture(s.Config) { // the server publishes the advisories
+			own.Publications = append(own.Publications, plan.Publication{Subject: s.Config.Subjects[0], Kind: s.Kind, Stream: s.Name()})
+		}
+	}
+	return plan.Plan{Version: plan.Version, Service: planName, Connections: []plan.Connection{own}}
+}
+
+// isCapture reports whether the stream takes advisories of failures.
+func isCapture(stream natsjs.StreamConfig) bool {
+	_, _, overlaps := subject.FirstOverlap(stream.Subjects, advisorySubjects)
+	return overlaps
 }

@@ -19,7 +19,6 @@ import (
 	"github.com/nats-io/nats.go"
 	natsjs "github.com/nats-io/nats.go/jetstream"
 
-	"github.com/jetbind/jetbind/internal/engine/consume"
 	"github.com/jetbind/jetbind/internal/link"
 	"github.com/jetbind/jetbind/provisioning/status"
 )
@@ -33,7 +32,7 @@ type Desk struct {
 	config       Config
 	cases, audit string
 	api          link.API
-	reader       *consume.Reader
+	reader       *reader
 	// lease is how long another's claim is waited for.
 	lease time.Duration
 	// index is held by whoever has received it; unlike a mutex, that can be cancelled.
@@ -59,7 +58,7 @@ func Open(ctx context.Context, nc *nats.Conn, cfg Config) (*Desk, error) {
 		config: cfg, cases: cfg.cases().Name(), audit: cfg.audit().Name(),
 		api: link.API{Link: l, Domain: cfg.Domain}, lease: 5 * time.Second, index: make(chan *index, 1),
 	}
-	d.reader = &consume.Reader{API: d.api}
+	d.reader = &reader{api: d.api}
 	d.index <- newIndex(d.reader, d.cases, d.audit)
 	if err := d.bind(ctx); err != nil {
 		l.Release()

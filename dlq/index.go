@@ -12,7 +12,6 @@ import (
 	natsjs "github.com/nats-io/nats.go/jetstream"
 
 	"github.com/jetbind/jetbind/internal/backoff"
-	"github.com/jetbind/jetbind/internal/engine/consume"
 	"github.com/jetbind/jetbind/internal/letter"
 	"github.com/jetbind/jetbind/internal/link"
 	"github.com/jetbind/jetbind/internal/subject"
@@ -28,7 +27,7 @@ const (
 // index is the desk's picture of the account: every case, without its payload.
 // It is a cache that each call brings up to date, and one goroutine uses it at a time.
 type index struct {
-	reader       *consume.Reader
+	reader       *reader
 	cases, audit string
 
 	streams map[string]*natsjs.StreamInfo
@@ -55,7 +54,7 @@ type index struct {
 	searches map[string]*search
 }
 
-func newIndex(reader *consume.Reader, cases, audit string) *index {
+func newIndex(reader *reader, cases, audit string) *index {
 	return &index{
 		reader: reader, cases: cases, audit: audit, tails: map[string]*tail{}, innocent: map[string]uint64{},
 		families: map[failureKey]*family{}, dirty: map[failureKey]bool{}, sourced: map[string][]*report{},
@@ -123,10 +122,10 @@ func (x *index) refresh(ctx context.Context, s *search) error {
 
 // listStreams asks for the names too, since a cluster leaves the silent out of its list.
 func (x *index) listStreams(ctx context.Context) error {
-	names, err := x.reader.API.StreamsFor(ctx, "")
+	names, err := x.reader.api.StreamsFor(ctx, "")
 	var infos []*natsjs.StreamInfo
 	if err == nil {
-		infos, err = x.reader.API.Streams(ctx)
+		infos, err = x.reader.api.Streams(ctx)
 	}
 	if err != nil && !errors.Is(err, link.ErrIncomplete) {
 		return fmt.Errorf("list the streams: %w", err)
@@ -188,7 +187,7 @@ func (x *index) isDLQ(ctx context.Context, info *natsjs.StreamInfo) (bool, error
 		return false, nil
 	}
 	for _, q := range []link.Query{{Last: name}, {Sequence: state.FirstSeq, Next: name}} {
-		if m, err := x.reader.API.Get(ctx, name, q); err != nil || m != nil && letter.Is(m.Header) {
+		if m, err := x.reader.api.Get(ctx, name, q); err != nil || m != nil && letter.Is(m.Header) {
 			return err == nil, err
 		}
 	}

@@ -8,7 +8,6 @@ import (
 
 	natsjs "github.com/nats-io/nats.go/jetstream"
 
-	"github.com/jetbind/jetbind/internal/engine/consume"
 	"github.com/jetbind/jetbind/internal/letter"
 	"github.com/jetbind/jetbind/internal/link"
 )
@@ -71,7 +70,7 @@ func (r *report) place() (stream string, sequences []uint64) {
 
 // fetch visits the reports whose message the stream, which may be nil, still has.
 // The message is as it was first stored, where its report says.
-func fetch(ctx context.Context, reader *consume.Reader, stream *natsjs.StreamInfo, reports []*report, visit func(*report, link.Stored)) error {
+func fetch(ctx context.Context, reader *reader, stream *natsjs.StreamInfo, reports []*report, visit func(*report, link.Stored)) error {
 	if stream == nil {
 		return nil
 	}
@@ -83,7 +82,7 @@ func fetch(ctx context.Context, reader *consume.Reader, stream *natsjs.StreamInf
 		}
 	}
 	var decoder letter.Decoder
-	return reader.Pick(ctx, stream, slices.Sorted(maps.Keys(bySequence)), func(m link.Stored) {
+	return reader.pick(ctx, stream, slices.Sorted(maps.Keys(bySequence)), func(m link.Stored) {
 		for _, r := range bySequence[m.Sequence] {
 			if r.advisory {
 				if !m.Time.After(r.heldAt) { // or it is of a recreated stream

@@ -9,14 +9,16 @@ import (
 	natsjs "github.com/nats-io/nats.go/jetstream"
 
 	"github.com/jetbind/jetbind/binder"
-	"github.com/jetbind/jetbind/provisioning"
+	"github.com/jetbind/jetbind/internal/provision"
+	"github.com/jetbind/jetbind/provisioning/plan"
 )
 
 // bind checks the Manual streams, and provides the capture stream if the config asks for it.
 func (d *Desk) bind(ctx context.Context) error {
-	streams := slices.DeleteFunc([]provisioning.Stream{d.config.cases(), d.config.audit()},
-		func(s provisioning.Stream) bool { return s.Management == provisioning.Auto })
-	if capture := d.config.capture(); d.config.Capture.Management != "" {
+	streams := slices.DeleteFunc([]plan.Stream{d.config.cases(), d.config.audit()},
+		func(s plan.Stream) bool { return s.Management == plan.Auto })
+	if d.config.Capture.Management != "" {
+		capture := d.config.capture()
 		// Only one stream can capture a subject, so an existing one is the one.
 		for _, advisories := range advisorySubjects {
 			takers, err := d.api.StreamsFor(ctx, advisories)
@@ -24,7 +26,7 @@ func (d *Desk) bind(ctx context.Context) error {
 				return fmt.Errorf("look for a capture stream: %w", err)
 			}
 			if len(takers) > 0 && takers[0] != capture.Name() {
-				capture.Config.Name, capture.Management = takers[0], provisioning.Manual
+				capture.Config.Name, capture.Management = takers[0], plan.Manual
 			}
 		}
 		streams = append(streams, capture)
@@ -41,8 +43,8 @@ func (d *Desk) update(ctx context.Context) {
 	if _, err := d.api.Stream(ctx, d.cases); err != nil {
 		return
 	}
-	for _, s := range []provisioning.Stream{d.config.cases(), d.config.audit()} {
-		if s.Management == provisioning.Auto {
+	for _, s := range []plan.Stream{d.config.cases(), d.config.audit()} {
+		if s.Management == plan.Auto {
 			_ = d.provide(ctx, s)
 		}
 	}
@@ -69,20 +71,20 @@ func hasFormerAge(capture natsjs.StreamConfig) bool {
 }
 
 // provide checks the streams as a boot would, and makes the Auto ones.
-func (d *Desk) provide(ctx context.Context, streams ...provisioning.Stream) error {
+func (d *Desk) provide(ctx context.Context, streams ...plan.Stream) error {
 	changes, err := d.apply(ctx, streams)
 	if err != nil {
 		return err
 	}
-	// Apply leaves the former defaults on a stream that was given a size or replicas.
-	// Those that would lose a case or a status have to go all the same.
-	var forgetful []provisioning.Stream
+	// Auto replaces the first release's defaults only on a stream that nobody has
+	// tuned. Those that would lose a case or a status must go from a tuned one too.
+	var forgetful []plan.Stream
 	for _, change := range changes {
-		s := streams[slices.IndexFunc(streams, func(s provisioning.Stream) bool { return s.Kind == change.Kind })]
+		s := streams[slices.IndexFunc(streams, func(s plan.Stream) bool { return s.Name() == change.Stream.Name })]
 		live := change.Stream
-		evictsStatuses := s.Kind == provisioning.KindCases && live.Discard == natsjs.DiscardOld
-		expiresCases := s.Kind == provisioning.KindCapture && hasFormerAge(live)
-		if s.Management != provisioning.Auto || !evictsStatuses && !expiresCases {
+		evictsStatuses := s.Name() == d.cases && live.Discard == natsjs.DiscardOld
+		expiresCases := isCapture(s.Config) && hasFormerAge(live)
+		if s.Management != plan.Auto || !evictsStatuses && !expiresCases {
 			continue
 		}
 		s.Stated = []string{"discard"}
@@ -97,15 +99,15 @@ func (d *Desk) provide(ctx context.Context, streams ...provisioning.Stream) erro
 	return err
 }
 
-func (d *Desk) apply(ctx context.Context, streams []provisioning.Stream) ([]provisioning.Change, error) {
-	plan := d.config.planOf(streams...)
-	needs := plan.Connections[0]
-	snapshot, err := provisioning.Inspect(ctx, d.api.Conn, needs)
+func (d *Desk) apply(ctx context.Context, streams []plan.Stream) ([]plan.Change, error) {
+	whole := d.config.planOf(streams...)
+	needs := whole.Connections[0]
+	snapshot, err := provision.Inspect(ctx, d.api.Conn, needs)
 	if err != nil {
 		return nil, err
 	}
-	if err := binder.Check(plan, map[string]provisioning.Snapshot{needs.Name: snapshot}).Err(); err != nil {
+	if err := binder.Check(whole, map[string]plan.Snapshot{needs.Name: snapshot}).Err(); err != nil {
 		return nil, err
 	}
-	return provisioning.Apply(ctx, d.api.Conn, needs)
+	return provision.Apply(ctx, d.api.Conn, needs)
 }

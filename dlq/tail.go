@@ -47,7 +47,7 @@ func (x *index) follow(ctx context.Context, t *tail, info *natsjs.StreamInfo, s 
 		return errStartOver
 	}
 	name, before := info.Config.Name, t.last
-	err := x.reader.Range(ctx, info, t.last+1, info.State.LastSeq, func(m link.Stored) {
+	err := x.reader.between(ctx, info, t.last+1, info.State.LastSeq, func(m link.Stored) {
 		t.last = m.Sequence
 		if t.states {
 			x.addState(t, info, m)
@@ -112,7 +112,7 @@ func (x *index) forgetDeletedStates(ctx context.Context, t *tail, info *natsjs.S
 func (x *index) parse(t *tail, name string, m link.Stored, s *search) *report {
 	t.held = append(t.held, m.Sequence)
 	if !t.letters || m.Subject != name && !letter.Is(m.Header) {
-		return advisoryReport(name, x.reader.API.Domain, m, x.intern)
+		return advisoryReport(name, x.reader.api.Domain, m, x.intern)
 	}
 	entry, whole := t.decoder.Add(m)
 	if !whole {
@@ -152,7 +152,7 @@ func (x *index) deletions(ctx context.Context, info *natsjs.StreamInfo, held []u
 			return nil, errStartOver
 		}
 		var detailed natsjs.StreamInfo
-		if err := x.reader.API.Call(ctx, "STREAM.INFO."+info.Config.Name, map[string]bool{"deleted_details": true}, &detailed); err != nil {
+		if err := x.reader.api.Call(ctx, "STREAM.INFO."+info.Config.Name, map[string]bool{"deleted_details": true}, &detailed); err != nil {
 			return nil, err
 		}
 		state = detailed.State

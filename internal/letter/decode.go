@@ -33,6 +33,7 @@ type Decoder struct {
 	partial map[string]*assembly
 }
 
+// assembly collects the parts of one letter.
 type assembly struct {
 	entry  Entry
 	digest string
@@ -55,7 +56,8 @@ func (d *Decoder) Add(m link.Stored) (Entry, bool) {
 	}
 	switch v := m.Header.Get(headerVersion); {
 	case v == lossVersion:
-		if loss, ok := ParseLoss(m.Header); ok {
+		loss, ok := ParseLoss(m.Header)
+		if ok {
 			entry.Loss = &loss
 		} else {
 			entry.Fault = errors.New("unreadable record of expired messages")
@@ -79,10 +81,10 @@ func (d *Decoder) addPart(entry Entry, h nats.Header) (Entry, bool) {
 		entry.Fault = fmt.Errorf("unreadable %s header", headerPart)
 		return entry, true
 	}
-	id := entry.ID()
-	if strings.HasPrefix(h.Get(wire.MsgID), entry.serviceID()+":") {
+	id := idOf(entry.Letter)
+	if strings.HasPrefix(h.Get(wire.MsgID), serviceID(entry.Letter)+":") {
 		// Under this ID, two consumers may each have stored some parts of one letter.
-		id = entry.serviceID()
+		id = serviceID(entry.Letter)
 	}
 	key := fmt.Sprint(id, a.digest, a.total, a.packed)
 	if known := d.partial[key]; known != nil {
@@ -104,7 +106,8 @@ func (d *Decoder) addPart(entry Entry, h nats.Header) (Entry, bool) {
 	return Entry{}, false
 }
 
-// whole allows for overlaps: a copy that was retried may be cut differently.
+// whole reports whether the parts cover the content. They may overlap, since
+// a copy that was retried may be cut differently.
 func (a *assembly) whole() bool {
 	slices.SortStableFunc(a.parts, func(x, y part) int { return cmp.Compare(x.offset, y.offset) })
 	end := 0
@@ -124,7 +127,8 @@ func (a *assembly) join() Entry {
 	}
 	entry := a.entry
 	entry.Data = content[a.packed:]
-	if digest := sha256.Sum256(content); fmt.Sprintf("%x", digest[:8]) != a.digest {
+	digest := sha256.Sum256(content)
+	if fmt.Sprintf("%x", digest[:8]) != a.digest {
 		entry.Fault = errors.New("the letter's parts do not add up to its digest")
 	} else if a.packed > 0 {
 		entry.Header, entry.Fault = unpack(string(content[:a.packed]))

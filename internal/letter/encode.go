@@ -27,18 +27,22 @@ const (
 )
 
 // Encode returns the messages that store l on subject, none above limit bytes.
+// That is one message if the letter fits. Otherwise its content is cut into parts,
+// and original headers that cannot go as headers are packed before the payload.
 func Encode(l Letter, subject string, limit int) ([]*nats.Msg, error) {
 	l.Reason = wire.Line(l.Reason, min(maxReason, limit/8))
-	whole := l.ownHeader()
+	whole := ownHeader(l)
 	whole.Set(headerSubject, l.Subject)
-	if l.inline(whole) && size(whole) <= maxHeaderBytes && size(whole)+idSuffix+len(l.Data) <= limit {
+	inlined := inline(whole, l.Header)
+	if inlined && size(whole) <= maxHeaderBytes && size(whole)+idSuffix+len(l.Data) <= limit {
 		return []*nats.Msg{{Subject: subject, Header: whole, Data: l.Data}}, nil
 	}
 
-	rest := l.ownHeader()
+	rest := ownHeader(l)
 	rest.Set(headerPartSubject, l.Subject)
 	first, content := maps.Clone(rest), l.Data
-	if !l.inline(first) || size(first)+partOverhead > min(maxHeaderBytes, limit/2) {
+	inlined = inline(first, l.Header)
+	if !inlined || size(first)+partOverhead > min(maxHeaderBytes, limit/2) {
 		packed := url.Values(l.Header).Encode()
 		rest.Set(headerPacked, strconv.Itoa(len(packed)))
 		first, content = rest, slices.Concat([]byte(packed), l.Data)
@@ -53,7 +57,7 @@ func Encode(l Letter, subject string, limit int) ([]*nats.Msg, error) {
 		end := min(offset+room, len(content))
 		h = maps.Clone(h)
 		h.Set(headerPart, fmt.Sprintf("%x %d %d", digest[:8], offset, len(content)))
-		h.Set(wire.MsgID, fmt.Sprintf("%s:%x:%d-%d", l.ID(), digest[:8], offset, end))
+		h.Set(wire.MsgID, fmt.Sprintf("%s:%x:%d-%d", idOf(l), digest[:8], offset, end))
 		parts = append(parts, &nats.Msg{Subject: subject, Header: h, Data: content[offset:end]})
 		offset = end
 	}

@@ -10,6 +10,7 @@ import (
 
 	"github.com/nats-io/nats.go"
 
+	"github.com/jetbind/jetbind/dlq/deadletter"
 	"github.com/jetbind/jetbind/internal/wire"
 )
 
@@ -38,28 +39,15 @@ const (
 	maxReason = 2048
 )
 
-// Letter is a message that could not be handled, and why.
-type Letter struct {
-	Subject    string
-	Header     nats.Header
-	Data       []byte
-	Reason     string
-	Attempts   int
-	Terminated bool
-	FailedAt   time.Time
-	Service    string
-	Stream     string
-	Consumer   string
-	Sequence   uint64
-	StoredAt   time.Time
-}
+// Letter is the public type, which this package stores and reads.
+type Letter = deadletter.Letter
 
-// ID is the same for every report of one failure and differs between failures.
+// idOf is the same for every report of one failure and differs between failures.
 // Two consumers that fail on one message are two failures. An ordered letter has
 // no consumer, so it is one failure for all the replicas of its service.
-func (l Letter) ID() string {
+func idOf(l Letter) string {
 	if l.Consumer == "" {
-		return l.serviceID()
+		return serviceID(l)
 	}
 	// A name may have a colon in it, but no slash.
 	return fmt.Sprintf("%s/%s/%s:%d:%d", l.Stream, l.Consumer, l.Service, l.Sequence, l.StoredAt.UnixNano())
@@ -67,13 +55,14 @@ func (l Letter) ID() string {
 
 // serviceID is the ID without the consumer, which the first release gave to every
 // letter. The stored time tells a recreated stream's sequences from the old ones.
-func (l Letter) serviceID() string {
+func serviceID(l Letter) string {
 	return fmt.Sprintf("%s:%s:%d:%d", l.Stream, l.Service, l.Sequence, l.StoredAt.UnixNano())
 }
 
-func (l Letter) ownHeader() nats.Header {
+// ownHeader has the headers that say why and where the message failed.
+func ownHeader(l Letter) nats.Header {
 	h := nats.Header{
-		wire.MsgID:     {l.ID()},
+		wire.MsgID:     {idOf(l)},
 		headerVersion:  {version},
 		headerReason:   {wire.Line(l.Reason, maxReason)},
 		headerStream:   {l.Stream},
@@ -95,23 +84,24 @@ func Is(h nats.Header) bool { return h[headerReason] != nil }
 
 // inline adds the original's headers to h. It reports false, and adds none, if
 // one of them would not survive being sent again.
-func (l Letter) inline(h nats.Header) bool {
-	for name, values := range l.Header {
+func inline(h, original nats.Header) bool {
+	for name, values := range original {
 		for _, value := range values {
 			if !wire.ValidHeaderName(name) || !wire.ValidHeaderValue(value) {
 				return false
 			}
 		}
 	}
-	for name, values := range l.Header {
+	for name, values := range original {
 		h[rename(name)] = values
 	}
 	return true
 }
 
+// rename keeps an original header from being taken for the letter's or the server's.
 func rename(name string) string {
-	if rest, ok := strings.CutPrefix(name, "Nats-"); ok {
-		return renamedServer + rest
+	if strings.HasPrefix(name, "Nats-") {
+		return renamedServer + strings.TrimPrefix(name, "Nats-")
 	}
 	// Clients take an empty message with a Status header for the server's own.
 	if wire.IsServerHeader(name) || isOwn(name) || name == "Status" {
@@ -140,19 +130,22 @@ func fromHeader(h nats.Header) Letter {
 	l.Sequence, _ = strconv.ParseUint(h.Get(headerSequence), 10, 64)
 	l.FailedAt, _ = time.Parse(time.RFC3339, h.Get(headerFailedAt))
 	l.StoredAt, _ = time.Parse(time.RFC3339, h.Get(headerStoredAt))
-	if rest, ok := strings.CutPrefix(h.Get(wire.MsgID), l.Stream+":"); ok && h.Get(headerVersion) == "" {
+	rest, hasSource := strings.CutPrefix(h.Get(wire.MsgID), l.Stream+":")
+	if hasSource && h.Get(headerVersion) == "" {
 		// nestjs-jetstream 3 has the source only in the ID.
 		var millis int64
-		if _, err := fmt.Sscanf(rest, "%d:%d", &l.Sequence, &millis); err == nil {
+		_, err := fmt.Sscanf(rest, "%d:%d", &l.Sequence, &millis)
+		if err == nil {
 			l.StoredAt = time.UnixMilli(millis).UTC()
 		}
 	}
 	for name, values := range h {
-		if rest, ok := strings.CutPrefix(name, renamedServer); ok {
-			l.Header["Nats-"+rest] = values
-		} else if rest, ok := strings.CutPrefix(name, renamedOther); ok {
-			l.Header[rest] = values
-		} else if !isOwn(name) && !wire.IsServerHeader(name) {
+		switch {
+		case strings.HasPrefix(name, renamedServer):
+			l.Header["Nats-"+strings.TrimPrefix(name, renamedServer)] = values
+		case strings.HasPrefix(name, renamedOther):
+			l.Header[strings.TrimPrefix(name, renamedOther)] = values
+		case !isOwn(name) && !wire.IsServerHeader(name):
 			l.Header[name] = values
 		}
 	}

@@ -171,7 +171,7 @@ func TestTwoConsumersOfOneMessageShareNoID(t *testing.T) {
 	assert.Equal(t, []Letter{first, second}, []Letter{whole[0].Letter, whole[1].Letter})
 
 	first.Consumer = ""
-	assert.Equal(t, "events:orders:42:1700000000000000005", first.ID(), "old and new replicas agree on an ordered letter")
+	assert.Equal(t, "events:orders:42:1700000000000000005", idOf(first), "old and new replicas agree on an ordered letter")
 }
 
 func TestPartsThatTwoConsumersStoredUnderTheFirstReleasesIDAreOneLetter(t *testing.T) {

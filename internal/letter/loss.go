@@ -34,9 +34,9 @@ type Loss struct {
 	FoundAt     time.Time
 }
 
-// ID leaves out the end, so that of two replicas that see a growing loss at
+// id leaves out the end, so that of two replicas that see a growing loss at
 // different moments, only one records its beginning.
-func (l Loss) ID() string {
+func (l Loss) id() string {
 	return fmt.Sprintf("expired/%s/%s/%d/%d", l.Stream, l.Consumer, l.ConsumerCreated.UnixMilli(), l.First)
 }
 
@@ -49,7 +49,7 @@ func (l Loss) IsOf(stream, consumer string, created time.Time) bool {
 
 func (l Loss) header() nats.Header {
 	return nats.Header{
-		wire.MsgID:            {l.ID()},
+		wire.MsgID:            {l.id()},
 		headerVersion:         {lossVersion},
 		headerReason:          {wire.Line(l.Reason, maxReason)},
 		headerStream:          {l.Stream},

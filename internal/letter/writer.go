@@ -34,7 +34,8 @@ type Writer struct {
 func (w *Writer) Store(ctx context.Context, l Letter) (fresh bool, err error) {
 	fresh, err = w.store(ctx, l)
 	if errors.Is(err, link.ErrTooLarge) {
-		if info, infoErr := w.API.Stream(ctx, w.Stream); infoErr == nil {
+		info, infoErr := w.API.Stream(ctx, w.Stream)
+		if infoErr == nil {
 			w.maxMsgSize.Store(int64(info.Config.MaxMsgSize))
 			fresh, err = w.store(ctx, l)
 		}
@@ -48,7 +49,8 @@ func (w *Writer) Store(ctx context.Context, l Letter) (fresh bool, err error) {
 
 func (w *Writer) store(ctx context.Context, l Letter) (fresh bool, err error) {
 	limit := w.API.MaxReadable(w.Stream, w.Stream)
-	if streamLimit := w.maxMsgSize.Load(); streamLimit > 0 {
+	streamLimit := w.maxMsgSize.Load()
+	if streamLimit > 0 {
 		limit = min(limit, streamLimit)
 	}
 	parts, err := Encode(l, w.Stream, int(limit))
@@ -83,9 +85,11 @@ func (w *Writer) isGone(ctx context.Context, sequence uint64) bool {
 	return err == nil && stored == nil
 }
 
-// storePart believes a duplicate only where that cannot lose the letter. Before
-// 2.12 a cluster remembers the ID of a message that it refused. And an ID outlives
-// a purge, which is how a stream that filled up in mid-letter is often mended.
+// storePart publishes one message of a letter. The server may call it a duplicate
+// although the stream does not have it: before 2.12 a cluster remembers the ID of a
+// message that it refused, and an ID outlives the purge with which a stream that
+// filled up in mid-letter is often mended. Where either could have happened, it
+// looks for the first copy, and publishes under a new ID if that is not there.
 func (w *Writer) storePart(ctx context.Context, part *nats.Msg, oneOfMany bool) (link.Ack, error) {
 	ctx, cancel := context.WithTimeout(ctx, storeTimeout)
 	defer cancel()
@@ -98,7 +102,8 @@ func (w *Writer) storePart(ctx context.Context, part *nats.Msg, oneOfMany bool) 
 		}
 		// A counted suffix lets the next try find this one's copy.
 		suffix := strconv.Itoa(generation)
-		switch stored, err := w.API.Get(ctx, ack.Stream, link.Query{Sequence: ack.Sequence}); {
+		stored, err := w.API.Get(ctx, ack.Stream, link.Query{Sequence: ack.Sequence})
+		switch {
 		case err != nil:
 			suffix = nuid.Next()
 		case stored != nil && stored.Header.Get(wire.MsgID) == part.Header.Get(wire.MsgID):
