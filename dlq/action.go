@@ -111,7 +111,8 @@ func (d *Desk) Purge(ctx context.Context, f Filter, a Action) (Tally, error) {
 		return tally, err
 	}
 	// What may not be deleted is no fault of the purge, which has hidden it.
-	if err := d.Tidy(ctx); !errors.Is(err, errUndeletable) {
+	err = d.Tidy(ctx)
+	if !errors.Is(err, errUndeletable) {
 		return tally, err
 	}
 	return tally, nil
@@ -143,7 +144,8 @@ func (d *Desk) act(ctx context.Context, f Filter, a Action, v verb) (Tally, erro
 	}
 	work := &run{eraser: d.newEraser(selected.streams), Action: a, verb: v, selection: selected, tally: Tally{Selected: len(selected.rows)}}
 	if !a.DryRun && slices.ContainsFunc(work.rows, func(row *row) bool { return v.eligible(row, row.state) }) {
-		if err := work.begin(ctx, f); err != nil {
+		err := work.begin(ctx, f)
+		if err != nil {
 			return work.tally, err
 		}
 	}
@@ -153,7 +155,8 @@ func (d *Desk) act(ctx context.Context, f Filter, a Action, v verb) (Tally, erro
 
 // begin makes sure, before any case is touched, that the audit takes records.
 func (work *run) begin(ctx context.Context, f Filter) error {
-	if err := work.provide(ctx, work.config.cases(), work.config.audit()); err != nil {
+	err := work.provide(ctx, work.config.cases(), work.config.audit())
+	if err != nil {
 		return err
 	}
 	work.updateCapture(ctx)
@@ -168,12 +171,14 @@ func (work *run) begin(ctx context.Context, f Filter) error {
 func (work *run) all(ctx context.Context) error {
 	pace := rate.NewLimiter(cmp.Or(rate.Limit(work.Rate), rate.Inf), 1)
 	group, working := errgroup.WithContext(ctx)
-	if group.SetLimit(actionWidth); work.Force {
+	group.SetLimit(actionWidth)
+	if work.Force {
 		group.SetLimit(1) // the readers of a log may rely on its order
 	}
 	var cut error
 	for _, row := range slices.Backward(work.rows) {
-		if cut = working.Err(); cut == nil && !work.DryRun && work.eligible(row, row.state) {
+		cut = working.Err()
+		if cut == nil && !work.DryRun && work.eligible(row, row.state) {
 			cut = pace.Wait(working)
 		}
 		if cut != nil {
@@ -183,7 +188,8 @@ func (work *run) all(ctx context.Context) error {
 			ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), caseTimeout)
 			defer cancel()
 			record := Record{Actor: work.Actor, Action: work.name, Case: row.ID, Note: work.Note}
-			if err := work.one(ctx, row, &record); err != nil {
+			err := work.one(ctx, row, &record)
+			if err != nil {
 				return fmt.Errorf("%s case %s: %w", work.name, row.ID, err)
 			}
 			work.count(record)
@@ -196,18 +202,22 @@ func (work *run) all(ctx context.Context) error {
 // one claims a case, acts, records that, and only then stores the new status. If
 // it is killed between any two, the next run takes the case up again.
 func (work *run) one(ctx context.Context, row *row, record *Record) error {
-	if record.Result = ResultSkipped; !work.eligible(row, row.state) {
+	record.Result = ResultSkipped
+	if !work.eligible(row, row.state) {
 		record.Detail = "it is " + string(row.Status)
 		return nil
 	}
 	perform, err := work.prepare(ctx, work, row)
-	if why, refused := errors.AsType[refusal](err); refused {
-		if record.Result, record.Detail = ResultRefused, string(why); work.DryRun {
+	why, refused := errors.AsType[refusal](err)
+	if refused {
+		record.Result, record.Detail = ResultRefused, string(why)
+		if work.DryRun {
 			return nil
 		}
 		return work.record(ctx, *record)
 	}
-	if record.Result = ResultDone; err != nil || work.DryRun {
+	record.Result = ResultDone
+	if err != nil || work.DryRun {
 		return err
 	}
 	s, claimed, err := work.take(ctx, row)
@@ -215,14 +225,16 @@ func (work *run) one(ctx context.Context, row *row, record *Record) error {
 		record.Result, record.Detail = ResultSkipped, "another operator was first"
 		return err
 	}
-	if record.Detail, err = perform(ctx, &s); err != nil {
+	record.Detail, err = perform(ctx, &s)
+	if err != nil {
 		record.Result, record.Detail = ResultFailed, wire.Line(err.Error(), maxNoteBytes)
 	}
 	unrecorded := work.record(ctx, *record)
 	if unrecorded != nil && record.Result != ResultFailed { // a refusal must be counted all the same
 		return unrecorded
 	}
-	switch err = work.release(ctx, row, s); {
+	err = work.release(ctx, row, s)
+	switch {
 	case errors.Is(err, errConflict):
 		record.Result, record.Detail, err = ResultSkipped, "another operator took it over", nil
 	case errors.Is(err, link.ErrFull) && work.name == VerbPurge: // the other cases may make room
@@ -254,7 +266,8 @@ func (work *run) take(ctx context.Context, row *row) (s state, ok bool, err erro
 // release stores the case's new state, or deletes the last trace of a purged one.
 func (work *run) release(ctx context.Context, row *row, s state) error {
 	if s.obsolete {
-		if err := work.eraseStates(ctx, row.storedStates(s)...); !errors.Is(err, errUndeletable) {
+		err := work.eraseStates(ctx, row.storedStates(s)...)
+		if !errors.Is(err, errUndeletable) {
 			return err
 		}
 	}

@@ -139,7 +139,8 @@ func (d *Desk) addActions(ctx context.Context, detail *Detail, r *row, audit *na
 			return fmt.Errorf("read the audit: %w", err)
 		}
 		next = m.Sequence + 1
-		if record := decodeRecord(*m); r.isSubjectOf(record) {
+		record := decodeRecord(*m)
+		if r.isSubjectOf(record) {
 			what := strings.TrimSuffix(fmt.Sprintf("%s %s: %s", record.Action, record.Result, record.Detail), ": ")
 			detail.Timeline = append(detail.Timeline, Moment{Time: record.Time, What: what, Actor: record.Actor, Note: record.Note})
 		}

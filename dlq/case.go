@@ -98,7 +98,8 @@ type Page struct{ Offset, Limit int }
 
 // bounds returns the part of n items that is on the page.
 func (p Page) bounds(n int) (from, to int) {
-	if from, to = min(max(p.Offset, 0), n), n; p.Limit > 0 && p.Limit < to-from {
+	from, to = min(max(p.Offset, 0), n), n
+	if p.Limit > 0 && p.Limit < to-from {
 		to = from + p.Limit
 	}
 	return from, to

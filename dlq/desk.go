@@ -33,9 +33,10 @@ type Desk struct {
 	cases, audit string
 	api          link.API
 	reader       *reader
-	// lease is how long another's claim is waited for.
+	// lease is how long another desk's claim on a case is waited for.
 	lease time.Duration
-	// index is held by whoever has received it; unlike a mutex, that can be cancelled.
+	// index has room for one, and serves as a lock: whoever receives the index owns
+	// it until they send it back. Unlike the wait for a mutex, that can be cancelled.
 	index chan *index
 
 	tidying     sync.WaitGroup
@@ -46,7 +47,8 @@ type Desk struct {
 // creates the capture stream if that is Auto, and updates the Auto streams that
 // exist. A stream that does not fit gives a *binder.Error.
 func Open(ctx context.Context, nc *nats.Conn, cfg Config) (*Desk, error) {
-	if err := cfg.validate(); err != nil {
+	err := cfg.validate()
+	if err != nil {
 		return nil, err
 	}
 	l, err := link.Acquire(nc)
@@ -60,7 +62,8 @@ func Open(ctx context.Context, nc *nats.Conn, cfg Config) (*Desk, error) {
 	}
 	d.reader = &reader{api: d.api}
 	d.index <- newIndex(d.reader, d.cases, d.audit)
-	if err := d.bind(ctx); err != nil {
+	err = d.bind(ctx)
+	if err != nil {
 		l.Release()
 		return nil, err
 	}
@@ -98,7 +101,8 @@ type selection struct {
 }
 
 func (d *Desk) selectCases(ctx context.Context, f Filter) (selected selection, err error) {
-	if err := f.validate(); err != nil {
+	err = f.validate()
+	if err != nil {
 		return selected, err
 	}
 	err = d.withIndex(ctx, func(x *index) error {
@@ -134,13 +138,18 @@ func (d *Desk) Summarize(ctx context.Context, f Filter) (Summary, error) {
 		return Summary{}, err
 	}
 	s := selected.summary()
-	s.Statuses, s.Groups, s.Counts, s.Warnings = maps.Clone(s.Statuses), slices.Clone(s.Groups), slices.Clone(s.Counts), selected.warnings
+	// The view keeps its summary for the next caller, so this one gets a copy.
+	s.Statuses = maps.Clone(s.Statuses)
+	s.Groups = slices.Clone(s.Groups)
+	s.Counts = slices.Clone(s.Counts)
+	s.Warnings = selected.warnings
 	return s, nil
 }
 
 // Get returns one case with its message and its timeline, or [ErrNotFound].
 func (d *Desk) Get(ctx context.Context, id string) (Detail, error) {
-	if _, ok := parseID(id); !ok {
+	_, ok := parseID(id)
+	if !ok {
 		return Detail{}, fmt.Errorf("%w: %.80q is not the ID of one", ErrNotFound, id)
 	}
 	selected, err := d.selectCases(ctx, Filter{IDs: []string{id}})
@@ -152,7 +161,8 @@ func (d *Desk) Get(ctx context.Context, id string) (Detail, error) {
 	}
 	r := selected.rows[0]
 	detail := Detail{Case: r.Case}
-	switch m, err := d.message(ctx, selected.streams, r); {
+	m, err := d.message(ctx, selected.streams, r)
+	switch {
 	case err != nil && r.Status != StatusUnavailable:
 		return Detail{}, fmt.Errorf("read the message: %w", err)
 	case m != nil:
@@ -163,7 +173,8 @@ func (d *Desk) Get(ctx context.Context, id string) (Detail, error) {
 	case r.main.advisory && !r.Status.isClosed():
 		detail.Status, detail.Cause = StatusUnavailable, ""
 	}
-	if err := errors.Join(d.addReports(ctx, &detail, r), d.addActions(ctx, &detail, r, selected.streams[d.audit])); err != nil {
+	err = errors.Join(d.addReports(ctx, &detail, r), d.addActions(ctx, &detail, r, selected.streams[d.audit]))
+	if err != nil {
 		return Detail{}, err
 	}
 	slices.SortStableFunc(detail.Timeline, func(a, b Moment) int { return a.Time.Compare(b.Time) })

@@ -38,7 +38,8 @@ func (d *Desk) newEraser(streams map[string]*natsjs.StreamInfo) *eraser {
 // has to stay that would open the case again, so that its state must stay too.
 func (e *eraser) eraseReports(ctx context.Context, r *row) (complete bool, err error) {
 	if r.Type == TypeExpired {
-		if visible, err := e.isStillVisible(ctx, r); visible || err != nil {
+		visible, err := e.isStillVisible(ctx, r)
+		if visible || err != nil {
 			return false, err
 		}
 	}
@@ -49,9 +50,10 @@ func (e *eraser) eraseReports(ctx context.Context, r *row) (complete bool, err e
 			continue
 		}
 		err := e.eraseReport(ctx, report)
-		if errors.Is(err, errUndeletable) {
+		switch {
+		case errors.Is(err, errUndeletable):
 			complete = complete && !report.opensCase()
-		} else if err != nil {
+		case err != nil:
 			return false, err
 		}
 	}
@@ -59,7 +61,8 @@ func (e *eraser) eraseReports(ctx context.Context, r *row) (complete bool, err e
 		if report.advisory {
 			continue
 		}
-		if err := e.eraseReport(ctx, report); err != nil {
+		err := e.eraseReport(ctx, report)
+		if err != nil {
 			return false, err
 		}
 	}
@@ -105,7 +108,8 @@ func (e *eraser) eraseStates(ctx context.Context, states ...state) error {
 // erase deletes the messages if the first of them is the one that is meant. In a
 // stream that was recreated meanwhile, the sequences are those of others.
 func (e *eraser) erase(ctx context.Context, stream string, sequences []uint64, isMeant func(*link.Stored) bool) error {
-	if refusal, refused := e.refusals.Load(stream); refused {
+	refusal, refused := e.refusals.Load(stream)
+	if refused {
 		return refusal.(error)
 	}
 	first, err := e.api.Get(ctx, stream, link.Query{Sequence: sequences[0]})

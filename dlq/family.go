@@ -6,7 +6,7 @@ import (
 	"strings"
 )
 
-// family is all that has one failure key. That is one case, unless several
+// family is the reports and states that have one [failureKey]. That is one case, unless several
 // consumers of a service failed on the message, or the source stream was
 // recreated and its sequence failed again.
 type family struct {
@@ -17,7 +17,8 @@ type family struct {
 	purged []*row
 }
 
-// row is a case as the desk lists it. But for stale, it never changes.
+// row is a case as the desk lists it. A case that changes gets a new row, so a
+// row can be read without the index. Only the index reads and writes stale.
 type row struct {
 	Case
 	id      caseID
@@ -53,7 +54,8 @@ func (f *family) regroup() {
 				reports = append(reports, r)
 			}
 		}
-		switch r := f.rowOf(id, reports); {
+		r := f.rowOf(id, reports)
+		switch {
 		case r == nil:
 		case r.state.Purged && (r.main.advisory || r.Type == TypeExpired):
 			f.purged = append(f.purged, r)
@@ -63,8 +65,8 @@ func (f *family) regroup() {
 	}
 }
 
-// caseOf fills in what an advisory does not say: it is about the last message
-// that was stored before it.
+// caseOf returns the ID of a report's case. An advisory does not say when its
+// message was stored, so it is taken to be about the last one stored before it.
 func (f *family) caseOf(r *report) caseID {
 	id := r.id
 	if id.stamp != 0 {
@@ -127,10 +129,12 @@ func (f *family) rowOf(id caseID, reports []*report) *row {
 	for _, other := range reports {
 		r.Consumer = cmp.Or(r.Consumer, other.Consumer)
 	}
-	if r.lost = main.advisory && main.Type != TypeMalformed && !main.source.found; main.source.subject != "" {
+	r.lost = main.advisory && main.Type != TypeMalformed && !main.source.found
+	if main.source.subject != "" {
 		r.Subject, r.Redrives = main.source.subject, main.source.redrives
 	}
-	r.ID, r.Status = id.String(), r.statusGiven(r.state)
+	r.ID = id.String()
+	r.Status = r.statusGiven(r.state)
 	if r.Status == StatusFailed {
 		r.Cause = r.state.Cause
 	}
@@ -164,13 +168,15 @@ func (r *report) rank() int {
 func (f *family) findState(r *row) {
 	// An operator may have acted on the advisory before the letter came.
 	early := caseID{key: r.id.key, tag: r.id.tag}
-	if s := f.states[early]; r.id.stamp != 0 && s.Covers.UnixMilli() >= r.id.stamp {
+	s := f.states[early]
+	if r.id.stamp != 0 && s.Covers.UnixMilli() >= r.id.stamp {
 		r.former = append(r.former, s)
 	}
 	// The first release had no tags. Its state belongs to the one consumer whose
 	// report it acted on.
 	for _, untagged := range slices.Compact([]caseID{{key: r.id.key}, {key: r.id.key, stamp: r.id.stamp}}) {
-		if s := f.states[untagged]; r.id.tag != noTag && slices.ContainsFunc(r.reports, s.isFor) {
+		s := f.states[untagged]
+		if r.id.tag != noTag && slices.ContainsFunc(r.reports, s.isFor) {
 			r.former = append(r.former, s)
 			r.wasUntagged = true
 		}
@@ -202,6 +208,7 @@ func (r *row) storedStates(current state) []state {
 	return append(slices.Clone(r.former), current)
 }
 
+// statusGiven returns the status that the case has if s is its state.
 func (r *row) statusGiven(s state) Status {
 	switch {
 	case s.Status.isClosed():
@@ -215,7 +222,8 @@ func (r *row) statusGiven(s state) Status {
 }
 
 func newestFirst(a, b *row) int {
-	if order := b.FailedAt.Compare(a.FailedAt); order != 0 {
+	order := b.FailedAt.Compare(a.FailedAt)
+	if order != 0 {
 		return order
 	}
 	return cmp.Or(cmp.Compare(b.main.sequences[0], a.main.sequences[0]), strings.Compare(a.ID, b.ID))

@@ -47,7 +47,8 @@ func (f Filter) validate() error {
 		return fmt.Errorf("%w: %s: %s", ErrInvalidFilter, field, fmt.Sprintf(format, args...))
 	}
 	for _, id := range f.IDs {
-		if _, ok := parseID(id); !ok {
+		_, ok := parseID(id)
+		if !ok {
 			return fault("id", "%.80q is not the ID of a case", id)
 		}
 	}
@@ -64,7 +65,8 @@ func (f Filter) validate() error {
 	case f.Value != "" && f.Path == "":
 		return fault("value", "it needs a path")
 	}
-	if err := subject.ValidatePattern(f.Subject); f.Subject != "" && err != nil {
+	err := subject.ValidatePattern(f.Subject)
+	if f.Subject != "" && err != nil {
 		return fault("subject", "%v", err)
 	}
 	return nil
@@ -96,7 +98,8 @@ func (x *index) view(ctx context.Context, f Filter, s *search) (*view, error) {
 	if err != nil {
 		return nil, fmt.Errorf("%w: %w", ErrInvalidFilter, err)
 	}
-	if v := x.views[string(key)]; v != nil {
+	v := x.views[string(key)]
+	if v != nil {
 		return v, nil
 	}
 	var rows []*row
@@ -107,14 +110,15 @@ func (x *index) view(ctx context.Context, f Filter, s *search) (*view, error) {
 		}
 	}
 	if s != nil {
-		if rows, err = x.search(ctx, s, rows); err != nil {
+		rows, err = x.search(ctx, s, rows)
+		if err != nil {
 			return nil, err
 		}
 	}
 	if len(x.views) >= maxCached {
 		clear(x.views)
 	}
-	v := &view{rows, sync.OnceValue(func() Summary { return summarize(rows) })}
+	v = &view{rows, sync.OnceValue(func() Summary { return summarize(rows) })}
 	x.views[string(key)] = v
 	return v, nil
 }
@@ -127,7 +131,8 @@ func (x *index) named(ids []string) []*row {
 	var rows []*row
 	for _, text := range ids {
 		id, _ := parseID(text)
-		if r := x.find(id); r != nil {
+		r := x.find(id)
+		if r != nil {
 			rows = append(rows, r)
 		}
 	}

@@ -68,7 +68,8 @@ func isUsual(stream, service, consumer string) bool {
 
 // serviceOf returns the service in a default name of a stream or consumer, or "".
 func serviceOf(name string) string {
-	if service, _, ok := strings.Cut(name, wire.Identity("")+"_"); ok {
+	service, _, ok := strings.Cut(name, wire.Identity("")+"_")
+	if ok {
 		return service
 	}
 	return ""

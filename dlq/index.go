@@ -39,9 +39,11 @@ type index struct {
 	// innocent has the last sequence at which a stream was found to be no DLQ.
 	innocent map[string]uint64
 	families map[failureKey]*family
-	dirty    map[failureKey]bool
-	// unlooked are the advisories whose source message may be needed, and
-	// sourced, by stream and in order, those whose message was found.
+	// dirty are the families whose rows are out of date.
+	dirty map[failureKey]bool
+	// An advisory has no message of its own, only the place of one in a source stream.
+	// unlooked are those whose message has not been looked for yet, and sourced, by
+	// stream and in order, those whose message was found.
 	unlooked []*report
 	sourced  map[string][]*report
 	strings  map[string]string
@@ -80,16 +82,9 @@ func (x *index) catchUp(ctx context.Context, f Filter) (*search, error) {
 // refresh catches up with the server. A stream that cannot be read is a warning,
 // but for the case stream, without which closed cases would look open.
 func (x *index) refresh(ctx context.Context, s *search) error {
-	for patientUntil := time.Now().Add(electionPatience); ; {
-		if err := x.listStreams(ctx); err != nil {
-			return err
-		}
-		if !slices.Contains(x.silent, x.cases) {
-			break
-		}
-		if time.Now().After(patientUntil) || !backoff.Sleep(ctx, electionPatience/20) {
-			return fmt.Errorf("the case stream %s does not answer", x.cases)
-		}
+	err := x.awaitCaseStream(ctx)
+	if err != nil {
+		return err
 	}
 	for name := range x.tails {
 		if x.streams[name] == nil && !slices.Contains(x.silent, name) {
@@ -104,20 +99,37 @@ func (x *index) refresh(ctx context.Context, s *search) error {
 			err = x.follow(ctx, t, x.streams[name], s)
 		}
 		if t != nil && t.advisories {
-			captures, captured = append(captures, x.streams[name]), append(captured, x.streams[name].Config.Subjects...)
+			captures = append(captures, x.streams[name])
+			captured = append(captured, x.streams[name].Config.Subjects...)
 		}
-		if err := x.tolerate(name, err); err != nil {
+		err = x.tolerate(name, err)
+		if err != nil {
 			return err
 		}
 	}
-	if missing := subject.SetOf(captured...).Uncovered(advisorySubjects); len(missing) > 0 {
+	missing := subject.SetOf(captured...).Uncovered(advisorySubjects)
+	if len(missing) > 0 {
 		x.warnings = append(x.warnings, "other clients' failures are not being seen: no stream captures all of "+
 			strings.Join(missing, " and ")+`; "jetbind dlq capture" makes one`)
 	}
 	x.warnings = append(x.warnings, x.roomWarnings(captures)...)
-	err := x.lookUpSources(ctx, s)
+	err = x.lookUpSources(ctx, s)
 	x.settle()
 	return err
+}
+
+// awaitCaseStream lists the streams until the case stream is not among the silent.
+func (x *index) awaitCaseStream(ctx context.Context) error {
+	deadline := time.Now().Add(electionPatience)
+	for {
+		err := x.listStreams(ctx)
+		if err != nil || !slices.Contains(x.silent, x.cases) {
+			return err
+		}
+		if time.Now().After(deadline) || !backoff.Sleep(ctx, electionPatience/20) {
+			return fmt.Errorf("the case stream %s does not answer", x.cases)
+		}
+	}
 }
 
 // listStreams asks for the names too, since a cluster leaves the silent out of its list.
@@ -156,26 +168,33 @@ func (x *index) tolerate(stream string, err error) error {
 	return fmt.Errorf("read stream %s: %w", stream, err)
 }
 
-// tailOf returns nil for a stream that is of no concern.
+// tailOf returns how far a stream has been read, or nil if it holds nothing of cases.
 func (x *index) tailOf(ctx context.Context, info *natsjs.StreamInfo) (*tail, error) {
 	name := info.Config.Name
-	if t := x.tails[name]; t != nil {
+	t := x.tails[name]
+	if t != nil {
 		return t, nil
 	}
-	t := &tail{created: info.Created, began: map[uint64]time.Time{}, cases: map[uint64]caseID{}}
-	var err error
-	if _, _, t.advisories = subject.FirstOverlap(info.Config.Subjects, advisorySubjects); t.advisories {
+	t = &tail{created: info.Created, began: map[uint64]time.Time{}, cases: map[uint64]caseID{}}
+	switch {
+	case isCapture(info.Config):
+		t.advisories = true
 		t.letters = subject.SetOf(info.Config.Subjects...).Covers(name)
-	} else if t.states = name == x.cases; !t.states {
-		if t.letters, err = x.isDLQ(ctx, info); !t.letters {
+	case name == x.cases:
+		t.states = true
+	default:
+		isDLQ, err := x.isDLQ(ctx, info)
+		if !isDLQ {
 			return nil, err
 		}
+		t.letters = true
 	}
 	x.tails[name] = t
 	return t, nil
 }
 
-// isDLQ knows one by its subject, which is its name, and by that name or its content.
+// isDLQ reports whether the stream holds dead letters. Such a stream takes its own
+// name as a subject, and has either the default name or a letter at one end.
 func (x *index) isDLQ(ctx context.Context, info *natsjs.StreamInfo) (bool, error) {
 	name, state := info.Config.Name, info.State
 	switch {
@@ -187,7 +206,8 @@ func (x *index) isDLQ(ctx context.Context, info *natsjs.StreamInfo) (bool, error
 		return false, nil
 	}
 	for _, q := range []link.Query{{Last: name}, {Sequence: state.FirstSeq, Next: name}} {
-		if m, err := x.reader.api.Get(ctx, name, q); err != nil || m != nil && letter.Is(m.Header) {
+		m, err := x.reader.api.Get(ctx, name, q)
+		if err != nil || m != nil && letter.Is(m.Header) {
 			return err == nil, err
 		}
 	}
@@ -195,6 +215,7 @@ func (x *index) isDLQ(ctx context.Context, info *natsjs.StreamInfo) (bool, error
 	return false, nil
 }
 
+// touch returns a family, and marks it for the next [index.settle].
 func (x *index) touch(key failureKey) *family {
 	f := x.families[key]
 	if f == nil {
@@ -233,7 +254,8 @@ func (x *index) settle() {
 		for _, r := range f.rows {
 			r.stale = true
 		}
-		if f.regroup(); len(f.reports)+len(f.states) == 0 {
+		f.regroup()
+		if len(f.reports)+len(f.states) == 0 {
 			delete(x.families, key)
 		}
 		fresh = append(fresh, f.rows...)
@@ -258,7 +280,8 @@ func (x *index) settle() {
 
 // find returns nil if no case has the ID.
 func (x *index) find(id caseID) *row {
-	if f := x.families[id.key]; f != nil {
+	f := x.families[id.key]
+	if f != nil {
 		return f.find(id)
 	}
 	return nil

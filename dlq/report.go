@@ -54,7 +54,8 @@ func letterReport(holder string, entry letter.Entry, heldAt time.Time, intern fu
 		Subject: intern(entry.Subject), Service: intern(cmp.Or(entry.Service, serviceOf(holder))),
 		Stream: intern(entry.Stream), Consumer: intern(entry.Consumer), Sequence: entry.Sequence, Redrives: redrivesOf(entry.Header),
 	}}
-	if loss := entry.Loss; loss != nil {
+	loss := entry.Loss
+	if loss != nil {
 		r.Type, r.LastSequence = TypeExpired, loss.Last
 		r.id = caseID{key: keyOf(loss.Stream, loss.Consumer+" expired", loss.First), stamp: loss.ConsumerCreated.UnixMilli()}
 		return r
@@ -80,7 +81,8 @@ func letterReport(holder string, entry letter.Entry, heldAt time.Time, intern fu
 }
 
 func redrivesOf(h map[string][]string) (count int) {
-	if values := h[wire.RedriveCount]; len(values) > 0 {
+	values := h[wire.RedriveCount]
+	if len(values) > 0 {
 		count, _ = strconv.Atoi(values[0])
 	}
 	return max(count, 0)

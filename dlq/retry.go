@@ -54,14 +54,18 @@ func (d *Desk) Retry(ctx context.Context, f Filter, a Action) (Tally, error) {
 	})
 }
 
+// destination returns the subject on which to retry the message, or a [refusal].
 func (d *Desk) destination(streams map[string]*natsjs.StreamInfo, r *row, m *link.Stored, force bool) (string, error) {
-	if replay := cmp.Or(d.config.Replay[r.Stream+"/"+r.Consumer], d.config.Replay[r.Stream+"/"+r.Service]); replay != "" {
-		if prefix, ok := strings.CutSuffix(replay, ">"); ok {
+	replay := cmp.Or(d.config.Replay[r.Stream+"/"+r.Consumer], d.config.Replay[r.Stream+"/"+r.Service])
+	if replay != "" {
+		prefix, ok := strings.CutSuffix(replay, ">")
+		if ok {
 			replay = prefix + m.Subject
 		}
 		return replay, refuseUnsendable(replay)
 	}
-	if err := refuseUnsendable(m.Subject); err != nil {
+	err := refuseUnsendable(m.Subject)
+	if err != nil {
 		return "", err
 	}
 	needs := "a replay subject for " + r.Stream + "/" + cmp.Or(r.Consumer, r.Service)
@@ -72,7 +76,8 @@ func (d *Desk) destination(streams map[string]*natsjs.StreamInfo, r *row, m *lin
 	case !enters(stream.Config, m.Subject):
 		return "", refusal("its subject does not enter its stream as it is; it needs " + needs)
 	}
-	if risk := riskOf(streams, stream.Config, m); risk != "" && !force {
+	risk := riskOf(streams, stream.Config, m)
+	if risk != "" && !force {
 		return "", refusal(risk + "; it needs " + needs + ", or to be forced")
 	}
 	return m.Subject, nil
@@ -86,6 +91,7 @@ func refuseUnsendable(to string) error {
 	return nil
 }
 
+// enters reports whether a message that is published on s is stored under s.
 func enters(stream natsjs.StreamConfig, s string) bool {
 	transform := stream.SubjectTransform
 	return subject.SetOf(stream.Subjects...).Covers(s) && (transform == nil || !subject.Contains(cmp.Or(transform.Source, ">"), s))
@@ -112,7 +118,8 @@ func riskOf(streams map[string]*natsjs.StreamInfo, stream natsjs.StreamConfig, m
 	return ""
 }
 
-// republish takes no subject to mean that the stream is gone.
+// republish publishes the message on the subject to, and notes in s how that went.
+// An empty subject means that the message's stream is gone.
 func (d *Desk) republish(ctx context.Context, r *row, m *link.Stored, to string, s *state) (string, error) {
 	ctx, cancel := context.WithTimeout(ctx, link.PublishTimeout)
 	defer cancel()
@@ -123,7 +130,8 @@ func (d *Desk) republish(ctx context.Context, r *row, m *link.Stored, to string,
 	}
 	if err != nil {
 		// After a timeout the copy may be stored, so only a refusal changes the ID.
-		if s.Status, s.Cause = StatusFailed, wire.Line(err.Error(), maxNoteBytes); link.Code(err) != 0 && !link.IsTransient(err) {
+		s.Status, s.Cause = StatusFailed, wire.Line(err.Error(), maxNoteBytes)
+		if link.Code(err) != 0 && !link.IsTransient(err) {
 			s.Refusals++
 		}
 		return "", err
@@ -132,6 +140,8 @@ func (d *Desk) republish(ctx context.Context, r *row, m *link.Stored, to string,
 	return fmt.Sprintf("published on %s, stored in %s at %d", to, ack.Stream, ack.Sequence), nil
 }
 
+// retryHeader returns the headers of a retry. Its message ID is the same in every
+// desk, so that the stream stores one copy however many of them retry the case.
 func retryHeader(r *row, m *link.Stored, refusals int) nats.Header {
 	h := nats.Header{}
 	for name, values := range m.Header {

@@ -33,16 +33,18 @@ func (x *index) searchFor(f Filter) (*search, error) {
 		return nil, nil
 	}
 	key := fmt.Sprintf("%q %q %q", f.Text, f.Path, f.Value)
-	if s := x.searches[key]; s != nil {
+	s := x.searches[key]
+	if s != nil {
 		return s, nil
 	}
-	s := &search{text: bytes.ToLower([]byte(f.Text)), value: f.Value, verdicts: map[*report]bool{}}
+	s = &search{text: bytes.ToLower([]byte(f.Text)), value: f.Value, verdicts: map[*report]bool{}}
 	if f.Path != "" {
 		if len(f.Path) > maxPathBytes || strings.Count(f.Path, "..") > maxDescents {
 			return nil, fmt.Errorf(`%w: path: it may have %d bytes and %d ".."`, ErrInvalidFilter, maxPathBytes, maxDescents)
 		}
 		var err error
-		if s.path, err = jsonpath.Parse(f.Path); err != nil {
+		s.path, err = jsonpath.Parse(f.Path)
+		if err != nil {
 			return nil, fmt.Errorf("%w: path: %w; write one such as $.customer.id", ErrInvalidFilter, err)
 		}
 	}
@@ -85,13 +87,15 @@ func (s *search) selects(payload []byte) bool {
 func (x *index) search(ctx context.Context, s *search, rows []*row) ([]*row, error) {
 	unjudged := map[string][]*report{}
 	for _, r := range rows {
-		if _, judged := s.verdicts[r.main]; !judged && r.Status != StatusUnavailable {
+		_, judged := s.verdicts[r.main]
+		if !judged && r.Status != StatusUnavailable {
 			stream, _ := r.main.place()
 			unjudged[stream] = append(unjudged[stream], r.main)
 		}
 	}
 	for stream, reports := range unjudged {
-		if err := fetch(ctx, x.reader, x.streams[stream], reports, func(r *report, m link.Stored) { s.judge(r, m.Data) }); err != nil {
+		err := fetch(ctx, x.reader, x.streams[stream], reports, func(r *report, m link.Stored) { s.judge(r, m.Data) })
+		if err != nil {
 			return nil, fmt.Errorf("search stream %s: %w", stream, err)
 		}
 	}

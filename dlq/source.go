@@ -37,9 +37,16 @@ func (x *index) lookUpSources(ctx context.Context, s *search) error {
 		})
 		slices.SortFunc(x.sourced[stream], func(a, b *report) int { return cmp.Compare(a.Sequence, b.Sequence) })
 		if err != nil {
-			x.unlooked, failure = append(x.unlooked, reports...), cmp.Or(failure, x.tolerate(stream, err))
+			x.unlooked = append(x.unlooked, reports...)
+			failure = cmp.Or(failure, x.tolerate(stream, err))
 		}
 	}
+	x.noteLosses()
+	return failure
+}
+
+// noteLosses finds the advisories whose message is now outside its stream's sequences.
+func (x *index) noteLosses() {
 	for stream, reports := range x.sourced {
 		info := x.streams[stream]
 		for len(reports) > 0 && !slices.Contains(x.silent, stream) &&
@@ -49,7 +56,6 @@ func (x *index) lookUpSources(ctx context.Context, s *search) error {
 		}
 		x.sourced[stream] = reports
 	}
-	return failure
 }
 
 // lose notes that an advisory's message has left its stream.
@@ -84,11 +90,15 @@ func fetch(ctx context.Context, reader *reader, stream *natsjs.StreamInfo, repor
 	var decoder letter.Decoder
 	return reader.pick(ctx, stream, slices.Sorted(maps.Keys(bySequence)), func(m link.Stored) {
 		for _, r := range bySequence[m.Sequence] {
+			// In a stream that was recreated, the sequence is that of a later message.
 			if r.advisory {
-				if !m.Time.After(r.heldAt) { // or it is of a recreated stream
+				if !m.Time.After(r.heldAt) {
 					visit(r, m)
 				}
-			} else if entry, whole := decoder.Add(m); whole && (len(r.sequences) > 1 || m.Time.Equal(r.heldAt)) {
+				continue
+			}
+			entry, whole := decoder.Add(m)
+			if whole && (len(r.sequences) > 1 || m.Time.Equal(r.heldAt)) {
 				visit(r, link.Stored{Subject: entry.Subject, Header: entry.Header, Data: entry.Data, Sequence: entry.Sequence, Time: entry.StoredAt})
 			}
 		}

@@ -53,7 +53,8 @@ func decodeState(m link.Stored) (s state) {
 	return s
 }
 
-// about forgets a state that is of an earlier failure under the same ID.
+// about returns the state if it is about the failure that main reports, and a blank
+// one if it is about an earlier failure that had the same ID.
 func (s state) about(id caseID, main *report) state {
 	if id.stamp == 0 && s.Version <= formatVersion && s.Covers.Before(main.heldAt) {
 		return s.blank()
@@ -79,8 +80,9 @@ func (d *Desk) readState(ctx context.Context, r *row) (state, error) {
 
 // writeState replaces s.revision. With errConflict it returns the other state.
 //
-// A full stream may refuse even a state that replaces another. So that it cannot
-// fill up with cases that can never be closed, that of an unresolved case gives way.
+// A full stream may refuse even a state that replaces another, and could then fill
+// up with cases that can never be closed. So if the case is unresolved, its old
+// state is deleted to make room.
 func (work *run) writeState(ctx context.Context, r *row, s state) (state, error) {
 	written, err := work.publishState(ctx, r, s)
 	if errors.Is(err, link.ErrFull) && s.revision != 0 {
@@ -96,6 +98,7 @@ func (work *run) writeState(ctx context.Context, r *row, s state) (state, error)
 	return written, err
 }
 
+// publishState stores s unless another state has replaced s.revision.
 func (d *Desk) publishState(ctx context.Context, r *row, s state) (state, error) {
 	s.Version, s.Covers = formatVersion, r.main.heldAt
 	data, err := json.Marshal(s)
@@ -136,7 +139,8 @@ func (work *run) claim(ctx context.Context, r *row, token string, eligible func(
 			s, err = work.readState(ctx, r)
 		default:
 			s.Claimed, s.Token = true, token
-			if s, err = work.writeState(ctx, r, s); err == nil {
+			s, err = work.writeState(ctx, r, s)
+			if err == nil {
 				return s, true, nil
 			}
 		}

@@ -40,7 +40,8 @@ func (d *Desk) bind(ctx context.Context) error {
 // It ignores failures, since an operator who may only read must still be able to.
 // The next action tries again, and lists warn of a stream that could forget a case.
 func (d *Desk) update(ctx context.Context) {
-	if _, err := d.api.Stream(ctx, d.cases); err != nil {
+	_, err := d.api.Stream(ctx, d.cases)
+	if err != nil {
 		return
 	}
 	for _, s := range []plan.Stream{d.config.cases(), d.config.audit()} {
@@ -106,7 +107,8 @@ func (d *Desk) apply(ctx context.Context, streams []plan.Stream) ([]plan.Change,
 	if err != nil {
 		return nil, err
 	}
-	if err := binder.Check(whole, map[string]plan.Snapshot{needs.Name: snapshot}).Err(); err != nil {
+	err = binder.Check(whole, map[string]plan.Snapshot{needs.Name: snapshot}).Err()
+	if err != nil {
 		return nil, err
 	}
 	return provision.Apply(ctx, d.api.Conn, needs)

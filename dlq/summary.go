@@ -104,7 +104,8 @@ func periods(first, last time.Time) (start time.Time, step time.Duration) {
 	for step < 365*24*time.Hour && last.Sub(first.Truncate(step))/step >= maxPeriods {
 		step *= 2
 	}
-	if earliest := last.Truncate(step).Add(-(maxPeriods - 1) * step); first.Before(earliest) {
+	earliest := last.Truncate(step).Add(-(maxPeriods - 1) * step)
+	if first.Before(earliest) {
 		return earliest, step
 	}
 	return first.Truncate(step), step

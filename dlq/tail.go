@@ -51,7 +51,10 @@ func (x *index) follow(ctx context.Context, t *tail, info *natsjs.StreamInfo, s 
 		t.last = m.Sequence
 		if t.states {
 			x.addState(t, info, m)
-		} else if r := x.parse(t, name, m, s); r != nil {
+			return
+		}
+		r := x.parse(t, name, m, s)
+		if r != nil {
 			t.reports = append(t.reports, r)
 			x.add(r)
 		}
@@ -72,6 +75,7 @@ func (x *index) follow(ctx context.Context, t *tail, info *natsjs.StreamInfo, s 
 	return x.forgetDeleted(ctx, t, info)
 }
 
+// addState notes the status that a message of the case stream gives to its case.
 func (x *index) addState(t *tail, info *natsjs.StreamInfo, m link.Stored) {
 	id, ok := parseID(strings.TrimPrefix(m.Subject, info.Config.Name+"."))
 	t.cases[m.Sequence] = id
@@ -98,7 +102,8 @@ func (x *index) forgetDeletedStates(ctx context.Context, t *tail, info *natsjs.S
 			continue
 		}
 		delete(t.cases, sequence)
-		if f := x.families[id.key]; f == nil || f.states[id].revision != sequence {
+		f := x.families[id.key]
+		if f == nil || f.states[id].revision != sequence {
 			continue
 		}
 		if info.Config.MaxMsgsPerSubject != 1 { // an earlier state may be the last one now
@@ -109,6 +114,7 @@ func (x *index) forgetDeletedStates(ctx context.Context, t *tail, info *natsjs.S
 	return nil
 }
 
+// parse returns the report that a message makes, or nil if it makes none yet.
 func (x *index) parse(t *tail, name string, m link.Stored, s *search) *report {
 	t.held = append(t.held, m.Sequence)
 	if !t.letters || m.Subject != name && !letter.Is(m.Header) {
@@ -147,12 +153,14 @@ func (x *index) notePartial(t *tail, name string) {
 // deletions returns a test for which of the sorted sequences have left the stream.
 func (x *index) deletions(ctx context.Context, info *natsjs.StreamInfo, held []uint64) (isGone func(uint64) bool, err error) {
 	state := info.State
-	if expired, _ := slices.BinarySearch(held, state.FirstSeq); uint64(len(held)-expired) > state.Msgs {
+	expired, _ := slices.BinarySearch(held, state.FirstSeq)
+	if uint64(len(held)-expired) > state.Msgs {
 		if state.NumDeleted > maxListedDeletions {
 			return nil, errStartOver
 		}
 		var detailed natsjs.StreamInfo
-		if err := x.reader.api.Call(ctx, "STREAM.INFO."+info.Config.Name, map[string]bool{"deleted_details": true}, &detailed); err != nil {
+		err := x.reader.api.Call(ctx, "STREAM.INFO."+info.Config.Name, map[string]bool{"deleted_details": true}, &detailed)
+		if err != nil {
 			return nil, err
 		}
 		state = detailed.State
@@ -164,16 +172,17 @@ func (x *index) deletions(ctx context.Context, info *natsjs.StreamInfo, held []u
 	}, nil
 }
 
+// forgetDeleted removes the reports that have left the stream, in whole or in part.
 func (x *index) forgetDeleted(ctx context.Context, t *tail, info *natsjs.StreamInfo) error {
 	isGone, err := x.deletions(ctx, info, t.held)
 	if err != nil {
 		return err
 	}
-	isMaimed := func(r *report) bool { return slices.ContainsFunc(r.sequences, isGone) }
+	lacksAPart := func(r *report) bool { return slices.ContainsFunc(r.sequences, isGone) }
 	t.held = slices.DeleteFunc(t.held, isGone)
-	startOver := slices.ContainsFunc(t.partial, isMaimed)
+	startOver := slices.ContainsFunc(t.partial, lacksAPart)
 	t.reports = slices.DeleteFunc(t.reports, func(r *report) bool {
-		if !isMaimed(r) {
+		if !lacksAPart(r) {
 			return false
 		}
 		x.remove(r)

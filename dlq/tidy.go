@@ -44,7 +44,8 @@ func (d *Desk) Tidy(ctx context.Context) error {
 		}
 		group.Go(func() error { return e.clear(ctx, l) })
 	}
-	if err := errors.Join(group.Wait(), ctx.Err()); err != nil {
+	err = errors.Join(group.Wait(), ctx.Err())
+	if err != nil {
 		return fmt.Errorf("tidy the desk's streams: %w", err)
 	}
 	return nil
@@ -76,7 +77,8 @@ func (e *eraser) clear(ctx context.Context, l litter) error {
 		}
 	}
 	for _, r := range l.noise {
-		if err := e.eraseReport(ctx, r); err != nil {
+		err := e.eraseReport(ctx, r)
+		if err != nil {
 			return err
 		}
 	}
@@ -87,14 +89,17 @@ func (e *eraser) clear(ctx context.Context, l litter) error {
 // the first reading may have a state whose letter only the second one has.
 func (d *Desk) findLitter(ctx context.Context) (streams map[string]*natsjs.StreamInfo, found []litter, err error) {
 	err = d.withIndex(ctx, func(x *index) error {
-		if _, err := x.catchUp(ctx, Filter{}); err != nil {
+		_, err := x.catchUp(ctx, Filter{})
+		if err != nil {
 			return err
 		}
 		var settled uint64
-		if cases := x.streams[d.cases]; cases != nil {
+		cases := x.streams[d.cases]
+		if cases != nil {
 			settled = cases.State.LastSeq
 		}
-		if _, err := x.catchUp(ctx, Filter{}); err != nil {
+		_, err = x.catchUp(ctx, Filter{})
+		if err != nil {
 			return err
 		}
 		streams = x.streams
@@ -124,7 +129,7 @@ func (x *index) seesAll() bool {
 	return len(x.silent) == 0 && !x.unreadable
 }
 
-// unusedStates returns those of no case, up to the revision.
+// unusedStates returns the states, up to the revision, that belong to no case.
 func (f *family) unusedStates(revision uint64) []state {
 	var unused []state
 	for id, s := range f.states {

@@ -42,10 +42,12 @@ func (c *consoleCommand) Run(ctx context.Context, t *terminal) error {
 			return fmt.Errorf("%w; choose another address with --listen", err)
 		}
 		defer func() { _ = listener.Close() }()
-		if address, ok := listener.Addr().(*net.TCPAddr); ok && !address.IP.IsLoopback() {
+		address, ok := listener.Addr().(*net.TCPAddr)
+		if ok && !address.IP.IsLoopback() {
 			t.note("warning: tokens and payloads cross the network in the clear, unless a proxy with TLS is in front")
 		}
-		if err := t.print(fmt.Sprintf("http://%s/\n%s", listener.Addr(), granted)); err != nil {
+		err = t.print(fmt.Sprintf("http://%s/\n%s", listener.Addr(), granted))
+		if err != nil {
 			return err
 		}
 		t.note("the console is ready; Ctrl-C stops it")
@@ -68,7 +70,8 @@ func serve(ctx context.Context, listener net.Listener, handler http.Handler) err
 	}
 	grace, cancel := context.WithTimeout(context.Background(), 10*time.Second)
 	defer cancel()
-	if err := server.Shutdown(grace); !errors.Is(err, context.DeadlineExceeded) {
+	err := server.Shutdown(grace)
+	if !errors.Is(err, context.DeadlineExceeded) {
 		return err
 	}
 	return server.Close()

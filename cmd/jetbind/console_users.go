@@ -13,7 +13,7 @@ import (
 	"strings"
 
 	"github.com/jetbind/jetbind/dlq/console"
-	configtable "github.com/jetbind/jetbind/internal/configfile"
+	"github.com/jetbind/jetbind/internal/configfile"
 	"github.com/jetbind/jetbind/internal/text/textfile"
 )
 
@@ -39,7 +39,7 @@ func readTokens(r io.Reader) (file tokensFile, err error) {
 	if err != nil {
 		return file, err
 	}
-	_, problems := configtable.Decode(data, &file, nil)
+	_, problems := configfile.Decode(data, &file, nil)
 	return file, problems.Err(errTokens)
 }
 
@@ -48,7 +48,8 @@ func (c *consoleCommand) users(t *terminal) (all users, granted string, err erro
 	all = users{}
 	var file tokensFile
 	if c.Tokens != "" {
-		if file, err = readFile(t, c.Tokens, readTokens); err != nil {
+		file, err = readFile(t, c.Tokens, readTokens)
+		if err != nil {
 			return nil, "", err
 		}
 	}
@@ -79,7 +80,8 @@ func (u users) add(name, token string, granted []string) error {
 		}
 		user.Permissions = append(user.Permissions, permission)
 	}
-	switch other, taken := u[key]; {
+	other, taken := u[key]
+	switch {
 	case strings.TrimSpace(name) == "" || strings.ContainsAny(name, ":,") || slices.Contains(permissions, console.Permission(name)):
 		return fmt.Errorf("%q is not one user's name; a grant is NAME or NAME=PERMISSION", name)
 	case !wholeToken.MatchString(token):
@@ -98,7 +100,8 @@ func (u users) add(name, token string, granted []string) error {
 // identify takes a token as a password or, for scripts, as a bearer token.
 func (u users) identify(r *http.Request) console.User {
 	_, token, basic := r.BasicAuth()
-	if scheme, bearer, _ := strings.Cut(r.Header.Get("Authorization"), " "); !basic && strings.EqualFold(scheme, "Bearer") {
+	scheme, bearer, _ := strings.Cut(r.Header.Get("Authorization"), " ")
+	if !basic && strings.EqualFold(scheme, "Bearer") {
 		token = bearer
 	}
 	return u[sha256.Sum256([]byte(token))]

@@ -136,7 +136,8 @@ Examples:
 
 func (c *captureCommand) Run(ctx context.Context, t *terminal) error {
 	cfg := c.Access.Desk.config()
-	if cfg.Capture.Management = provisioning.Auto; c.Access.Desk.Manual {
+	cfg.Capture.Management = provisioning.Auto
+	if c.Access.Desk.Manual {
 		cfg.Capture.Management = provisioning.Manual
 	}
 	cfg.Capture.MaxAge, cfg.Capture.MaxBytes = time.Duration(c.MaxAge), int64(c.MaxBytes)
@@ -177,12 +178,14 @@ func (*deskPlanCommand) Help() string {
 func (c *deskPlanCommand) Run(t *terminal) (err error) {
 	services := make([]provisioning.Plan, len(c.Plan))
 	for i, path := range c.Plan {
-		if services[i], err = readFile(t, path, provisioning.ReadPlan); err != nil {
+		services[i], err = readFile(t, path, provisioning.ReadPlan)
+		if err != nil {
 			return err
 		}
 	}
 	cfg := c.Desk.config()
-	if cfg.Domain = c.Domain; !c.Desk.Manual {
+	cfg.Domain = c.Domain
+	if !c.Desk.Manual {
 		cfg.Capture.Management = provisioning.Auto // for "dlq capture"
 	}
 	plan, err := cfg.Plan(services...)

@@ -124,15 +124,19 @@ func (f actionFlags) run(ctx context.Context, t *terminal, v verb, force bool) e
 		action.Actor = me.Username
 	}
 	return f.Access.use(ctx, t, func(desk *dlq.Desk) error {
-		if err := f.settle(ctx, t, desk, &filter); err != nil {
+		err := f.settle(ctx, t, desk, &filter)
+		if err != nil {
 			return err
 		}
 		if f.All && !f.Yes && !f.DryRun {
 			trial := action
 			trial.DryRun = true
-			if tally, err := v.apply(ctx, t, desk, filter, trial); err != nil || tally.Done == 0 {
+			tally, err := v.apply(ctx, t, desk, filter, trial)
+			if err != nil || tally.Done == 0 {
 				return f.conclude(t, v, tally, err)
-			} else if err := t.confirm(fmt.Sprintf("%s %d of the %d selected cases?", v.name, tally.Done, tally.Selected)); err != nil {
+			}
+			err = t.confirm(fmt.Sprintf("%s %d of the %d selected cases?", v.name, tally.Done, tally.Selected))
+			if err != nil {
 				return err
 			}
 		}
@@ -152,7 +156,8 @@ func (f actionFlags) settle(ctx context.Context, t *terminal, desk *dlq.Desk, fi
 	}
 	if newest.Total < len(f.IDs) {
 		for _, id := range f.IDs {
-			if _, err := desk.Get(ctx, id); err != nil {
+			_, err := desk.Get(ctx, id)
+			if err != nil {
 				return err
 			}
 		}
@@ -192,10 +197,12 @@ func (f actionFlags) conclude(t *terminal, v verb, tally dlq.Tally, err error) e
 		printErr = t.print(fmt.Sprintf("%d %s, %d refused, %d failed, %d skipped, of %d selected\n",
 			tally.Done, v.past, tally.Refused, tally.Failed, tally.Skipped, tally.Selected))
 	}
-	if left := tally.Selected - tally.Done - tally.Refused - tally.Failed - tally.Skipped; err != nil && left > 0 {
+	left := tally.Selected - tally.Done - tally.Refused - tally.Failed - tally.Skipped
+	if err != nil && left > 0 {
 		t.note("it was cut short with %d left, and can be run again", left)
 	}
-	if err = errors.Join(err, printErr); err == nil && (tally.Refused+tally.Failed > 0 || tally.Done < len(f.IDs)) {
+	err = errors.Join(err, printErr)
+	if err == nil && (tally.Refused+tally.Failed > 0 || tally.Done < len(f.IDs)) {
 		return errFindings
 	}
 	return err

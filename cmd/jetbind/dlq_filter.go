@@ -50,10 +50,12 @@ func (f filterFlags) filter() (filter dlq.Filter, err error) {
 			filter.Statuses = append(filter.Statuses, dlq.Status(strings.TrimSpace(status)))
 		}
 	}
-	if filter.Since, err = display.ParseTime(string(f.Since), time.Now()); err != nil {
+	filter.Since, err = display.ParseTime(string(f.Since), time.Now())
+	if err != nil {
 		return filter, fmt.Errorf("--since: %w", err)
 	}
-	if filter.Until, err = display.ParseTime(string(f.Until), time.Now()); err != nil {
+	filter.Until, err = display.ParseTime(string(f.Until), time.Now())
+	if err != nil {
 		return filter, fmt.Errorf("--until: %w", err)
 	}
 	return filter, nil

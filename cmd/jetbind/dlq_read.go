@@ -41,7 +41,10 @@ func printList[T any](t *terminal, f listFlags, items []T, total int, heading []
 	for _, item := range items {
 		if !f.JSON {
 			rows = append(rows, row(item))
-		} else if err := t.printJSON(item, ""); err != nil {
+			continue
+		}
+		err := t.printJSON(item, "")
+		if err != nil {
 			return err
 		}
 	}
@@ -113,7 +116,8 @@ func listCases(ctx context.Context, t *terminal, desk *dlq.Desk, f dlq.Filter, p
 	done := t.progress("reading the cases")
 	listing, err := desk.List(ctx, f, page)
 	done()
-	if t.warn(listing.Warnings); err == nil && listing.Total == 0 && f.Subject != "" {
+	t.warn(listing.Warnings)
+	if err == nil && listing.Total == 0 && f.Subject != "" {
 		t.note("--subject is matched against the whole subject, such as orders__microservice.ev.order.created")
 	}
 	return listing, err
@@ -122,14 +126,17 @@ func listCases(ctx context.Context, t *terminal, desk *dlq.Desk, f dlq.Filter, p
 func (c *listCommand) summarize(ctx context.Context, t *terminal, desk *dlq.Desk, f dlq.Filter) error {
 	done := t.progress("reading the cases")
 	summary, err := desk.Summarize(ctx, f)
-	if done(); err != nil {
+	done()
+	if err != nil {
 		return err
 	}
-	if t.warn(summary.Warnings); c.List.JSON {
+	t.warn(summary.Warnings)
+	if c.List.JSON {
 		return t.printJSON(summary, "")
 	}
 	for _, status := range slices.Sorted(maps.Keys(summary.Statuses)) {
-		if err := t.print(fmt.Sprintf("%s: %d\n", safe(string(status)), summary.Statuses[status])); err != nil {
+		err := t.print(fmt.Sprintf("%s: %d\n", safe(string(status)), summary.Statuses[status]))
+		if err != nil {
 			return err
 		}
 	}
@@ -157,7 +164,8 @@ func (c *showCommand) Run(ctx context.Context, t *terminal) error {
 	return c.Access.use(ctx, t, func(desk *dlq.Desk) error {
 		done := t.progress("reading the cases")
 		detail, err := desk.Get(ctx, c.ID)
-		switch done(); {
+		done()
+		switch {
 		case err != nil:
 			return err
 		case c.JSON:
@@ -177,7 +185,8 @@ func describe(d dlq.Detail) string {
 		{"case", d.ID}, {"status", d.Status}, {"cause", d.Cause}, {"type", d.Type}, {"reason", d.Reason}, {"attempts", d.Attempts}, {"redrives", d.Redrives},
 		{"subject", d.Subject}, {"service", d.Service}, {"stream", d.Stream}, {"consumer", d.Consumer}, {"sequence", sequencesOf(d.Case)},
 	} {
-		if value := fmt.Sprint(fact[1]); value != "" && value != "0" {
+		value := fmt.Sprint(fact[1])
+		if value != "" && value != "0" {
 			facts = append(facts, []string{fmt.Sprint(fact[0], ":"), safe(value)})
 		}
 	}

@@ -43,7 +43,8 @@ type outcome struct {
 // act shows what an action would do and, once that is confirmed, does it.
 func (v *visit) act() error {
 	v.r.Body = http.MaxBytesReader(v.w, v.r.Body, maxFormBytes)
-	if err := v.r.ParseForm(); err != nil {
+	err := v.r.ParseForm()
+	if err != nil {
 		return badRequest("The form cannot be read: " + err.Error())
 	}
 	form := v.r.PostForm
@@ -62,8 +63,10 @@ func (v *visit) act() error {
 		return err
 	}
 	action := dlq.Action{Actor: v.user.Name, Note: form.Get("note"), Force: form.Has("force"), DryRun: !form.Has("confirm"), Progress: o.note}
-	if text := form.Get("rate"); text != "" {
-		if action.Rate, err = strconv.ParseFloat(text, 64); err != nil || !(action.Rate > 0) {
+	text := form.Get("rate")
+	if text != "" {
+		action.Rate, err = strconv.ParseFloat(text, 64)
+		if err != nil || !(action.Rate > 0) {
 			return badRequest("The rate must be a number above 0.")
 		}
 	}
@@ -71,7 +74,8 @@ func (v *visit) act() error {
 	if !action.DryRun {
 		return v.perform(o, action, do)
 	}
-	if o.Tally, err = do(action); err != nil {
+	o.Tally, err = do(action)
+	if err != nil {
 		return err
 	}
 	return v.render(http.StatusOK, "confirm.html", v.frame(o.Title, o))
@@ -82,7 +86,8 @@ func (v *visit) selection(form url.Values, o *outcome) (dlq.Filter, error) {
 	q := queryOf(form)
 	o.Form, o.Back = q.Values, q.With("cases")
 	if !form.Has("all") {
-		if o.Form["id"] = form["id"]; len(form["id"]) == 0 {
+		o.Form["id"] = form["id"]
+		if len(form["id"]) == 0 {
 			return dlq.Filter{}, badRequest("No case is selected. Go back and tick some.")
 		}
 		return dlq.Filter{IDs: form["id"]}, nil
@@ -118,10 +123,12 @@ func (v *visit) perform(o *outcome, action dlq.Action, do func(dlq.Action) (dlq.
 	_ = response.SetWriteDeadline(time.Time{}) // not every writer has one
 	shown, streaming := time.Now(), false
 	action.Progress = func(r dlq.Record, tally dlq.Tally) {
-		if o.note(r, tally); time.Since(shown) < progressEvery {
+		o.note(r, tally)
+		if time.Since(shown) < progressEvery {
 			return
 		}
-		if shown = time.Now(); !streaming {
+		shown = time.Now()
+		if !streaming {
 			streaming = v.render(http.StatusOK, "head", page) == nil
 		}
 		// A browser that has left cancels the request, and with it the action.
@@ -129,7 +136,8 @@ func (v *visit) perform(o *outcome, action dlq.Action, do func(dlq.Action) (dlq.
 		_ = response.Flush()
 	}
 	var err error
-	if o.Tally, err = do(action); err != nil {
+	o.Tally, err = do(action)
+	if err != nil {
 		o.Fault = err.Error()
 	}
 	switch {

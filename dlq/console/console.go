@@ -95,7 +95,8 @@ func (c *console) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	if c.identify != nil {
 		v.user = c.identify(r)
 	}
-	if err := c.serve(v); err != nil {
+	err := c.serve(v)
+	if err != nil {
 		v.fail(err)
 	}
 }
@@ -103,7 +104,8 @@ func (c *console) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 func (c *console) serve(v *visit) error {
 	_, name := path.Split(v.r.URL.Path)
 	route, found := routes[name]
-	switch v.section = route.section; {
+	v.section = route.section
+	switch {
 	case !found:
 		return &problem{http.StatusNotFound, "No such page", "The console has no page at this address."}
 	case v.r.Method != route.method && (v.r.Method != http.MethodHead || route.method != http.MethodGet):
@@ -131,7 +133,8 @@ func (p *problem) Error() string { return p.Text }
 func badRequest(text string) error { return &problem{http.StatusBadRequest, "Nothing was done", text} }
 
 func problemOf(err error) *problem {
-	if p, ok := errors.AsType[*problem](err); ok {
+	p, ok := errors.AsType[*problem](err)
+	if ok {
 		return p
 	}
 	switch {

@@ -46,7 +46,8 @@ func (q query) filter() (dlq.Filter, error) {
 		f.Statuses = nil
 	}
 	for _, status := range q.Values["status"] {
-		if status = strings.ToLower(strings.TrimSpace(status)); status != "all" {
+		status = strings.ToLower(strings.TrimSpace(status))
+		if status != "all" {
 			f.Statuses = append(f.Statuses, dlq.Status(status))
 		}
 	}
@@ -54,7 +55,8 @@ func (q query) filter() (dlq.Filter, error) {
 	now := time.Now().Truncate(10 * time.Second)
 	for key, bound := range map[string]*time.Time{"since": &f.Since, "until": &f.Until} {
 		var err error
-		if *bound, err = display.ParseTime(q.Get(key), now); err != nil {
+		*bound, err = display.ParseTime(q.Get(key), now)
+		if err != nil {
 			return f, fmt.Errorf("%w: %s: %w", dlq.ErrInvalidFilter, key, err)
 		}
 	}
@@ -65,7 +67,8 @@ func (q query) filter() (dlq.Filter, error) {
 func (q query) With(page string, pairs ...any) string {
 	values := maps.Clone(q.Values)
 	for pair := range slices.Chunk(pairs, 2) {
-		if key, value := fmt.Sprint(pair[0]), fmt.Sprint(pair[1]); value == "" {
+		key, value := fmt.Sprint(pair[0]), fmt.Sprint(pair[1])
+		if value == "" {
 			values.Del(key)
 		} else {
 			values.Set(key, value)
@@ -87,9 +90,11 @@ type pager struct {
 
 func pageOf(values url.Values) (dlq.Page, error) {
 	number := uint64(1)
-	if text := values.Get("page"); text != "" {
+	text := values.Get("page")
+	if text != "" {
 		var err error
-		if number, err = strconv.ParseUint(text, 10, 24); err != nil || number == 0 {
+		number, err = strconv.ParseUint(text, 10, 24)
+		if err != nil || number == 0 {
 			return dlq.Page{}, fmt.Errorf("%w: page: %.80q is not a number from 1", dlq.ErrInvalidFilter, text)
 		}
 	}

@@ -58,7 +58,8 @@ func (v *visit) frame(title string, page any, warnings ...string) frame {
 // render sends nothing unless the whole template ran.
 func (v *visit) render(status int, name string, data any) error {
 	var page bytes.Buffer
-	if err := templates.ExecuteTemplate(&page, name, data); err != nil {
+	err := templates.ExecuteTemplate(&page, name, data)
+	if err != nil {
 		return &problem{http.StatusInternalServerError, "The page cannot be shown", err.Error()}
 	}
 	v.w.Header().Set("Content-Type", "text/html; charset=utf-8")
@@ -69,7 +70,8 @@ func (v *visit) render(status int, name string, data any) error {
 
 func (v *visit) fail(err error) {
 	p := problemOf(err)
-	if err := v.render(p.Status, "problem.html", v.frame(p.Title, p)); err != nil {
+	err = v.render(p.Status, "problem.html", v.frame(p.Title, p))
+	if err != nil {
 		http.Error(v.w, fmt.Sprint(p.Title, ": ", p.Text), p.Status)
 	}
 }

@@ -64,7 +64,8 @@ func run(ctx context.Context, url string, out io.Writer) (err error) {
 	server := &http.Server{Handler: mux, ReadHeaderTimeout: 10 * time.Second}
 	defer func() { _ = server.Close() }()
 	go func() { _ = server.Serve(listener) }() // it ends with Close
-	if _, err := fmt.Fprintf(out, "http://%s%s\n", listener.Addr(), path); err != nil {
+	_, err = fmt.Fprintf(out, "http://%s%s\n", listener.Addr(), path)
+	if err != nil {
 		return err
 	}
 	slog.Info("open the address above; Ctrl-C stops the example")

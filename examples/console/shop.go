@@ -43,14 +43,16 @@ func openShop(ctx context.Context, nc *nats.Conn) (*shop, error) {
 	orderCreated.Handle(m, save)
 	orderPaid.Handle(m, book)
 	s := &shop{Module: m, orders: 1000}
-	if s.js, err = natsjs.New(nc); err != nil {
+	s.js, err = natsjs.New(nc)
+	if err != nil {
 		return nil, err
 	}
 	mail, err := s.js.CreateStream(ctx, natsjs.StreamConfig{Name: "MAIL", Subjects: []string{"mail.>"}})
 	if err != nil {
 		return nil, err
 	}
-	if s.mailer, err = mail.CreateConsumer(ctx, natsjs.ConsumerConfig{Durable: "mailer"}); err != nil {
+	s.mailer, err = mail.CreateConsumer(ctx, natsjs.ConsumerConfig{Durable: "mailer"})
+	if err != nil {
 		return nil, err
 	}
 	return s, m.Start(ctx)
@@ -73,7 +75,8 @@ func book(_ context.Context, msg *jetstream.Message[order]) error {
 func (s *shop) trade(ctx context.Context) error {
 	for burst := 60; ; burst = rand.IntN(12) {
 		for range burst {
-			if err := s.fail(ctx); err != nil && ctx.Err() == nil {
+			err := s.fail(ctx)
+			if err != nil && ctx.Err() == nil {
 				return err
 			}
 		}
@@ -88,7 +91,8 @@ func (s *shop) trade(ctx context.Context) error {
 func (s *shop) fail(ctx context.Context) (err error) {
 	s.orders++
 	o := order{ID: s.orders, Customer: fmt.Sprint("customer-", rand.IntN(40)), Currency: "EUR", Cents: 500 + rand.IntN(20000)}
-	switch self := s.Target("orders"); {
+	self := s.Target("orders")
+	switch {
 	case o.ID%20 == 0:
 		_, err = jetstream.Event[[]byte](orderCreated).Publish(ctx, self, []byte(`{"id": "not a number"}`))
 	case o.ID%11 == 0:
@@ -104,7 +108,8 @@ func (s *shop) fail(ctx context.Context) (err error) {
 
 // bounce fails in a client that has no DLQ, so only the server's advisory tells of it.
 func (s *shop) bounce(ctx context.Context, o order) error {
-	if _, err := s.js.Publish(ctx, "mail.receipt", fmt.Appendf(nil, "To: %s@example.com", o.Customer)); err != nil {
+	_, err := s.js.Publish(ctx, "mail.receipt", fmt.Appendf(nil, "To: %s@example.com", o.Customer))
+	if err != nil {
 		return err
 	}
 	msg, err := s.mailer.Next(natsjs.FetchContext(ctx))

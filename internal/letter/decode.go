@@ -54,7 +54,8 @@ func (d *Decoder) Add(m link.Stored) (Entry, bool) {
 	if entry.FailedAt.IsZero() {
 		entry.FailedAt = m.Time
 	}
-	switch v := m.Header.Get(headerVersion); {
+	v := m.Header.Get(headerVersion)
+	switch {
 	case v == lossVersion:
 		loss, ok := ParseLoss(m.Header)
 		if ok {
@@ -87,7 +88,8 @@ func (d *Decoder) addPart(entry Entry, h nats.Header) (Entry, bool) {
 		id = serviceID(entry.Letter)
 	}
 	key := fmt.Sprint(id, a.digest, a.total, a.packed)
-	if known := d.partial[key]; known != nil {
+	known := d.partial[key]
+	if known != nil {
 		a = known
 		a.entry.Sequences = append(a.entry.Sequences, entry.Sequences...)
 	}

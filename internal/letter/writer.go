@@ -119,7 +119,8 @@ func (w *Writer) publish(ctx context.Context, part *nats.Msg) (link.Ack, error) 
 		return ack, nil
 	}
 	if errors.Is(err, nats.ErrNoResponders) || errors.Is(err, nats.ErrTimeout) {
-		if err := w.Mend(ctx); err != nil {
+		err := w.Mend(ctx)
+		if err != nil {
 			return link.Ack{}, err
 		}
 	}
