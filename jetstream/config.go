@@ -8,7 +8,9 @@ import (
 	"github.com/nats-io/nats.go"
 
 	"github.com/jetbind/jetbind/dlq"
-	"github.com/jetbind/jetbind/provisioning"
+	"github.com/jetbind/jetbind/internal/configfile"
+	"github.com/jetbind/jetbind/internal/planner"
+	"github.com/jetbind/jetbind/provisioning/plan"
 )
 
 // Config describes a service. It is the same table as the YAML or JSON file that
@@ -66,10 +68,12 @@ type Config struct {
 	// is called instead, and only a nil result lets the message leave its queue.
 	OnDeadLetter func(context.Context, dlq.Letter) error `json:"-"`
 
-	// zeroed holds the keys that a file set to zero, so that they do not inherit,
-	// with their lines.
-	zeroed map[string]int
+	// zeroed tells the keys that a file set to zero from those that it left out,
+	// which alone are inherited.
+	zeroed configfile.Zeroed
 }
+
+func newPlanner(cfg Config) (*planner.Planner, error) { return planner.New(cfg, cfg.zeroed) }
 
 // ConnectionConfig describes one of a service's NATS systems. A field that is
 // unset takes the value of the field of the same name in [Config], key by key;
@@ -120,13 +124,13 @@ type TLSConfig struct {
 }
 
 // ManagementMode says who owns a stream or a consumer.
-type ManagementMode = provisioning.ManagementMode
+type ManagementMode = plan.ManagementMode
 
 const (
 	// Auto means that the service creates the entity and keeps it up to date.
-	Auto = provisioning.Auto
+	Auto = plan.Auto
 	// Manual means that the service only binds to it, after proving that it fits.
-	Manual = provisioning.Manual
+	Manual = plan.Manual
 )
 
 // ProvisioningConfig says how a connection treats its infrastructure.

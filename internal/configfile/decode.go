@@ -10,7 +10,6 @@ import (
 	"slices"
 	"strconv"
 	"strings"
-	"time"
 	"unicode/utf8"
 
 	"go.yaml.in/yaml/v3"
@@ -26,14 +25,17 @@ type Shorthand func(t reflect.Type, value string) map[string]string
 type decoder struct {
 	Problems
 	shorthand Shorthand
-	zeroed    map[string]int
+	zeroed    Zeroed
 	values    int
 	levels    []level // from the outermost
 }
 
 // Decode fills *table from YAML or JSON. It returns the keys that the file sets
 // to a zero value, and every fault, each with its line.
-func Decode(data []byte, table any, shorthand Shorthand) (zeroed map[string]int, problems Problems) {
+func Decode(data []byte, table any, shorthand Shorthand) (Zeroed, Problems) {
+	if len(data) > maxBytes {
+		return nil, Problems{"it is larger than 1 MiB"}
+	}
 	d := decoder{shorthand: shorthand}
 	text := AsYAML(data)
 	documents, err := parseDocuments(text)
@@ -101,7 +103,7 @@ func (d *decoder) decode(n *yaml.Node, key string, tag reflect.StructTag, v refl
 		v = v.Elem()
 	}
 	switch {
-	case v.Kind() == reflect.Struct && v.Type() != reflect.TypeFor[time.Time]():
+	case isTable(v.Type()):
 		d.decodeStruct(n, key, v)
 	case v.Kind() == reflect.Map:
 		v.Set(reflect.MakeMap(v.Type()))
@@ -127,7 +129,7 @@ func (d *decoder) decode(n *yaml.Node, key string, tag reflect.StructTag, v refl
 		d.fault(n, key, "wants a single value, not a list or a table")
 	case d.decodeScalar(n, key, tag, v) && v.IsZero() && !optional:
 		if d.zeroed == nil {
-			d.zeroed = map[string]int{}
+			d.zeroed = Zeroed{}
 		}
 		d.zeroed[key] = n.Line
 	}

@@ -7,7 +7,6 @@ import (
 	"slices"
 	"strconv"
 	"strings"
-	"time"
 
 	"github.com/agnivade/levenshtein"
 )
@@ -86,5 +85,5 @@ func tableAt(key string, t reflect.Type) (level, bool) {
 	case reflect.Map:
 		return tableAt(join(key, "{name}"), t.Elem())
 	}
-	return level{key, t}, t.Kind() == reflect.Struct && t != reflect.TypeFor[time.Time]()
+	return level{key, t}, isTable(t)
 }

@@ -1,0 +1,147 @@
+package planner
+
+import (
+	"cmp"
+	"fmt"
+	"maps"
+	"strings"
+	"time"
+
+	natsjs "github.com/nats-io/nats.go/jetstream"
+
+	"github.com/jetbind/jetbind/internal/subject"
+	"github.com/jetbind/jetbind/internal/wire"
+	"github.com/jetbind/jetbind/provisioning/plan"
+)
+
+// keepForever stands for a stated max_age of 0. It has to be a duration, because on a
+// shared stream the services' values are compared, and the longest wins.
+const keepForever = 100 * 365 * day
+
+// stream is a stream as the config describes it, whichever subscriptions read it.
+type stream struct {
+	kind       *kind
+	service    string
+	connection string
+	management plan.ManagementMode
+	// prefix and holderPrefix are as in [Destination].
+	prefix       string
+	holderPrefix string
+	stated       stated
+	// given has the stated fields, and zero in the others.
+	given natsjs.StreamConfig
+	// keep is nil unless the config sets it.
+	keep *time.Duration
+	// replayed says that each start of the service reads the stream's history again.
+	replayed bool
+}
+
+func newStream(k *kind, b block, service, connection string) *stream {
+	s := &stream{
+		kind: k, service: service, connection: connection, management: b.Management.Stream,
+		prefix: k.prefix(service, b.SubjectPrefix), holderPrefix: k.holderPrefix(service, b.SubjectPrefix),
+		stated: statedIn(b.Stream), keep: b.Keep,
+	}
+	s.stated.writeTo(&s.given)
+
+	var reader natsjs.ConsumerConfig
+	statedIn(b.Consumer).writeTo(&reader)
+	s.replayed = k.perReplica && reader.DeliverPolicy != natsjs.DeliverNewPolicy && reader.DeliverPolicy != natsjs.DeliverLastPolicy
+	return s
+}
+
+func (s *stream) name() string { return cmp.Or(s.given.Name, s.kind.streamName(s.service)) }
+
+// holdsSchedules reports whether the service keeps schedules in the stream.
+func (s *stream) holdsSchedules() bool {
+	return s.kind.ticks || s.holderPrefix != "" && s.given.AllowMsgSchedules
+}
+
+// isShaped reports whether the config says how the stream should be. A name alone does
+// not: a publisher needs that without having a say in the stream.
+func (s *stream) isShaped() bool { return s.keep != nil || len(s.stated.settings()) > 0 }
+
+func (s *stream) plan() plan.Stream {
+	config := s.defaults()
+	s.stated.writeTo(&config)
+	s.normalize(&config)
+	if s.management == plan.Auto && !s.kind.shared {
+		setMetadata(&config, wire.Owner, s.service+":"+s.connection)
+	}
+	isTrimmed := s.kind.role == plan.Log && !s.replayed && config.Retention == natsjs.LimitsPolicy
+	if isTrimmed {
+		setMetadata(&config, wire.Keep, s.keepHandled().String())
+	}
+	return plan.Stream{
+		Kind: s.kind.name, Role: s.kind.role, ConfigKey: s.kind.key + ".stream", Management: s.management, Shared: s.kind.shared,
+		Config: config, Stated: s.stated.settings(), KeepStated: isTrimmed && s.keep != nil, Scheduling: s.holdsSchedules(),
+	}
+}
+
+// defaults returns the stream as it is where the config states nothing.
+func (s *stream) defaults() natsjs.StreamConfig {
+	config := s.kind.defaults
+	config.Name = s.name()
+	config.Subjects = []string{s.prefix + ">"}
+	config.Duplicates = cmp.Or(config.Duplicates, 2*time.Minute)
+	config.Discard = natsjs.DiscardNew
+	config.MaxMsgSize = mib
+	config.AllowDirect = true
+	label := s.kind.token
+	if s.kind.role == plan.DeadLetters {
+		label = strings.ToUpper(label)
+		config.Subjects = []string{config.Name}
+	}
+	config.Description = cmp.Or(config.Description, fmt.Sprintf("JetStream %s stream for %s", label, s.service))
+	if s.holdsSchedules() {
+		config.Subjects = subject.Minimize(append(config.Subjects, s.holderPrefix+">"))
+		config.AllowMsgSchedules = true
+		config.AllowMsgTTL = true
+		config.AllowRollup = true
+		// The server allows schedules only with discard: old. A limit would then delete
+		// unhandled messages to make room, so there is none.
+		config.Discard = natsjs.DiscardOld
+		config.MaxBytes = -1
+		config.MaxMsgs = -1
+	}
+	return config
+}
+
+// normalize settles the fields that depend on others. The server would adjust some of
+// them itself, but Terraform and NACK ask it to refuse such a config instead.
+func (s *stream) normalize(c *natsjs.StreamConfig) {
+	c.MaxBytes = cmp.Or(c.MaxBytes, -1)
+	c.MaxMsgs = cmp.Or(c.MaxMsgs, -1)
+	c.MaxMsgsPerSubject = cmp.Or(c.MaxMsgsPerSubject, -1)
+	c.MaxMsgSize = cmp.Or(c.MaxMsgSize, -1)
+	c.MaxConsumers = cmp.Or(c.MaxConsumers, -1)
+	if c.MaxAge > 0 && !s.stated.has("duplicate_window") {
+		c.Duplicates = min(c.Duplicates, c.MaxAge)
+	}
+	// Without delete markers, a server that restarts applies max_age to the holders of
+	// schedules, whatever their own TTL.
+	if s.holdsSchedules() && c.MaxAge > 0 && c.AllowMsgTTL && !s.stated.has("subject_delete_marker_ttl") {
+		c.SubjectDeleteMarkerTTL = time.Second
+	}
+	// On a log, a limit for each subject means "keep the latest". Elsewhere the oldest
+	// message is still needed, so the limit must refuse the publisher.
+	if !s.stated.has("discard_new_per_subject") {
+		c.DiscardNewPerSubject = c.Discard == natsjs.DiscardNew && c.MaxMsgsPerSubject > 0 && s.kind.role != plan.Log
+	}
+}
+
+// keepHandled is how long a log keeps a message that has been handled.
+func (s *stream) keepHandled() time.Duration {
+	switch {
+	case s.keep != nil:
+		return *s.keep
+	case s.stated.has("max_age"):
+		return cmp.Or(s.given.MaxAge, keepForever)
+	}
+	return s.kind.keep
+}
+
+func setMetadata(config *natsjs.StreamConfig, key, value string) {
+	config.Metadata = maps.Collect(maps.All(config.Metadata))
+	config.Metadata[key] = value
+}
