@@ -59,7 +59,8 @@ func assertStoredCases(t *testing.T, desk *dlq.Desk) {
 		got, err := desk.Get(t.Context(), id)
 		require.NoError(t, err, id)
 		assert.Equal(t, []any{id, want.status, want.failure, want.reason}, []any{got.ID, got.Status, got.Type, got.Reason})
-		assert.True(t, strconv.Quote(want.text) == string(got.Data), "case %s has the payload %.60q", id, got.Data)
+		intact := strconv.Quote(want.text) == string(got.Data) // too large for assert.Equal to print
+		assert.True(t, intact, "case %s has the payload %.60q", id, got.Data)
 	}
 }
 

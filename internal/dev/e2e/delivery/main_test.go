@@ -1,0 +1,13 @@
+// These tests cover what becomes of a stored message: handling, retries,
+// batches, order, crashes, outages and dead letters.
+package delivery_test
+
+import (
+	"testing"
+
+	"github.com/jetbind/jetbind/internal/dev/e2e"
+)
+
+func TestMain(m *testing.M) {
+	e2e.Main(m, map[string]e2e.Role{"stuck-service": playStuckService, "fragile-service": playFragileService})
+}

@@ -1,0 +1,218 @@
+package ownership_test
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"slices"
+	"testing"
+	"time"
+
+	natsjs "github.com/nats-io/nats.go/jetstream"
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/jetbind/jetbind/dlq"
+	"github.com/jetbind/jetbind/internal/dev/e2e"
+	"github.com/jetbind/jetbind/internal/natsconfig"
+	"github.com/jetbind/jetbind/internal/wire"
+	"github.com/jetbind/jetbind/jetstream"
+	"github.com/jetbind/jetbind/provisioning"
+)
+
+const (
+	ownLog      = "orders__microservice_ordered-stream"
+	storedCalls = "rpc: {mode: jetstream}\n"
+)
+
+// createAsFirstRelease creates, from a plan that it wrote, what the first release
+// did for a service with every kind of handler and for a desk.
+func createAsFirstRelease(w *e2e.World) {
+	w.T.Helper()
+	file, err := os.Open("testdata/first-release-plan.json")
+	require.NoError(w.T, err)
+	defer func() { _ = file.Close() }()
+	plan, err := provisioning.ReadPlan(file)
+	require.NoError(w.T, err)
+	for _, s := range plan.Connections[0].Streams {
+		if s.Scheduling && w.Minor() < 14 {
+			continue
+		}
+		_, err := w.JS.CreateStream(w.T.Context(), s.Config)
+		require.NoError(w.T, err)
+		if s.Consumer != nil {
+			_, err = w.JS.CreateConsumer(w.T.Context(), s.Name(), s.Consumer.Config)
+			require.NoError(w.T, err)
+		}
+	}
+}
+
+func TestFirstReleasesStreamsMoveToThePresentDefaults(t *testing.T) {
+	t.Parallel()
+	for replicas, start := range map[int]func(*testing.T, ...string) *e2e.World{1: e2e.NewWorld, 3: e2e.NewCluster} {
+		t.Run(fmt.Sprint(replicas, " servers"), func(t *testing.T) {
+			t.Parallel()
+			w := start(t)
+			createAsFirstRelease(w)
+			held := map[string]string{
+				e2e.EventStream: e2e.EventPrefix + "order.created", e2e.SharedLog: "broadcast.price", ownLog: "orders__microservice.ordered.entry",
+				e2e.DLQStream: e2e.DLQStream, "orders__microservice_cmd-stream": "orders__microservice.cmd.quote", "JETBIND_DLQ_CASES": "JETBIND_DLQ_CASES.a",
+			}
+			for _, subject := range held {
+				w.PublishRaw(subject, "1", nil)
+			}
+			needs := w.NeedsOfEveryKind(storedCalls)
+			desk, err := dlq.Config{Capture: dlq.StreamConfig{Management: provisioning.Auto}}.Plan()
+			require.NoError(t, err)
+			needs.Streams = append(needs.Streams, desk.Connections[0].Streams...)
+			w.Provide(needs)
+
+			for _, s := range needs.Streams {
+				var live *natsjs.StreamInfo
+				e2e.Eventually(t, s.Name()+" answers with its messages", func() bool {
+					stream, err := w.JS.Stream(t.Context(), s.Name())
+					if err != nil {
+						return false
+					}
+					live = stream.CachedInfo()
+					return held[s.Name()] == "" || live.State.Msgs == 1
+				})
+				assert.Equal(t, replicas, live.Config.Replicas, s.Name())
+				for _, name := range []string{"discard", "discard_new_per_subject", "max_age", "max_bytes", "max_msgs_per_subject"} {
+					assert.Equal(t, natsconfig.Format(name, natsconfig.Get(s.Config, name)), natsconfig.Format(name, natsconfig.Get(live.Config, name)), "%s of %s", name, s.Name())
+				}
+				assert.Equal(t, map[string]string{e2e.SharedLog: "1h0m0s"}[s.Name()], live.Config.Metadata[wire.Keep], s.Name())
+			}
+			assert.Zero(t, w.Stream(e2e.DLQStream).Config.MaxAge)
+			assert.Equal(t, 20*time.Second, w.Consumer("orders__microservice_cmd-stream", "orders__microservice_cmd-consumer").Config.AckWait)
+
+			writes := watchWrites(w)
+			w.Provide(needs)
+			assert.Empty(t, writes(), "the second boot")
+		})
+	}
+}
+
+func TestTunedOrStatedStreamsStayAsTheyAre(t *testing.T) {
+	t.Parallel()
+	w := e2e.NewWorld(t)
+	createAsFirstRelease(w)
+	w.RetuneStream(e2e.DLQStream, func(c *natsjs.StreamConfig) { c.MaxBytes = 1 << 20 })
+	needs := w.NeedsOfEveryKind(`
+rpc: {mode: jetstream, stream: {max_age: 3m}, consumer: {ack_wait: 5m}}
+broadcast: {stream: {max_age: 1h}}
+ordered: {stream: {max_bytes: 1GiB}, consumer: {deliver_policy: new}}`)
+	writes := watchWrites(w)
+	w.Provide(needs)
+	assert.Empty(t, writes())
+
+	mending := w.NeedsOfEveryKind(storedCalls)
+	for i, s := range mending.Streams {
+		mending.Streams[i] = s.Essentials()
+	}
+	w.Provide(mending)
+	assert.Empty(t, writes(), "healing moves nothing")
+
+	w.Provide(w.NeedsOfEveryKind("broadcast: {keep: 2h, stream: {discard: new, max_age: 0s, max_msgs_per_subject: -1}}"))
+	live := w.Stream(e2e.SharedLog).Config
+	assert.Equal(t, []any{natsjs.DiscardNew, time.Duration(0), "2h0m0s"}, []any{live.Discard, live.MaxAge, live.Metadata[wire.Keep]})
+}
+
+func TestTheLongestKeepWinsOnTheSharedStream(t *testing.T) {
+	t.Parallel()
+	w := e2e.NewWorld(t)
+	for _, step := range []struct{ yaml, want string }{
+		{"broadcast: {keep: 10m}", "10m0s"},
+		{"", "1h0m0s"},
+		{"broadcast: {stream: {max_age: 5h}}", "5h0m0s"},
+		{"broadcast: {keep: 1m}", "5h0m0s"},
+	} {
+		w.Provide(w.NeedsOfEveryKind(step.yaml))
+		assert.Equal(t, step.want, w.Stream(e2e.SharedLog).Config.Metadata[wire.Keep], step.yaml)
+	}
+}
+
+func TestAnOrderedStreamIsMarkedOnlyWhileNobodyReplaysIt(t *testing.T) {
+	t.Parallel()
+	w := e2e.NewWorld(t)
+	const fromNow = "ordered: {consumer: {deliver_policy: new}}"
+	for _, step := range []struct{ yaml, want string }{
+		{"", ""},
+		{fromNow, "24h0m0s"},
+		{"ordered: {keep: 1m, consumer: {deliver_policy: last}}", "1m0s"},
+		{"ordered: {consumer: {deliver_policy: last_per_subject}}", ""},
+	} {
+		w.Provide(w.NeedsOfEveryKind(step.yaml))
+		assert.Equal(t, step.want, w.Stream(ownLog).Config.Metadata[wire.Keep], step.yaml)
+	}
+	older := w.NeedsOfEveryKind(fromNow)
+	for i, s := range older.Streams {
+		older.Streams[i] = s.Essentials()
+	}
+	w.Provide(older)
+	assert.NotContains(t, w.Stream(ownLog).Config.Metadata, wire.Keep, "an older replica that heals")
+}
+
+func TestAServiceThatOnlyPublishesShapesTheSharedStream(t *testing.T) {
+	t.Parallel()
+	w := e2e.NewWorld(t)
+	require.NoError(t, w.BootOnce("broadcast: {keep: 3h, stream: {max_bytes: 1GiB}}"))
+	live := w.Stream(e2e.SharedLog)
+	assert.Equal(t, []any{int64(1 << 30), "3h0m0s", 0}, []any{live.Config.MaxBytes, live.Config.Metadata[wire.Keep], live.State.Consumers})
+	assert.Equal(t, 1, w.StreamCount(), "it needs no DLQ")
+}
+
+func TestThe201stSubscriberBoots(t *testing.T) {
+	t.Parallel()
+	w := e2e.NewWorld(t)
+	w.Needs(12) // older servers cannot change max_consumers
+	createAsFirstRelease(w)
+	w.RetuneStream(e2e.SharedLog, func(c *natsjs.StreamConfig) { c.MaxMsgs++ }) // so that it is not moved
+	for i := range 199 {
+		_, err := w.JS.CreateConsumer(t.Context(), e2e.SharedLog, natsjs.ConsumerConfig{Durable: fmt.Sprint("other", i), MemoryStorage: true})
+		require.NoError(t, err)
+	}
+	m := w.Module("name: latecomer")
+	jetstream.Broadcast[int]("price").Handle(m, new(e2e.Recorder[int]).Handle)
+	w.Start(m)
+	assert.Equal(t, 201, w.Stream(e2e.SharedLog).State.Consumers)
+}
+
+func TestEveryRetryDelayGetsItsAttempt(t *testing.T) {
+	t.Parallel()
+	w := e2e.NewWorld(t)
+	require.NoError(t, w.BootOnce("", e2e.OrderCreated))
+	m := w.Module("events: {retry: [1ms, 1ms, 1ms, 1ms, 1ms, 1ms, 1ms, 1ms, 1ms, 1ms]}")
+	var attempts e2e.Recorder[e2e.Order]
+	e2e.OrderCreated.Handle(m, func(ctx context.Context, msg *jetstream.Message[e2e.Order]) error {
+		return errors.Join(attempts.Handle(ctx, msg), errors.New("no"))
+	})
+	w.Start(m)
+	w.Publish(m, 1)
+	e2e.Eventually(t, "it is a dead letter", func() bool { return w.Stream(e2e.DLQStream).State.Msgs == 1 })
+	assert.Len(t, attempts.All(), 11)
+}
+
+func TestReplicasThatBootAtOnceSpreadABacklogAndHandleAllOfIt(t *testing.T) {
+	t.Parallel()
+	w := e2e.NewCluster(t)
+	createAsFirstRelease(w)
+	const backlog = 2000
+	for id := range backlog {
+		_, err := w.JS.PublishAsync(e2e.EventPrefix+"order.created", fmt.Appendf(nil, `{"id":%d}`, id))
+		require.NoError(t, err)
+	}
+	e2e.Receive(t, w.JS.PublishAsyncComplete())
+
+	var handled e2e.Recorder[e2e.Order]
+	replicas := make([]*jetstream.Module, 3)
+	for i := range replicas {
+		replicas[i] = w.Module("")
+		e2e.OrderCreated.Handle(replicas[i], handled.Handle)
+	}
+	require.NoError(t, errors.Join(w.BootTogether(replicas...)...))
+	e2e.Eventually(t, "every order is handled", func() bool { return len(slices.Compact(e2e.SortedIDs(handled.All()))) == backlog })
+	assert.Equal(t, 3, w.Stream(e2e.EventStream).Config.Replicas)
+	assert.Zero(t, w.Stream(e2e.DLQStream).State.Msgs)
+}
