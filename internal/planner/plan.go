@@ -7,8 +7,6 @@ import (
 	"strings"
 	"time"
 
-	"github.com/jetbind/jetbind/internal/natsconfig"
-	"github.com/jetbind/jetbind/internal/subject"
 	"github.com/jetbind/jetbind/provisioning/plan"
 )
 
@@ -25,9 +23,12 @@ func (p *Planner) Plan() (plan.Plan, error) {
 	}
 	whole := plan.Plan{Version: plan.Version, Service: p.service}
 	for _, c := range p.connections {
-		planned := c.plan()
-		planned.Publications = append(planned.Publications, p.publicationsToTargets(c)...)
-		whole.Connections = append(whole.Connections, planned)
+		whole.Connections = append(whole.Connections, c.plan())
+	}
+	for _, service := range slices.Sorted(maps.Keys(p.targets)) {
+		target := p.Target(service, "")
+		c, planned := p.connections[target.ConnectionIndex], &whole.Connections[target.ConnectionIndex]
+		planned.Publications = append(planned.Publications, c.publications(target, p.targets[service])...)
 	}
 	return whole, nil
 }
@@ -48,11 +49,11 @@ func (c *connection) plan() plan.Connection {
 	for _, s := range c.active() {
 		planned.Subscriptions = append(planned.Subscriptions, s.plan(c.bucket()))
 	}
-	for _, s := range c.neededStreams() {
-		planned.Streams = addStream(planned.Streams, s.plan())
-		if s == c.dlq {
-			planned.Publications = append(planned.Publications, plan.Publication{Subject: s.name(), Kind: s.kind.name, Stream: s.name()})
-		}
+	streams := c.neededStreams()
+	planned.Streams = mergeStreams(streams)
+	if slices.Contains(streams, c.dlq) {
+		// The DLQ's subject is its name.
+		planned.Publications = []plan.Publication{{Subject: c.dlq.name(), Kind: c.dlq.kind.name, Stream: c.dlq.name(), Own: true}}
 	}
 	c.planRegistry(&planned)
 	planned.Leftovers = c.leftovers(planned.Subscriptions)
@@ -81,22 +82,22 @@ func (c *connection) neededStreams() []*stream {
 	return needed
 }
 
-// addStream lists each stream once. Several kinds can be bound to one Manual stream,
-// which then has the label of the first, and must meet the needs of all.
-func addStream(streams []plan.Stream, next plan.Stream) []plan.Stream {
-	i := slices.IndexFunc(streams, func(s plan.Stream) bool { return s.Name() == next.Name() })
-	// The DLQ is found by its role, so it keeps an entry of its own.
-	if i < 0 || next.Role == plan.DeadLetters {
-		return append(streams, next)
+// mergeStreams lists each stream once. Several kinds can be bound to one Manual stream,
+// which must then meet the needs of them all.
+func mergeStreams(streams []*stream) []plan.Stream {
+	var names []string
+	sharers := map[string][]plan.Stream{}
+	for _, s := range streams {
+		if sharers[s.name()] == nil {
+			names = append(names, s.name())
+		}
+		sharers[s.name()] = append(sharers[s.name()], s.plan())
 	}
-	first := &streams[i]
-	added := slices.DeleteFunc(next.Stated, first.States)
-	natsconfig.Copy(&first.Config, next.Config, added...)
-	first.Stated = append(first.Stated, added...)
-	slices.Sort(first.Stated)
-	first.Config.Subjects = subject.Minimize(append(first.Config.Subjects, next.Config.Subjects...))
-	first.Scheduling = first.Scheduling || next.Scheduling
-	return streams
+	var merged []plan.Stream
+	for _, name := range names {
+		merged = append(merged, plan.Merge(sharers[name]...))
+	}
+	return merged
 }
 
 // leftovers says where an earlier version of the service may have left recurring
@@ -114,35 +115,19 @@ func (c *connection) leftovers(running []plan.Subscription) *plan.Leftovers {
 	return nil
 }
 
-// publicationsToTargets lists what the config says is sent through the connection.
-func (p *Planner) publicationsToTargets(c *connection) []plan.Publication {
+// publications lists what the config says is sent to a target through the connection.
+func (c *connection) publications(target *Target, declared targetInput) []plan.Publication {
 	var publications []plan.Publication
-	listed := map[plan.Publication]bool{}
-	for _, service := range slices.Sorted(maps.Keys(p.targets)) {
-		target := p.Target(service, "")
-		if target.Connection != c.name {
-			continue
-		}
-		for _, k := range kinds {
-			patterns := k.block(p.targets[service].blocks).Patterns
-			for _, pattern := range slices.Sorted(slices.Values(patterns)) {
-				publication := target.Destination(k.name).publication(service, pattern)
-				if !listed[publication] {
-					publications = append(publications, publication)
-				}
-				listed[publication] = true
-			}
+	for _, k := range kinds {
+		to := target.Destination(k.name)
+		isOwn := target.Own && !to.Core && slices.Contains(c.neededStreams(), c.preset(k.name).stream)
+		patterns := slices.Sorted(slices.Values(k.block(declared.blocks).Patterns))
+		for _, pattern := range slices.Compact(patterns) {
+			publications = append(publications, plan.Publication{
+				Subject: to.Prefix + pattern, Kind: to.Kind, Service: target.Service, Shared: to.Shared, Stream: to.Stream, Own: isOwn,
+				Prefix: to.Prefix, Holders: everythingUnder(to.HolderPrefix), Replies: to.Replies, Ticks: to.Ticks,
+			})
 		}
 	}
 	return publications
-}
-
-func (d *Destination) publication(service, pattern string) plan.Publication {
-	if d.Shared {
-		service = ""
-	}
-	return plan.Publication{
-		Subject: d.Prefix + pattern, Kind: d.Kind, Service: service, Stream: d.Stream,
-		Prefix: d.Prefix, Holders: everythingUnder(d.HolderPrefix), Replies: d.Replies, Ticks: d.Ticks,
-	}
 }

@@ -37,7 +37,7 @@ func (c *connection) planRegistry(planned *plan.Connection) {
 	for _, s := range planned.Subscriptions {
 		for _, route := range s.Routes {
 			if route.Announcement != "" {
-				keys = append(keys, plan.Publication{Subject: route.Announcement, Kind: bucket.Kind, Stream: bucket.Name()})
+				keys = append(keys, plan.Publication{Subject: route.Announcement, Kind: bucket.Kind, Stream: bucket.Name(), Own: true})
 			}
 		}
 	}

@@ -72,10 +72,14 @@ func (s *stream) plan() plan.Stream {
 	if isTrimmed {
 		setMetadata(&config, wire.Keep, s.keepHandled().String())
 	}
-	return plan.Stream{
+	planned := plan.Stream{
 		Kind: s.kind.name, Role: s.kind.role, ConfigKey: s.kind.key + ".stream", Management: s.management, Shared: s.kind.shared,
-		Config: config, Stated: s.stated.settings(), KeepStated: isTrimmed && s.keep != nil, Scheduling: s.holdsSchedules(),
+		Config: config, Stated: s.stated.settings(), KeepStated: isTrimmed && s.keep != nil,
 	}
+	if s.holdsSchedules() {
+		planned.Holders = []string{s.holderPrefix + ">"}
+	}
+	return planned
 }
 
 // defaults returns the stream as it is where the config states nothing.
