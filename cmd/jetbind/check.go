@@ -9,7 +9,10 @@ import (
 	"strings"
 
 	"github.com/jetbind/jetbind/binder"
-	"github.com/jetbind/jetbind/provisioning"
+	"github.com/jetbind/jetbind/internal/iac"
+	"github.com/jetbind/jetbind/internal/provision"
+	"github.com/jetbind/jetbind/internal/provision/diff"
+	"github.com/jetbind/jetbind/provisioning/plan"
 )
 
 type checkCommand struct {
@@ -44,7 +47,7 @@ func (c *checkCommand) Run(ctx context.Context, t *terminal) error {
 	if err != nil {
 		return err
 	}
-	var snapshot provisioning.Snapshot
+	var snapshot plan.Snapshot
 	source := c.Code.name()
 	if c.Code.given() {
 		snapshot, err = c.Code.read(t)
@@ -54,10 +57,11 @@ func (c *checkCommand) Run(ctx context.Context, t *terminal) error {
 	if err != nil {
 		return err
 	}
-	noteUnprovisioned(t, s.needs(), snapshot)
+	noteUnprovisioned(t, iac.Merged(s.needs()), snapshot)
 	return c.Report.show(t, s.check(snapshot), fmt.Sprintf("checked %s against %s", s.services(), source))
 }
 
+// several reports whether more than one of the conditions holds.
 func several(conditions ...bool) bool {
 	return len(slices.DeleteFunc(conditions, func(holds bool) bool { return !holds })) > 1
 }
@@ -81,20 +85,20 @@ func (c *checkCommand) checkOffline(t *terminal) error {
 	return c.Report.show(t, report, "checked "+strings.Join(slices.Compact(scopes), "; ")+" against each other")
 }
 
-func (c *checkCommand) inspect(ctx context.Context, t *terminal, s system) (_ provisioning.Snapshot, host string, err error) {
-	needs, flags := s.needs(), c.Server
+func (c *checkCommand) inspect(ctx context.Context, t *terminal, s system) (_ plan.Snapshot, host string, err error) {
+	needs, flags := iac.Merged(s.needs()), c.Server
 	flags.Domain = cmp.Or(flags.Domain, needs.Domain)
 	if !c.ReadOnly {
 		flags.InboxPrefix = cmp.Or(flags.InboxPrefix, needs.InboxPrefix)
 	}
 	server, err := flags.connect(t)
 	if err != nil {
-		return provisioning.Snapshot{}, "", err
+		return plan.Snapshot{}, "", err
 	}
 	defer server.Close()
 	defer t.progress("reading " + server.host)()
 	needs.Domain = server.domain
-	snapshot, err := provisioning.Inspect(ctx, server.Conn, needs)
+	snapshot, err := provision.Inspect(ctx, server.Conn, needs)
 	if c.ReadOnly {
 		excuseReader(&snapshot)
 	}
@@ -102,8 +106,8 @@ func (c *checkCommand) inspect(ctx context.Context, t *terminal, s system) (_ pr
 }
 
 // excuseReader keeps only the denials that left something unread.
-func excuseReader(snapshot *provisioning.Snapshot) {
-	snapshot.Denied = slices.DeleteFunc(snapshot.Denied, func(d provisioning.Denial) bool {
+func excuseReader(snapshot *plan.Snapshot) {
+	snapshot.Denied = slices.DeleteFunc(snapshot.Denied, func(d plan.Denial) bool {
 		return strings.HasPrefix(d.Subject, "$JS.ACK.") || strings.Contains(d.Subject, ".API.CONSUMER.MSG.NEXT.")
 	})
 	for name, stream := range snapshot.Streams {
@@ -113,10 +117,10 @@ func excuseReader(snapshot *provisioning.Snapshot) {
 }
 
 // noteUnprovisioned explains why an Auto entity that is absent is no finding.
-func noteUnprovisioned(t *terminal, needs provisioning.Connection, snapshot provisioning.Snapshot) {
+func noteUnprovisioned(t *terminal, needs plan.Connection, snapshot plan.Snapshot) {
 	var absent []string
-	for _, change := range provisioning.Diff(needs, snapshot) {
-		if change.Action == provisioning.Created && !slices.Contains(absent, change.Entity()) {
+	for _, change := range diff.Changes(needs, snapshot) {
+		if change.Action == plan.Created {
 			absent = append(absent, change.Entity())
 		}
 	}
@@ -125,8 +129,8 @@ func noteUnprovisioned(t *terminal, needs provisioning.Connection, snapshot prov
 	}
 }
 
-func (s system) check(snapshot provisioning.Snapshot) binder.Report {
-	snapshots := map[string]provisioning.Snapshot{s.name: snapshot}
+func (s system) check(snapshot plan.Snapshot) binder.Report {
+	snapshots := map[string]plan.Snapshot{s.name: snapshot}
 	if len(s.plans) == 1 {
 		return binder.Check(s.plans[0], snapshots)
 	}
@@ -135,8 +139,9 @@ func (s system) check(snapshot provisioning.Snapshot) binder.Report {
 	var denials []binder.Finding
 	kept := report.Findings[:0]
 	for _, f := range report.Findings {
-		if f.Code == "permission-denied" {
-			if f.Service = ""; slices.Contains(denials, f) {
+		if f.Code == binder.CodePermissionDenied {
+			f.Service = ""
+			if slices.Contains(denials, f) {
 				continue
 			}
 			denials = append(denials, f)

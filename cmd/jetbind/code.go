@@ -3,8 +3,8 @@ package main
 import (
 	"cmp"
 
-	"github.com/jetbind/jetbind/provisioning"
 	"github.com/jetbind/jetbind/provisioning/nack"
+	"github.com/jetbind/jetbind/provisioning/plan"
 	"github.com/jetbind/jetbind/provisioning/terraform"
 )
 
@@ -18,14 +18,14 @@ func (f codeFlags) given() bool { return f.Terraform != "" || f.Nack != "" }
 
 func (f codeFlags) name() string { return fileName(cmp.Or(f.Terraform, f.Nack)) }
 
-func (f codeFlags) read(t *terminal) (provisioning.Snapshot, error) {
+func (f codeFlags) read(t *terminal) (plan.Snapshot, error) {
 	switch {
 	case f.Terraform != "":
 		return readFile(t, f.Terraform, terraform.Read)
 	case f.Nack == "-":
 		stdin, err := t.takeStdin()
 		if err != nil {
-			return provisioning.Snapshot{}, err
+			return plan.Snapshot{}, err
 		}
 		return nack.Read("stdin", stdin)
 	}

@@ -6,15 +6,14 @@ import (
 	"math"
 	"os"
 	"path/filepath"
-	"slices"
 
 	"github.com/nats-io/nats-server/v2/server"
 	"github.com/nats-io/nats.go"
-	natsjs "github.com/nats-io/nats.go/jetstream"
 
 	"github.com/jetbind/jetbind/internal/embedded"
 	"github.com/jetbind/jetbind/internal/iac"
-	"github.com/jetbind/jetbind/provisioning"
+	"github.com/jetbind/jetbind/internal/provision"
+	"github.com/jetbind/jetbind/provisioning/plan"
 )
 
 type devCommand struct {
@@ -44,7 +43,8 @@ func (c *devCommand) Run(ctx context.Context, t *terminal) error {
 	defer stop()
 	store := c.Store
 	if store == "" {
-		if store, err = os.MkdirTemp("", "jetbind-dev-"); err != nil {
+		store, err = os.MkdirTemp("", "jetbind-dev-")
+		if err != nil {
 			return err
 		}
 		defer func() { _ = os.RemoveAll(store) }()
@@ -56,12 +56,14 @@ func (c *devCommand) Run(ctx context.Context, t *terminal) error {
 			return err
 		}
 		defer embedded.Stop(s)
-		if err := furnish(ctx, t, s.ClientURL(), connection); err != nil {
+		err := furnish(ctx, t, s.ClientURL(), connection)
+		if err != nil {
 			return err
 		}
 		urls = append(urls, s.ClientURL())
 	}
-	if err := c.announce(t, needs, urls); err != nil {
+	err := c.announce(t, needs, urls)
+	if err != nil {
 		return err
 	}
 	t.note("nats-server %s is ready; Ctrl-C stops it", server.VERSION)
@@ -70,9 +72,9 @@ func (c *devCommand) Run(ctx context.Context, t *terminal) error {
 }
 
 // needs has an entry for each server.
-func (c *devCommand) needs(t *terminal) ([]provisioning.Connection, error) {
+func (c *devCommand) needs(t *terminal) ([]plan.Connection, error) {
 	if !c.Plans.given() {
-		return []provisioning.Connection{{Name: "default"}}, nil
+		return []plan.Connection{{Name: "default"}}, nil
 	}
 	systems, err := c.Plans.systems(t)
 	if err != nil {
@@ -81,9 +83,10 @@ func (c *devCommand) needs(t *terminal) ([]provisioning.Connection, error) {
 	if int(c.Port)+len(systems)-1 > math.MaxUint16 {
 		return nil, fmt.Errorf("--port leaves no room for %d servers", len(systems))
 	}
-	var needs []provisioning.Connection
+	var needs []plan.Connection
 	for _, s := range systems {
-		if err := s.conflicts(); err != nil {
+		err := s.conflicts()
+		if err != nil {
 			return nil, err
 		}
 		needs = append(needs, s.needs())
@@ -94,7 +97,8 @@ func (c *devCommand) needs(t *terminal) ([]provisioning.Connection, error) {
 func (c *devCommand) start(t *terminal, index int, dir, domain string) (*server.Server, error) {
 	defer t.progress("starting nats-server")()
 	opts := embedded.Options(dir)
-	if opts.JetStreamDomain = domain; c.Port != 0 {
+	opts.JetStreamDomain = domain
+	if c.Port != 0 {
 		opts.Port = int(c.Port) + index
 	}
 	s, err := embedded.Start(opts)
@@ -104,49 +108,49 @@ func (c *devCommand) start(t *terminal, index int, dir, domain string) (*server.
 	return s, nil
 }
 
-func furnish(ctx context.Context, t *terminal, url string, needs provisioning.Connection) error {
+// furnish creates the streams and consumers on a server that was just started.
+func furnish(ctx context.Context, t *terminal, url string, needs plan.Connection) error {
 	nc, err := nats.Connect(url)
 	if err != nil {
 		return err
 	}
 	defer nc.Close()
 	for _, s := range needs.Streams {
-		if s.Management == provisioning.Auto && s.Config.Replicas > 1 {
+		if s.Management == plan.Auto && s.Config.Replicas > 1 {
 			t.note("stream %s is Auto with %d replicas, which one server cannot give: run the service with num_replicas 1", s.Name(), s.Config.Replicas)
 		}
 	}
-	changes, err := provisioning.Apply(ctx, nc, onOneServer(needs))
-	shown := map[string]bool{}
+	changes, err := provision.Apply(ctx, nc, onOneServer(needs))
 	for _, change := range changes {
-		if !shown[change.Entity()] {
-			shown[change.Entity()] = true
-			t.note("%s", change)
-		}
+		t.note("%s", change)
 	}
 	return err
 }
 
 // onOneServer makes every entity the command's to provision, without a cluster.
 // A Manual stream is as the exports write it, so that it behaves as in production.
-func onOneServer(needs provisioning.Connection) provisioning.Connection {
-	local := provisioning.Connection{Name: needs.Name, Management: provisioning.Auto, Domain: needs.Domain, PruneFilters: true}
-	exported, _ := iac.Streams(needs) // a log that only grows does no harm on a laptop
-	for _, s := range needs.Streams {
-		if s.Management == provisioning.Manual {
-			s.Config = exported[slices.IndexFunc(exported, func(c natsjs.StreamConfig) bool { return c.Name == s.Name() })]
+func onOneServer(needs plan.Connection) plan.Connection {
+	local := plan.Connection{Name: needs.Name, Management: plan.Auto, Domain: needs.Domain, PruneFilters: true, Publications: needs.Publications}
+	exported, _ := iac.Streams(needs) // A log that only grows does no harm on a laptop.
+	for i, s := range iac.Merged(needs).Streams {
+		if s.Management == plan.Manual {
+			s.Config = exported[i].Config
 		}
-		s.Management, s.Config.Replicas, s.Config.Placement = provisioning.Auto, 1, nil
+		s.Management, s.Config.Replicas, s.Config.Placement = plan.Auto, 1, nil
+		local.Streams = append(local.Streams, s)
+	}
+	for _, s := range needs.Subscriptions {
 		if s.Consumer != nil {
 			s.Consumer = new(*s.Consumer)
-			s.Consumer.Management, s.Consumer.Config.Replicas = provisioning.Auto, 0
+			s.Consumer.Management, s.Consumer.Config.Replicas = plan.Auto, 0
 		}
-		local.Streams = append(local.Streams, s)
+		local.Subscriptions = append(local.Subscriptions, s)
 	}
 	return local
 }
 
 // announce prints the URLs, which a script may take as the sign that all is ready.
-func (c *devCommand) announce(t *terminal, needs []provisioning.Connection, urls []string) error {
+func (c *devCommand) announce(t *terminal, needs []plan.Connection, urls []string) error {
 	byName := map[string]string{}
 	var rows [][]string
 	for i, url := range urls {

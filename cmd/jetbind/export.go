@@ -12,6 +12,7 @@ import (
 	"github.com/jetbind/jetbind/provisioning"
 	"github.com/jetbind/jetbind/provisioning/nack"
 	"github.com/jetbind/jetbind/provisioning/natsconf"
+	"github.com/jetbind/jetbind/provisioning/plan"
 	"github.com/jetbind/jetbind/provisioning/terraform"
 )
 
@@ -39,7 +40,7 @@ Examples:
 // maxReplicas is the most that a server allows.
 const maxReplicas = 5
 
-var exporters = map[string]func(io.Writer, provisioning.Connection) error{
+var exporters = map[string]func(io.Writer, plan.Connection) error{
 	"terraform": terraform.Export,
 	"nack":      nack.Export,
 	"nats":      natsconf.Export,
@@ -69,7 +70,8 @@ func (c *exportCommand) Run(t *terminal) error {
 }
 
 func (c *exportCommand) exportStreams(t *terminal, s system) error {
-	if err := s.conflicts(); err != nil {
+	err := s.conflicts()
+	if err != nil {
 		return err
 	}
 	needs := s.needs()
@@ -84,9 +86,9 @@ func (c *exportCommand) exportStreams(t *terminal, s system) error {
 		t.note("no stream is needed by %s", s.services())
 	}
 	for _, stream := range streams {
-		if stream.Retention == natsjs.InterestPolicy {
+		if stream.Config.Retention == natsjs.InterestPolicy {
 			t.note("stream %s has interest retention: it keeps a message only until the consumers that exist have handled it, "+
-				"so keep has no effect, and a service's consumer must exist before the first message that it needs", stream.Name)
+				"so keep has no effect, and a service's consumer must exist before the first message that it needs", stream.Name())
 		}
 	}
 	return exporters[c.Format](t.stdout, needs)
@@ -101,11 +103,12 @@ func (c *exportCommand) exportPlan(t *terminal) error {
 		return errors.New("a plan file is of one service")
 	}
 	// The file keeps every connection, but a misspelt one would misplace the handlers.
-	plan := plans[0]
-	if _, err := choose(plans, c.Plans.Connection); err != nil {
+	p := plans[0]
+	_, err = choose(plans, c.Plans.Connection)
+	if err != nil {
 		return err
 	}
-	return provisioning.WritePlan(t.stdout, plan)
+	return provisioning.WritePlan(t.stdout, p)
 }
 
 func (c *exportCommand) exportPermissions(t *terminal, s system) error {
@@ -113,7 +116,8 @@ func (c *exportCommand) exportPermissions(t *terminal, s system) error {
 		return errors.New("permissions are those of one service's user; give one plan")
 	}
 	for _, caller := range c.Caller {
-		if err := wire.ValidateName(caller); err != nil {
+		err := wire.ValidateName(caller)
+		if err != nil {
 			return fmt.Errorf("--caller %q is not a service's name: %w", caller, err)
 		}
 	}

@@ -6,7 +6,10 @@ import (
 	"fmt"
 
 	"github.com/jetbind/jetbind/binder"
-	"github.com/jetbind/jetbind/provisioning"
+	"github.com/jetbind/jetbind/internal/iac"
+	"github.com/jetbind/jetbind/internal/provision"
+	"github.com/jetbind/jetbind/internal/provision/diff"
+	"github.com/jetbind/jetbind/provisioning/plan"
 )
 
 type lintCommand struct {
@@ -42,7 +45,7 @@ func (c *lintCommand) Run(ctx context.Context, t *terminal) error {
 	return c.Report.show(t, binder.Lint(snapshot), scope)
 }
 
-func (c *lintCommand) read(ctx context.Context, t *terminal) (snapshot provisioning.Snapshot, source string, err error) {
+func (c *lintCommand) read(ctx context.Context, t *terminal) (snapshot plan.Snapshot, source string, err error) {
 	if c.Code.given() {
 		snapshot, err = c.Code.read(t)
 		return snapshot, c.Code.name(), err
@@ -52,7 +55,7 @@ func (c *lintCommand) read(ctx context.Context, t *terminal) (snapshot provision
 		if err != nil {
 			return snapshot, "", err
 		}
-		return provisioning.Planned(s.needs()), s.services(), nil
+		return diff.Planned(iac.Merged(s.needs())), s.services(), nil
 	}
 	server, err := c.Server.connect(t)
 	if err != nil {
@@ -60,6 +63,6 @@ func (c *lintCommand) read(ctx context.Context, t *terminal) (snapshot provision
 	}
 	defer server.Close()
 	defer t.progress("reading " + server.host)()
-	snapshot, err = provisioning.Survey(ctx, server.Conn, server.domain)
+	snapshot, err = provision.Survey(ctx, server.Conn, server.domain)
 	return snapshot, server.host, err
 }

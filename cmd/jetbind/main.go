@@ -61,7 +61,8 @@ func main() {
 
 func run(ctx context.Context, args []string, stdin io.Reader, stdout, stderr io.Writer) int {
 	t := newTerminal(stdin, stdout, stderr)
-	switch err := execute(ctx, args, t); {
+	err := execute(ctx, args, t)
+	switch {
 	case err == nil:
 		return exitSound
 	case errors.Is(err, errFindings):
@@ -73,7 +74,7 @@ func run(ctx context.Context, args []string, stdin io.Reader, stdout, stderr io.
 }
 
 func execute(ctx context.Context, args []string, t *terminal) error {
-	answered := false // by --help or --version
+	answered := false // It is set by --help and --version.
 	parser, err := kong.New(&commands{},
 		kong.Name("jetbind"), kong.Description(description), kong.Vars{"version": "jetbind " + version()},
 		kong.Writers(t.stdout, t.stderr), kong.Exit(func(int) { answered = true }),
@@ -98,14 +99,16 @@ func execute(ctx context.Context, args []string, t *terminal) error {
 
 // commandAt names the command in whose arguments a parse error lies.
 func commandAt(err error) string {
-	if parse, ok := errors.AsType[*kong.ParseError](err); ok && parse.Context != nil && parse.Context.Selected() != nil {
+	parse, ok := errors.AsType[*kong.ParseError](err)
+	if ok && parse.Context != nil && parse.Context.Selected() != nil {
 		return parse.Context.Selected().FullPath()
 	}
 	return "jetbind"
 }
 
 func version() string {
-	if info, ok := debug.ReadBuildInfo(); ok && info.Main.Version != "" {
+	info, ok := debug.ReadBuildInfo()
+	if ok && info.Main.Version != "" {
 		return info.Main.Version
 	}
 	return "(devel)"
@@ -115,6 +118,6 @@ func version() string {
 // others leave signals alone, so that one ends them wherever they wait.
 func untilInterrupted(ctx context.Context) (context.Context, context.CancelFunc) {
 	ctx, stop := signal.NotifyContext(ctx, os.Interrupt, syscall.SIGTERM)
-	context.AfterFunc(ctx, stop) // a second signal ends the process
+	context.AfterFunc(ctx, stop) // A second signal then ends the process.
 	return ctx, stop
 }

@@ -10,6 +10,7 @@ import (
 
 	"github.com/jetbind/jetbind/jetstream"
 	"github.com/jetbind/jetbind/provisioning"
+	"github.com/jetbind/jetbind/provisioning/plan"
 )
 
 // planFlags name the services that a command is about.
@@ -35,56 +36,57 @@ func (f planFlags) hasPatterns() bool {
 	return len(slices.Concat(f.Event, f.Command, f.Broadcast, f.Ordered, f.Recurring)) > 0
 }
 
-// plans returns at least one.
-func (f planFlags) plans(t *terminal) ([]provisioning.Plan, error) {
-	var plans []provisioning.Plan
+// plans reads the plans that the flags name. It is an error if there is none.
+func (f planFlags) plans(t *terminal) ([]plan.Plan, error) {
+	var plans []plan.Plan
 	for _, path := range f.Plan {
-		plan, err := readFile(t, path, provisioning.ReadPlan)
+		p, err := readFile(t, path, provisioning.ReadPlan)
 		if err != nil {
 			return nil, err
 		}
-		plans = append(plans, plan)
+		plans = append(plans, p)
 	}
 	switch {
 	case f.Config != "":
-		plan, err := f.planOfConfig()
+		p, err := f.planOfConfig()
 		if err != nil {
 			return nil, err
 		}
-		plans = append(plans, plan)
+		plans = append(plans, p)
 	case f.hasPatterns():
 		return nil, errors.New("patterns go with --config; a plan file has its own")
 	case len(plans) == 0:
 		return nil, errNoPlan
 	}
 	seen := map[string]bool{}
-	for _, plan := range plans {
-		if seen[plan.Service] {
-			return nil, fmt.Errorf("two of the plans are of service %s; give one for each service", plan.Service)
+	for _, p := range plans {
+		if seen[p.Service] {
+			return nil, fmt.Errorf("two of the plans are of service %s; give one for each service", p.Service)
 		}
-		seen[plan.Service] = true
+		seen[p.Service] = true
 	}
 	return plans, nil
 }
 
-func (f planFlags) planOfConfig() (provisioning.Plan, error) {
+func (f planFlags) planOfConfig() (plan.Plan, error) {
 	cfg, err := jetstream.LoadConfig(f.Config)
 	if err != nil {
-		return provisioning.Plan{}, err
+		return plan.Plan{}, err
 	}
 	if len(cfg.Servers)+len(cfg.Connections) == 0 {
-		cfg.Servers = []string{nats.DefaultURL} // a Module wants one, but no plan holds it
+		cfg.Servers = []string{nats.DefaultURL} // A Module needs an address, though its plan has none.
 	}
 	m, err := jetstream.NewModule(cfg)
 	if err != nil {
-		return provisioning.Plan{}, fmt.Errorf("%s: %w", f.Config, err)
+		return plan.Plan{}, fmt.Errorf("%s: %w", f.Config, err)
 	}
 	if !f.hasPatterns() && len(cfg.Targets) == 0 {
-		return provisioning.Plan{}, errors.New("a config does not say what the service handles; add --event, --command, --broadcast, --ordered or --recurring")
+		return plan.Plan{}, errors.New("a config does not say what the service handles; add --event, --command, --broadcast, --ordered or --recurring")
 	}
 	var on jetstream.HandleOption
 	for _, name := range f.Connection {
-		if _, ok := cfg.Connections[name]; ok {
+		_, isKnown := cfg.Connections[name]
+		if isKnown {
 			on = jetstream.OnConnection(name)
 		}
 	}

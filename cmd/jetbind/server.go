@@ -81,7 +81,8 @@ func (f serverFlags) connect(t *terminal) (session, error) {
 }
 
 func (f serverFlags) options() ([]nats.Option, error) {
-	switch err := wire.ValidateName(f.Domain); {
+	err := wire.ValidateName(f.Domain)
+	switch {
 	case f.Domain != "" && err != nil:
 		return nil, fmt.Errorf("--js-domain: %w", err)
 	case (f.TLSCert == "") != (f.TLSKey == ""):

@@ -55,11 +55,13 @@ func (c *statusCommand) Run(ctx context.Context, t *terminal) error {
 	}
 	// Only a second reading tells whether a backlog grows.
 	if marksOf(report)[string(status.Behind)] && backoff.Sleep(ctx, c.Interval) {
-		if report, err = c.read(ctx, t, server, report); err != nil {
+		report, err = c.read(ctx, t, server, report)
+		if err != nil {
 			return err
 		}
 	}
-	if err := c.show(t, server, report); err != nil {
+	err := c.show(t, server, report)
+	if err != nil {
 		return err
 	}
 	for mark := range marksOf(report) {
@@ -75,15 +77,17 @@ func (c *statusCommand) read(ctx context.Context, t *terminal, server session, e
 	return status.Read(ctx, server.Conn, status.Options{Domain: server.domain, Streams: c.Streams, Patience: c.Patience, Earlier: earlier})
 }
 
-// watch outlasts a server's restart.
+// watch goes on after a reading fails, so that it outlasts a server's restart.
 func (c *statusCommand) watch(ctx context.Context, t *terminal, server session, report status.Report) error {
 	ctx, stop := untilInterrupted(ctx)
 	defer stop()
 	shown := c.show(t, server, report)
 	for shown == nil && backoff.Sleep(ctx, c.Interval) {
-		switch next, err := c.read(ctx, t, server, report); {
+		next, err := c.read(ctx, t, server, report)
+		switch {
 		case err == nil:
-			report, shown = next, c.show(t, server, next)
+			report = next
+			shown = c.show(t, server, report)
 		case ctx.Err() == nil:
 			t.complain(err)
 		}

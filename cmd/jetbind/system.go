@@ -8,14 +8,14 @@ import (
 	"strings"
 
 	"github.com/jetbind/jetbind/binder"
-	"github.com/jetbind/jetbind/provisioning"
+	"github.com/jetbind/jetbind/provisioning/plan"
 )
 
 // system is one NATS system, and the services that use it.
 type system struct {
 	name string
 	// plans have one connection each, of the system's name.
-	plans []provisioning.Plan
+	plans []plan.Plan
 }
 
 // systems sorts the plans' connections by the system that they reach. There is
@@ -25,24 +25,26 @@ func (f planFlags) systems(t *terminal) ([]system, error) {
 	if err != nil {
 		return nil, err
 	}
-	if plans, err = choose(plans, f.Connection); err != nil {
+	plans, err = choose(plans, f.Connection)
+	if err != nil {
 		return nil, err
 	}
-	mixed := slices.ContainsFunc(plans, func(p provisioning.Plan) bool { return len(p.Connections) > 1 })
-	users := map[string][]provisioning.Plan{}
-	for _, plan := range plans {
-		for _, c := range plan.Connections {
+	mixed := slices.ContainsFunc(plans, func(p plan.Plan) bool { return len(p.Connections) > 1 })
+	users := map[string][]plan.Plan{}
+	for _, p := range plans {
+		for _, c := range p.Connections {
 			if !mixed {
 				c.Name = plans[0].Connections[0].Name
 			}
-			plan.Connections = []provisioning.Connection{c}
-			users[c.Name] = append(users[c.Name], plan)
+			p.Connections = []plan.Connection{c}
+			users[c.Name] = append(users[c.Name], p)
 		}
 	}
 	var systems []system
 	for _, name := range slices.Sorted(maps.Keys(users)) {
 		s := system{name, users[name]}
-		if err := s.oneDomain(); err != nil {
+		err := s.oneDomain()
+		if err != nil {
 			return nil, err
 		}
 		systems = append(systems, s)
@@ -50,7 +52,7 @@ func (f planFlags) systems(t *terminal) ([]system, error) {
 	return systems, nil
 }
 
-// system is for commands that work on one.
+// system is for the commands that work on one system only.
 func (f planFlags) system(t *terminal) (system, error) {
 	systems, err := f.systems(t)
 	if err != nil {
@@ -67,32 +69,36 @@ func (f planFlags) system(t *terminal) (system, error) {
 }
 
 // choose leaves each plan the one connection that is named, if any names are given.
-func choose(plans []provisioning.Plan, names []string) ([]provisioning.Plan, error) {
+func choose(plans []plan.Plan, names []string) ([]plan.Plan, error) {
 	if len(names) == 0 {
 		return plans, nil
 	}
-	for i, plan := range plans {
+	for i, p := range plans {
 		var has []string
 		plans[i].Connections = nil
-		for _, c := range plan.Connections {
-			if has = append(has, c.Name); slices.Contains(names, c.Name) {
+		for _, c := range p.Connections {
+			has = append(has, c.Name)
+			if slices.Contains(names, c.Name) {
 				plans[i].Connections = append(plans[i].Connections, c)
 			}
 		}
 		if len(plans[i].Connections) != 1 {
-			return nil, fmt.Errorf("--connection must name exactly one connection of service %s, which has %s", plan.Service, strings.Join(has, ", "))
+			return nil, fmt.Errorf("--connection must name exactly one connection of service %s, which has %s", p.Service, strings.Join(has, ", "))
 		}
 	}
 	return plans, nil
 }
 
 // needs returns what all the services need of the system, as one connection.
-func (s system) needs() provisioning.Connection {
+// A stream that several of them use is listed once for each.
+func (s system) needs() plan.Connection {
 	all := s.plans[0].Connections[0]
-	for _, plan := range s.plans[1:] {
-		all.Domain = cmp.Or(all.Domain, plan.Connections[0].Domain)
-		all.Streams = slices.Concat(all.Streams, plan.Connections[0].Streams)
-		all.Targets = slices.Concat(all.Targets, plan.Connections[0].Targets)
+	for _, p := range s.plans[1:] {
+		c := p.Connections[0]
+		all.Domain = cmp.Or(all.Domain, c.Domain)
+		all.Streams = slices.Concat(all.Streams, c.Streams)
+		all.Subscriptions = slices.Concat(all.Subscriptions, c.Subscriptions)
+		all.Publications = slices.Concat(all.Publications, c.Publications)
 	}
 	return all
 }
@@ -100,17 +106,19 @@ func (s system) needs() provisioning.Connection {
 // oneDomain refuses services that name different JetStream domains.
 func (s system) oneDomain() error {
 	wanted := s.needs().Domain
-	for _, plan := range s.plans {
-		if domain := plan.Connections[0].Domain; domain != "" && domain != wanted {
-			return fmt.Errorf("service %s is in JetStream domain %s, and another in %s; take each domain's plans by themselves", plan.Service, domain, wanted)
+	for _, p := range s.plans {
+		domain := p.Connections[0].Domain
+		if domain != "" && domain != wanted {
+			return fmt.Errorf("service %s is in JetStream domain %s, and another in %s; take each domain's plans by themselves", p.Service, domain, wanted)
 		}
 	}
 	return nil
 }
 
-// conflicts is why no infrastructure could fit all the services at once.
+// conflicts returns an error if no infrastructure could fit all the services at once.
 func (s system) conflicts() error {
-	if report := binder.CheckTogether(s.plans, nil); report.Err() != nil {
+	report := binder.CheckTogether(s.plans, nil)
+	if report.Err() != nil {
 		return fmt.Errorf("the services do not fit each other: %s", report)
 	}
 	return nil
@@ -118,8 +126,8 @@ func (s system) conflicts() error {
 
 func (s system) services() string {
 	var names []string
-	for _, plan := range s.plans {
-		names = append(names, plan.Service)
+	for _, p := range s.plans {
+		names = append(names, p.Service)
 	}
 	return strings.Join(names, ", ")
 }

@@ -60,7 +60,8 @@ func (t *terminal) paint(attribute color.Attribute, text string) string {
 
 // print writes a result. What it holds of others' text must have been through [safe].
 func (t *terminal) print(text string) error {
-	if _, err := io.WriteString(t.stdout, text); err != nil {
+	_, err := io.WriteString(t.stdout, text)
+	if err != nil {
 		return fmt.Errorf("write the result: %w", err)
 	}
 	return nil
@@ -72,7 +73,8 @@ func (t *terminal) printJSON(value any, indent string) error {
 	encoder := json.NewEncoder(&text)
 	encoder.SetEscapeHTML(false) // ">" is in most subjects
 	encoder.SetIndent("", indent)
-	if err := encoder.Encode(value); err != nil {
+	err := encoder.Encode(value)
+	if err != nil {
 		return err
 	}
 	return t.print(escapeInvisible(text.String()))
@@ -153,7 +155,8 @@ func (t *terminal) takeStdin() (io.Reader, error) {
 func readFile[T any](t *terminal, path string, read func(io.Reader) (T, error)) (value T, err error) {
 	var r io.Reader
 	if path == "-" {
-		if r, err = t.takeStdin(); err != nil {
+		r, err = t.takeStdin()
+		if err != nil {
 			return value, err
 		}
 	} else {
@@ -165,7 +168,8 @@ func readFile[T any](t *terminal, path string, read func(io.Reader) (T, error)) 
 		r = file
 	}
 	defer t.progress("reading " + fileName(path))()
-	if value, err = read(r); err != nil {
+	value, err = read(r)
+	if err != nil {
 		return value, fmt.Errorf("%s: %w", fileName(path), err)
 	}
 	return value, nil

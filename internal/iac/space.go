@@ -6,89 +6,64 @@ import (
 
 	natsjs "github.com/nats-io/nats.go/jetstream"
 
-	"github.com/jetbind/jetbind/internal/wire"
-	"github.com/jetbind/jetbind/provisioning"
+	"github.com/jetbind/jetbind/provisioning/plan"
 )
 
-// formerlyExpiring are the kinds to which the plan files of earlier releases give
-// a default limit that deletes.
-var formerlyExpiring = []provisioning.Kind{
-	provisioning.KindCommand, provisioning.KindBroadcast, provisioning.KindOrdered,
-	provisioning.KindDLQ, provisioning.KindCapture, provisioning.KindCases,
-}
-
 // dropDefaultExpiry takes out each limit that would delete a needed message and
-// that no config states.
-func dropDefaultExpiry(s *provisioning.Stream) {
-	if !slices.Contains(formerlyExpiring, s.Kind) {
+// that no config states. The plan files of the first release have such defaults.
+func dropDefaultExpiry(s *plan.Stream) {
+	if s.Role == plan.Bucket {
 		return
 	}
-	if !slices.Contains(s.Stated, "max_age") {
+	if !s.States("max_age") {
 		s.Config.MaxAge = 0
 	}
-	// A case has one status, which the next replaces.
-	if !slices.Contains(s.Stated, "max_msgs_per_subject") && s.Kind != provisioning.KindCases {
+	// A desk's record, such as the status of a case, is meant to replace the last one.
+	if !s.States("max_msgs_per_subject") && s.Role != plan.Records {
 		s.Config.MaxMsgsPerSubject, s.Config.DiscardNewPerSubject = -1, false
 	}
 	// The server allows schedules only with discard: old.
-	if !slices.Contains(s.Stated, "discard") && !s.Scheduling {
+	if !s.States("discard") && !s.Scheduling() {
 		s.Config.Discard = natsjs.DiscardNew
 	}
 }
 
 // freeSpace gives interest retention to a stream that handled messages would
 // otherwise fill. Where that cannot work, it asks for a limit.
-func freeSpace(config *natsjs.StreamConfig, users users) error {
-	needy := slices.IndexFunc(users, needsTrimming)
-	switch {
-	case needy < 0, config.Retention != natsjs.LimitsPolicy, deletesByItself(*config):
-		return nil
-	case slices.ContainsFunc(users, replaysHistory):
+func (s *Stream) freeSpace() error {
+	if !s.fillsWithHandledMessages() {
 		return nil
 	}
-	obstacle := obstacleToInterest(users)
+	obstacle := s.obstacleToInterest()
 	switch {
 	case obstacle == "":
-		config.Retention = natsjs.InterestPolicy
+		s.Config.Retention = natsjs.InterestPolicy
 		return nil
-	case users.state("max_age"): // as 0, which is the decision to keep everything
+	case s.States("max_age"): // It is stated as 0, which is the decision to keep everything.
 		return nil
 	}
 	return fmt.Errorf("nothing would free its space: no service trims an exported stream, and %s; "+
-		"set %s.stream.max_age to the time after which a message may be deleted, handled or not (0 keeps them all)",
-		obstacle, configKey(users[needy].Kind))
+		"set %s.max_age to the time after which a message may be deleted, handled or not (0 keeps them all)",
+		obstacle, s.ConfigKey)
 }
 
-// checkAgeIsAgreed refuses a max_age that one service states for the stream of
-// all, since the others would find it at boot, and warn or fail.
-func checkAgeIsAgreed(config natsjs.StreamConfig, users users) error {
-	matters := config.MaxAge > 0 || config.Retention == natsjs.LimitsPolicy
-	isUnaware := func(s provisioning.Stream) bool {
-		return s.Kind == provisioning.KindBroadcast && !slices.Contains(s.Stated, "max_age")
+// fillsWithHandledMessages reports whether the stream would keep, for good, messages
+// that are of no more use to any service.
+func (s Stream) fillsWithHandledMessages() bool {
+	if s.Config.Retention != natsjs.LimitsPolicy || deletesByItself(s.Config) || slices.ContainsFunc(s.subscriptions, replaysHistory) {
+		return false
 	}
-	if matters && users.state("max_age") && slices.ContainsFunc(users, isUnaware) {
-		return fmt.Errorf("its max_age of %v holds for every service that shares it, and only some state it; set broadcast.stream.max_age in each", config.MaxAge)
-	}
-	return nil
+	// A queue that has limits retention only because it is also a DLQ keeps it.
+	return s.Serves(plan.Log) || len(s.Consumers) > 0 && s.States("retention")
 }
 
-// needsTrimming reports whether handled messages are of no use to the service,
-// although limits retention keeps them.
-func needsTrimming(s provisioning.Stream) bool {
-	switch s.Kind {
-	case provisioning.KindBroadcast:
-		return true
-	case provisioning.KindOrdered:
-		return !replaysHistory(s)
+// replaysHistory reports whether each start of the service reads old messages again.
+func replaysHistory(s plan.Subscription) bool {
+	if s.Reader == nil {
+		return false
 	}
-	// The other kinds with a consumer are workqueues unless their config says otherwise.
-	return s.Consumer != nil && slices.Contains(s.Stated, "retention")
-}
-
-// replaysHistory tells an ordered log that each start reads again from one that
-// starts at "new" or "last", which the plan marks for trimming.
-func replaysHistory(s provisioning.Stream) bool {
-	return s.Kind == provisioning.KindOrdered && s.Config.Metadata[wire.Keep] == ""
+	start := s.Reader.Config.DeliverPolicy
+	return start != natsjs.DeliverNewPolicy && start != natsjs.DeliverLastPolicy
 }
 
 // deletesByItself reports whether a limit makes room, rather than refusing publishers.
@@ -100,17 +75,32 @@ func deletesByItself(c natsjs.StreamConfig) bool {
 
 // obstacleToInterest says why the stream cannot have interest retention, which
 // keeps only what a durable consumer waits for. It is empty if the stream can.
-func obstacleToInterest(users users) string {
-	if users.state("retention") {
+func (s Stream) obstacleToInterest() string {
+	switch {
+	case s.States("retention"):
 		return "its config states limits retention"
+	case s.Scheduling():
+		return "interest retention would drop its schedules"
+	case s.Serves(plan.DeadLetters):
+		return "interest retention would drop its dead letters"
 	}
-	for _, s := range users {
-		switch {
-		case s.Scheduling:
-			return "interest retention would drop its schedules"
-		case s.Consumer == nil && s.Kind != provisioning.KindBroadcast: // whose subscribers may be other services
-			return fmt.Sprintf("interest retention would drop its %s messages, which have no durable consumer", s.Kind)
+	for _, subscription := range s.subscriptions {
+		if subscription.Consumer == nil {
+			return fmt.Sprintf("interest retention would drop its %s messages, which have no durable consumer", subscription.Name)
 		}
 	}
 	return ""
+}
+
+// checkAgeIsAgreed refuses a max_age that only some of the services that share a
+// log state. The others would find it at boot, and warn or fail.
+func (s Stream) checkAgeIsAgreed() error {
+	matters := s.Config.MaxAge > 0 || s.Config.Retention == natsjs.LimitsPolicy
+	for _, sharer := range s.sharers {
+		if matters && sharer.Shared && sharer.Serves(plan.Log) && s.States("max_age") && !sharer.States("max_age") {
+			return fmt.Errorf("its max_age of %v holds for every service that shares it, and only some state it; set %s.max_age in each",
+				s.Config.MaxAge, sharer.ConfigKey)
+		}
+	}
+	return nil
 }

@@ -6,17 +6,17 @@ import (
 	"strings"
 
 	"github.com/jetbind/jetbind/internal/iac"
-	"github.com/jetbind/jetbind/provisioning"
+	"github.com/jetbind/jetbind/provisioning/plan"
 )
 
 // advise words a change as an edit of the manifest that declares the entity.
-func (inv *inventory) advise(c provisioning.Change) string {
-	e, what := entity{stream: c.Stream.Name}, fmt.Sprintf("%s with spec.name %q", streamKind, c.Stream.Name)
-	if c.Consumer != nil {
-		e.consumer = c.Consumer.Durable
-		what = fmt.Sprintf("%s with spec.streamName %q and spec.durableName %q", consumerKind, e.stream, e.consumer)
+func (inv *inventory) advise(c plan.Change) string {
+	e := iac.EntityOf(c)
+	what := fmt.Sprintf("%s with spec.name %q", streamKind, e.Stream)
+	if e.IsConsumer {
+		what = fmt.Sprintf("%s with spec.streamName %q and spec.durableName %q", consumerKind, e.Stream, e.Consumer)
 	}
-	if c.Action == provisioning.Created {
+	if c.Action == plan.Created {
 		return "add a " + what + "; `jetbind export nack` writes the whole manifest"
 	}
 	r := inv.placed[e]
@@ -29,7 +29,7 @@ func (inv *inventory) advise(c provisioning.Change) string {
 	}
 	advice := "in " + r.Location + ", " + strings.Join(edits, ", ")
 	switch {
-	case slices.ContainsFunc(c.Fields, func(f provisioning.Field) bool { return f.Immutable }):
+	case slices.ContainsFunc(c.Fields, func(f plan.Field) bool { return f.Immutable }):
 		advice += "; the server cannot change that in place, so if it exists, drain it and have it made anew"
 	case r.frozen:
 		advice += "; with preventUpdate, NACK does not change one that exists"
@@ -37,21 +37,22 @@ func (inv *inventory) advise(c provisioning.Change) string {
 	return advice
 }
 
-func (r *resource) edits(changed []provisioning.Field) (edits []string) {
+func (r *resource) edits(changed []plan.Field) (edits []string) {
 	var wanted spec
 	switch s := r.spec.(type) {
 	case *streamSpec:
-		wanted = streamOf(iac.Edited(r.stream, changed))
+		wanted = streamOf(iac.Edited(r.Stream, changed))
 	case *bucketSpec:
-		wanted = bucketOf(s.bucket, iac.Edited(r.stream, changed))
+		wanted = bucketOf(s.bucket, iac.Edited(r.Stream, changed))
 	case *consumerSpec:
-		wanted = &consumerSpec{iac.Edited(r.consumer, changed), s.stream}
+		wanted = &consumerSpec{iac.Edited(r.Consumer, changed), s.stream}
 	}
 	for _, a := range wanted.attributes() {
-		if !slices.ContainsFunc(changed, func(f provisioning.Field) bool { return f.Name == a.field }) {
+		if !slices.ContainsFunc(changed, func(f plan.Field) bool { return f.Name == a.field }) {
 			continue
 		}
-		switch text, err := inline(a.value); {
+		text, err := inline(a.value)
+		switch {
 		case err != nil:
 		case slices.Contains([]string{`""`, "[]", "{}", "null"}, text):
 			edits = append(edits, "remove spec."+a.key)

@@ -14,7 +14,7 @@ import (
 
 	"github.com/jetbind/jetbind/internal/iac"
 	"github.com/jetbind/jetbind/internal/natsconfig"
-	"github.com/jetbind/jetbind/provisioning"
+	"github.com/jetbind/jetbind/provisioning/plan"
 )
 
 const preamble = "# Written by jetbind for NACK 0.20.1 or later.\n"
@@ -29,36 +29,37 @@ var explicit = []string{"retention", "storage", "replicas", "discard", "maxAge",
 // Unless the service's config states otherwise, a stream has three replicas and a
 // broadcast stream has interest retention. A log that would fill with handled
 // messages is an error, which names the limit to state.
-func Export(w io.Writer, c provisioning.Connection) error {
+func Export(w io.Writer, c plan.Connection) error {
 	x := exporter{domain: c.Domain, taken: map[string]bool{}}
 	x.text.WriteString(preamble)
-	configs, err := iac.Streams(c)
+	streams, err := iac.Streams(c)
 	if err != nil {
 		return err
 	}
 	var problems []error
-	for _, config := range configs {
-		r, err := x.add(streamKind, config.Name, streamOf(iac.Stream(config)))
+	for _, s := range streams {
+		config := iac.FillStream(s.Config)
+		r, err := x.add(streamKind, config.Name, streamOf(config))
 		if err == nil {
-			err = lost(r.stream, iac.Stream(config))
+			err = lost(r.Stream, config)
 		}
 		if err != nil {
 			problems = append(problems, fmt.Errorf("stream %s: %w", config.Name, err))
 		}
 	}
-	for _, s := range c.Streams {
+	for _, s := range c.Subscriptions {
 		if s.Consumer == nil {
 			continue
 		}
-		wanted := iac.Consumer(s.Consumer.Config)
+		wanted := iac.FillConsumer(s.Consumer.Config)
 		written := wanted
-		written.MaxWaiting = s.Consumer.Config.MaxWaiting // the server's default needs no line
-		r, err := x.add(consumerKind, wanted.Durable, &consumerSpec{written, s.Name()})
+		written.MaxWaiting = s.Consumer.Config.MaxWaiting // The server's default needs no line.
+		r, err := x.add(consumerKind, wanted.Durable, &consumerSpec{written, s.Stream})
 		if err == nil {
-			err = lost(r.consumer, wanted)
+			err = lost(r.Consumer, wanted)
 		}
 		if err != nil {
-			problems = append(problems, fmt.Errorf("consumer %s/%s: %w", s.Name(), wanted.Durable, err))
+			problems = append(problems, fmt.Errorf("consumer %s/%s: %w", s.Stream, wanted.Durable, err))
 		}
 	}
 	if len(problems) > 0 {
@@ -68,6 +69,7 @@ func Export(w io.Writer, c provisioning.Connection) error {
 	return err
 }
 
+// lost names the fields that did not survive the way through a manifest.
 func lost[C natsconfig.Config](readBack, wanted C) error {
 	var problems []error
 	for _, d := range natsconfig.Compare(readBack, wanted) {
@@ -100,14 +102,17 @@ func (x *exporter) add(kind, name string, s spec) (*resource, error) {
 	x.text.WriteString("---\n")
 	encoder := yaml.NewEncoder(&x.text)
 	encoder.SetIndent(2)
-	if err := encoder.Encode(manifest{apiVersion, kind, map[string]string{"name": x.objectName(kind, name)}, body}); err != nil {
+	err = encoder.Encode(manifest{apiVersion, kind, map[string]string{"name": x.objectName(kind, name)}, body})
+	if err != nil {
 		return nil, err
 	}
-	if err := encoder.Close(); err != nil {
+	err = encoder.Close()
+	if err != nil {
 		return nil, err
 	}
 	written := file{name: "export", text: x.text.Bytes()[start:]}
-	if err := written.parse(true); err != nil {
+	err = written.parse(true)
+	if err != nil {
 		return nil, err
 	}
 	return written.resources[0], nil
@@ -121,7 +126,8 @@ func (x *exporter) body(kind string, s spec) (*yaml.Node, error) {
 		if err != nil {
 			return nil, fmt.Errorf("%s: %w", a.field, err)
 		}
-		if standard, _ := inline(defaults[i].value); text != standard || slices.Contains(explicit, a.key) {
+		standard, _ := inline(defaults[i].value)
+		if text != standard || slices.Contains(explicit, a.key) {
 			chosen = append(chosen, a)
 		}
 	}
@@ -131,7 +137,8 @@ func (x *exporter) body(kind string, s spec) (*yaml.Node, error) {
 	body := &yaml.Node{Kind: yaml.MappingNode}
 	for _, a := range append(chosen, attribute{key: "preventDelete", value: true}) {
 		var value yaml.Node
-		if err := value.Encode(a.value); err != nil {
+		err := value.Encode(a.value)
+		if err != nil {
 			return nil, err
 		}
 		body.Content = append(body.Content, &yaml.Node{Kind: yaml.ScalarNode, Value: a.key}, &value)

@@ -2,6 +2,7 @@ package nack
 
 import (
 	"bytes"
+	"cmp"
 	"errors"
 	"fmt"
 	"io"
@@ -41,7 +42,8 @@ func (f *file) parse(named bool) error {
 		if err != nil {
 			return f.mistaken(fmt.Errorf("it is not YAML: %s", wire.Line(strings.TrimPrefix(err.Error(), "yaml: "), 256)))
 		}
-		if err := f.add(document.Content[0], true); err != nil {
+		err = f.add(document.Content[0], true)
+		if err != nil {
 			return err
 		}
 	}
@@ -79,7 +81,8 @@ func (f *file) add(n *yaml.Node, isDocument bool) error {
 	f.manifests++
 	if isDocument && strings.HasSuffix(kind, "List") {
 		for _, item := range member(n, "items").Content {
-			if err := f.add(item, false); err != nil {
+			err := f.add(item, false)
+			if err != nil {
 				return err
 			}
 		}
@@ -96,10 +99,7 @@ func (f *file) add(n *yaml.Node, isDocument bool) error {
 func member(n *yaml.Node, key string) *yaml.Node {
 	for i := 0; n.Kind == yaml.MappingNode && i+1 < len(n.Content); i += 2 {
 		if n.Content[i].Value == key {
-			if value := n.Content[i+1]; value.Kind == yaml.AliasNode {
-				return value.Alias
-			}
-			return n.Content[i+1]
+			return cmp.Or(n.Content[i+1].Alias, n.Content[i+1])
 		}
 	}
 	return &yaml.Node{}

@@ -14,8 +14,8 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/jetbind/jetbind/internal/dev/plantest"
-	"github.com/jetbind/jetbind/provisioning"
 	"github.com/jetbind/jetbind/provisioning/nack"
+	"github.com/jetbind/jetbind/provisioning/plan"
 )
 
 const (
@@ -40,7 +40,7 @@ spec:
 	others = "apiVersion: apps/v1\nkind: Deployment\nspec: {name: 1}\n---\napiVersion: example.com/v1\nkind: Stream\n"
 )
 
-func read(t *testing.T, documents ...string) provisioning.Snapshot {
+func read(t *testing.T, documents ...string) plan.Snapshot {
 	t.Helper()
 	snapshot, err := nack.Read("all.yaml", strings.NewReader(strings.Join(documents, "---\n")))
 	require.NoError(t, err)
@@ -49,7 +49,7 @@ func read(t *testing.T, documents ...string) provisioning.Snapshot {
 
 func TestExportFitsItsPlan(t *testing.T) {
 	t.Parallel()
-	plantest.RoundTrip(t, func(c provisioning.Connection) provisioning.Snapshot {
+	plantest.RoundTrip(t, func(c plan.Connection) plan.Snapshot {
 		var manifests strings.Builder
 		require.NoError(t, nack.Export(&manifests, c))
 		return read(t, manifests.String())

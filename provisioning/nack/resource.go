@@ -12,8 +12,8 @@ import (
 	natsjs "github.com/nats-io/nats.go/jetstream"
 	"go.yaml.in/yaml/v3"
 
+	"github.com/jetbind/jetbind/internal/iac"
 	"github.com/jetbind/jetbind/internal/wire"
-	"github.com/jetbind/jetbind/provisioning"
 )
 
 // A resource's limits, with its aliases expanded. The YAML decoder compares each
@@ -23,16 +23,10 @@ const (
 	maxValues = 100_000
 )
 
-// entity names a stream or a consumer on the server.
-type entity struct{ stream, consumer string }
-
 // resource is a Stream, a KeyValue or a Consumer.
 type resource struct {
-	provisioning.Declaration
-	entity   entity
-	spec     spec
-	stream   natsjs.StreamConfig
-	consumer natsjs.ConsumerConfig
+	iac.Resource
+	spec spec
 	// frozen says that NACK leaves an entity that exists as it is.
 	frozen bool
 }
@@ -64,21 +58,25 @@ func (r *resource) decode(spec *yaml.Node) (*yaml.Node, error) {
 		return nil, fmt.Errorf("its spec has more than %d keys in one mapping, or %d values in all", maxKeys, maxValues)
 	}
 	var written map[string]yaml.Node
-	if err := spec.Decode(&written); err != nil && isTemplate(spec) {
+	err := spec.Decode(&written)
+	if err != nil && isTemplate(spec) {
 		return spec, errTemplate
-	} else if err != nil {
+	}
+	if err != nil {
 		return spec, fmt.Errorf("spec: %s", plain(err))
 	}
 	attributes := r.spec.attributes()
 	for _, a := range attributes {
 		n, ok := written[a.key]
-		if delete(written, a.key); !ok || n.ShortTag() == "!!null" {
+		delete(written, a.key)
+		if !ok || n.ShortTag() == "!!null" {
 			continue
 		}
 		if a.key != "description" && a.key != "metadata" && isTemplate(&n) {
 			return &n, errTemplate
 		}
-		if err := n.Decode(a.value); err != nil {
+		err := n.Decode(a.value)
+		if err != nil {
 			return &n, fmt.Errorf("spec.%s: %s", a.key, plain(err))
 		}
 		if n.Value != "" || n.Kind != yaml.ScalarNode {
@@ -113,15 +111,16 @@ func (r *resource) settle() error {
 	var key, name string
 	switch s := r.spec.(type) {
 	case *streamSpec:
-		r.stream, key, name = s.config(), "name", s.Name
-		r.entity.stream = r.stream.Name
+		r.Stream, key, name = s.config(), "name", s.Name
+		r.Entity.Stream = r.Stream.Name
 	case *bucketSpec:
-		r.stream, key, name = s.config(), "bucket", s.bucket
-		r.entity.stream = r.stream.Name
+		r.Stream, key, name = s.config(), "bucket", s.bucket
+		r.Entity.Stream = r.Stream.Name
 		r.Written = append(r.Written, "retention", "discard") // a bucket has no choice
 	case *consumerSpec:
-		r.consumer, key, name = s.config(), "durableName", s.Durable
-		if r.entity = (entity{s.stream, s.Durable}); s.stream == "" {
+		r.Consumer, key, name = s.config(), "durableName", s.Durable
+		r.Entity = iac.Entity{Stream: s.stream, Consumer: s.Durable, IsConsumer: true}
+		if s.stream == "" {
 			key, name = "streamName", ""
 		}
 		if s.FilterSubject != "" && len(s.FilterSubjects) > 0 {
@@ -131,14 +130,16 @@ func (r *resource) settle() error {
 	if name == "" {
 		return fmt.Errorf("it has no spec.%s, and NACK does not take metadata.name for that; if it is a patch, give the output of `kustomize build`", key)
 	}
-	if err := wire.ValidateName(name); err != nil {
+	err := wire.ValidateName(name)
+	if err != nil {
 		return fmt.Errorf("spec.%s: %w", key, err)
 	}
 	return r.refusal()
 }
 
 func (r *resource) refusal() error {
-	switch s, c := r.stream, r.consumer; {
+	s, c := r.Stream, r.Consumer
+	switch {
 	case s.MaxAge > 0 && s.Duplicates > s.MaxAge:
 		return errors.New("the server refuses a duplicateWindow that is longer than maxAge")
 	case s.AllowMsgSchedules && s.Discard == natsjs.DiscardNew:
@@ -150,7 +151,8 @@ func (r *resource) refusal() error {
 }
 
 func isSmall(n *yaml.Node, budget *int) bool {
-	if *budget--; *budget < 0 || n.Kind == yaml.MappingNode && len(n.Content) > 2*maxKeys {
+	*budget--
+	if *budget < 0 || n.Kind == yaml.MappingNode && len(n.Content) > 2*maxKeys {
 		return false
 	}
 	if n.Kind == yaml.AliasNode {
@@ -168,7 +170,8 @@ func isTemplate(n *yaml.Node) bool {
 // plain leaves out the decoder's heading and line, which the caller gives.
 func plain(err error) string {
 	text := err.Error()
-	if mistyped, ok := errors.AsType[*yaml.TypeError](err); ok && len(mistyped.Errors) > 0 {
+	mistyped, isMistyped := errors.AsType[*yaml.TypeError](err)
+	if isMistyped && len(mistyped.Errors) > 0 {
 		_, text, _ = strings.Cut(mistyped.Errors[0], ": ")
 	}
 	return wire.Line(text, 256)

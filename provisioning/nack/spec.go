@@ -110,7 +110,7 @@ func streamOf(c natsjs.StreamConfig) *streamSpec {
 		StreamConfig: c, transform: (*transform)(c.SubjectTransform), republish: (*republish)(c.RePublish),
 		limits: consumerLimits{c.ConsumerLimits.MaxAckPending, duration(c.ConsumerLimits.InactiveThreshold)},
 	}
-	s.MaxMsgsPerSubject = max(c.MaxMsgsPerSubject, 0) // the CRD's word for no limit
+	s.MaxMsgsPerSubject = max(c.MaxMsgsPerSubject, 0) // The CRD writes no limit as 0.
 	if c.Mirror != nil {
 		s.mirror = new(sourceOf(c.Mirror))
 	}
@@ -126,7 +126,8 @@ func (s *streamSpec) config() natsjs.StreamConfig {
 	c := s.StreamConfig
 	c.SubjectTransform, c.RePublish = (*natsjs.SubjectTransformConfig)(s.transform), (*natsjs.RePublish)(s.republish)
 	c.ConsumerLimits = natsjs.StreamConsumerLimits{MaxAckPending: s.limits.MaxAckPending, InactiveThreshold: time.Duration(s.limits.InactiveThreshold)}
-	if c.Mirror, c.Sources = nil, nil; s.mirror != nil {
+	c.Mirror, c.Sources = nil, nil
+	if s.mirror != nil {
 		c.Mirror = s.mirror.config()
 	}
 	for _, from := range s.sources {
@@ -135,7 +136,7 @@ func (s *streamSpec) config() natsjs.StreamConfig {
 	if len(c.Subjects) == 0 && c.Mirror == nil && c.Sources == nil {
 		c.Subjects = []string{c.Name}
 	}
-	return iac.Stream(c)
+	return iac.FillStream(c)
 }
 
 type bucketSpec struct {
@@ -169,7 +170,7 @@ func (b *bucketSpec) config() natsjs.StreamConfig {
 	if b.compressed {
 		c.Compression = natsjs.S2Compression
 	}
-	return iac.Bucket(b.bucket, c)
+	return iac.FillBucket(b.bucket, c)
 }
 
 type consumerSpec struct {
@@ -231,5 +232,5 @@ func (c *consumerSpec) config() natsjs.ConsumerConfig {
 	if len(config.BackOff) > 0 {
 		config.AckWait = config.BackOff[0]
 	}
-	return iac.Consumer(config)
+	return iac.FillConsumer(config)
 }

@@ -32,7 +32,8 @@ func (e *enum[T]) MarshalYAML() (any, error) {
 }
 
 func (e *enum[T]) UnmarshalYAML(n *yaml.Node) error {
-	if value, ok := e.names[n.Value]; ok {
+	value, known := e.names[n.Value]
+	if known {
 		*e.value = value
 	} else if n.Value != "" || n.Kind != yaml.ScalarNode {
 		return fmt.Errorf("it must be one of %s, in that spelling", strings.Join(slices.Sorted(maps.Keys(e.names)), ", "))
@@ -65,7 +66,8 @@ type instant struct{ at **time.Time }
 func (i *instant) MarshalYAML() (any, error) { return formatTime(*i.at), nil }
 
 func (i *instant) UnmarshalYAML(n *yaml.Node) error {
-	if *i.at = parseTime(n.Value); *i.at == nil && (n.Value != "" || n.Kind != yaml.ScalarNode) {
+	*i.at = parseTime(n.Value)
+	if *i.at == nil && (n.Value != "" || n.Kind != yaml.ScalarNode) {
 		return errors.New("it must be a time such as 2030-01-31T12:00:00Z")
 	}
 	return nil
@@ -79,10 +81,11 @@ func formatTime(at *time.Time) string {
 }
 
 func parseTime(text string) *time.Time {
-	if at, err := time.Parse(time.RFC3339, text); err == nil {
-		return &at
+	at, err := time.Parse(time.RFC3339, text)
+	if err != nil {
+		return nil
 	}
-	return nil
+	return &at
 }
 
 type consumerLimits struct {
@@ -98,7 +101,7 @@ type transform struct {
 type republish struct {
 	Source      string `yaml:"source"`
 	Destination string `yaml:"destination"`
-	HeadersOnly bool   `yaml:"-"` // the CRD has no such key
+	HeadersOnly bool   `yaml:"-"` // The CRD has no such key.
 }
 
 // source is a mirror, or one of the sources.
@@ -137,10 +140,12 @@ func (s source) config() *natsjs.StreamSource {
 // inline writes a value as YAML on one line.
 func inline(value any) (string, error) {
 	var n yaml.Node
-	if err := n.Encode(value); err != nil {
+	err := n.Encode(value)
+	if err != nil {
 		return "", err
 	}
-	if n.Style |= yaml.FlowStyle; strings.Contains(n.Value, "\n") {
+	n.Style |= yaml.FlowStyle
+	if strings.Contains(n.Value, "\n") {
 		n.Style = yaml.DoubleQuotedStyle
 	}
 	text, err := yaml.Marshal(&n)

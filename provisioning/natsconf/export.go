@@ -9,7 +9,7 @@ import (
 	natsjs "github.com/nats-io/nats.go/jetstream"
 
 	"github.com/jetbind/jetbind/internal/iac"
-	"github.com/jetbind/jetbind/provisioning"
+	"github.com/jetbind/jetbind/provisioning/plan"
 )
 
 type export struct {
@@ -30,15 +30,18 @@ type consumer struct {
 // Unless the service's config states otherwise, a stream has three replicas and a
 // broadcast stream has interest retention. A log that would fill with handled
 // messages is an error, which names the limit to state.
-func Export(w io.Writer, c provisioning.Connection) error {
-	configs, err := iac.Streams(c)
+func Export(w io.Writer, c plan.Connection) error {
+	streams, err := iac.Streams(c)
 	if err != nil {
 		return err
 	}
-	all := export{Streams: configs, Consumers: []consumer{}}
-	for _, s := range c.Streams {
+	all := export{Streams: []natsjs.StreamConfig{}, Consumers: []consumer{}}
+	for _, s := range streams {
+		all.Streams = append(all.Streams, s.Config)
+	}
+	for _, s := range c.Subscriptions {
 		if s.Consumer != nil {
-			all.Consumers = append(all.Consumers, consumer{s.Name(), s.Consumer.Config})
+			all.Consumers = append(all.Consumers, consumer{s.Stream, s.Consumer.Config})
 		}
 	}
 	encoder := json.NewEncoder(w)

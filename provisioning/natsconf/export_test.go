@@ -10,11 +10,11 @@ import (
 
 	"github.com/jetbind/jetbind/internal/dev/plantest"
 	"github.com/jetbind/jetbind/internal/wire"
-	"github.com/jetbind/jetbind/provisioning"
 	"github.com/jetbind/jetbind/provisioning/natsconf"
+	"github.com/jetbind/jetbind/provisioning/plan"
 )
 
-func exportAndRead(t *testing.T, c provisioning.Connection) provisioning.Snapshot {
+func exportAndRead(t *testing.T, c plan.Connection) plan.Snapshot {
 	t.Helper()
 	var file bytes.Buffer
 	require.NoError(t, natsconf.Export(&file, c))
@@ -24,19 +24,19 @@ func exportAndRead(t *testing.T, c provisioning.Connection) provisioning.Snapsho
 		Consumers []natsjs.ConsumerInfo
 	}
 	require.NoError(t, json.Unmarshal(file.Bytes(), &exported))
-	snapshot := provisioning.Snapshot{Streams: map[string]provisioning.FoundStream{}, Consumers: map[string][]provisioning.FoundConsumer{}}
+	snapshot := plan.Snapshot{Streams: map[string]plan.FoundStream{}, Consumers: map[string][]plan.FoundConsumer{}}
 	for _, config := range exported.Streams {
 		require.NotContains(t, snapshot.Streams, config.Name)
-		snapshot.Streams[config.Name] = provisioning.FoundStream{StreamInfo: natsjs.StreamInfo{Config: config}}
+		snapshot.Streams[config.Name] = plan.FoundStream{StreamInfo: natsjs.StreamInfo{Config: config}}
 	}
 	for _, info := range exported.Consumers {
 		info.Name = info.Config.Durable
-		snapshot.Consumers[info.Stream] = append(snapshot.Consumers[info.Stream], provisioning.FoundConsumer{ConsumerInfo: info})
+		snapshot.Consumers[info.Stream] = append(snapshot.Consumers[info.Stream], plan.FoundConsumer{ConsumerInfo: info})
 	}
 	return snapshot
 }
 
 func TestExportFitsItsPlan(t *testing.T) {
 	t.Parallel()
-	plantest.RoundTrip(t, func(c provisioning.Connection) provisioning.Snapshot { return exportAndRead(t, c) })
+	plantest.RoundTrip(t, func(c plan.Connection) plan.Snapshot { return exportAndRead(t, c) })
 }

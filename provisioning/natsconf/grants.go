@@ -12,7 +12,7 @@ import (
 	"github.com/jetbind/jetbind/internal/scheduling"
 	"github.com/jetbind/jetbind/internal/subject"
 	"github.com/jetbind/jetbind/internal/wire"
-	"github.com/jetbind/jetbind/provisioning"
+	"github.com/jetbind/jetbind/provisioning/plan"
 )
 
 // Options narrow the permissions by what a plan does not know. The zero value works.
@@ -26,27 +26,23 @@ type Options struct {
 // PermissionsFor returns what the service's user needs on one of the plan's
 // connections: to bind to its Manual entities, to provision its Auto ones, to
 // consume, and to send what its config declares under targets.
-func PermissionsFor(plan provisioning.Plan, c provisioning.Connection, opts Options) Permissions {
-	g := grants{service: plan.Service, connection: c, callers: opts.Callers}
+func PermissionsFor(p plan.Plan, c plan.Connection, opts Options) Permissions {
+	g := grants{service: p.Service, connection: c, callers: opts.Callers}
 	g.subscribe(cmp.Or(c.InboxPrefix, "_INBOX") + ".>")
-	if c.Domain != "" || slices.ContainsFunc(c.Streams, provisions) {
-		g.api("INFO") // a domain's server version, or the account's limits
-	}
-	if len(c.Targets) > 0 || slices.ContainsFunc(c.Streams, provisions) {
-		g.api("STREAM.NAMES") // which stream takes a subject
-	}
-	if slices.ContainsFunc(c.Streams, func(s provisioning.Stream) bool { return s.Management == provisioning.Auto }) {
-		g.api("STREAM.LIST") // how much of the account's storage the replicas take
+	if c.Domain != "" {
+		g.api("INFO") // The server's version is that of the domain, not of the one that we dialled.
 	}
 	for _, s := range c.Streams {
 		g.stream(s)
 	}
-	for _, t := range c.Targets {
-		g.target(t)
+	for _, s := range c.Subscriptions {
+		g.subscription(s)
 	}
-	if len(c.Commands) > 0 {
-		g.subscribe(c.CommandSubject + " " + c.CommandQueue)
-		g.Responses = true
+	for _, sent := range c.Publications {
+		g.publication(sent)
+	}
+	for _, stream := range c.Purges {
+		g.api("STREAM.MSG.DELETE." + stream)
 	}
 	if c.Leftovers != nil {
 		g.read(c.Leftovers.Stream)
@@ -57,22 +53,19 @@ func PermissionsFor(plan provisioning.Plan, c provisioning.Connection, opts Opti
 	return g.Permissions
 }
 
-func provisions(s provisioning.Stream) bool {
-	return s.Management == provisioning.Auto || s.Consumer != nil && s.Consumer.Management == provisioning.Auto
-}
-
+// grants collects the permissions of one connection.
 type grants struct {
 	Permissions
 	service    string
-	connection provisioning.Connection
+	connection plan.Connection
 	callers    []string
 }
 
 func (g *grants) publish(subjects ...string) { g.Publish = append(g.Publish, subjects...) }
 func (g *grants) subscribe(subject string)   { g.Subscribe = append(g.Subscribe, subject) }
 
-// api grants endpoints of the JetStream API. A server inside the domain takes
-// the domain out of the subject before it checks; one outside does not.
+// api grants endpoints of the JetStream API, both with and without the domain. A
+// server inside the domain takes it out of the subject before it checks permissions.
 func (g *grants) api(endpoints ...string) {
 	for _, endpoint := range endpoints {
 		g.publish(link.API{}.Subject(endpoint), link.API{Domain: g.connection.Domain}.Subject(endpoint))
@@ -85,127 +78,55 @@ func (g *grants) read(stream string) {
 	g.api("STREAM.MSG.GET."+stream, "DIRECT.GET."+stream, "STREAM.INFO."+stream)
 }
 
-func (g *grants) stream(s provisioning.Stream) {
-	name := s.Name()
-	g.api("STREAM.INFO." + name)
-	if s.Management == provisioning.Auto {
-		g.api("STREAM.CREATE."+name, "STREAM.UPDATE."+name)
-		// To tell whether a lower limit would delete anything that is still needed.
-		g.read(name)
-		g.api("CONSUMER.LIST." + name)
+// provisioning grants what Auto reads before it writes anything: the account's
+// limits, and which stream takes a subject.
+func (g *grants) provisioning() { g.api("INFO", "STREAM.NAMES") }
+
+func (g *grants) stream(s plan.Stream) {
+	g.api("STREAM.INFO." + s.Name())
+	if s.Management == plan.Auto {
+		g.ownStream(s)
 	}
-	if s.Kind == provisioning.KindRegistry {
-		g.registry(s)
+	switch s.Role {
+	case plan.Bucket:
+		return
+	case plan.Records: // A desk reads every stream, since a failure can be in any.
+		g.api("STREAM.NAMES", "STREAM.LIST", "CONSUMER.LIST.*")
+		g.read("*")
 		return
 	}
-	if s.Kind == provisioning.KindCapture || s.Kind == provisioning.KindCases || s.Kind == provisioning.KindAudit {
-		g.desk(s)
-		return
+	if s.Serves(plan.DeadLetters) {
+		g.read(s.Name()) // A letter that is refused as a duplicate must really be there.
 	}
-	g.api("STREAM.INFO." + wire.Backup(name))
-	if s.Consumer != nil {
-		g.consumer(s)
-	}
-	if len(s.OrderedFilters) > 0 {
-		g.orderedConsumer(s)
-	}
-	if s.Management == provisioning.Auto && s.Config.Metadata[wire.Keep] != "" {
-		g.trimming(s)
-	}
+	g.api("STREAM.INFO." + wire.Backup(s.Name()))
 	if g.mayMigrate(s) {
-		g.migration(name)
-	}
-	switch s.Kind {
-	case provisioning.KindSchedule: // the server publishes the ticks
-		g.publish(s.Holders)
-		return
-	case provisioning.KindDLQ:
-		g.read(name) // whether a duplicate is really there
-	case provisioning.KindCommand:
-		g.replies()
-	}
-	g.send(s.Kind, s.Sent)
-	if s.Scheduling && s.Consumer != nil {
-		g.oneShots(s.Prefix, s.Holders, s.Handled) // to re-arm those that fell due while the storage was full
-	}
-	if s.Scheduling && len(s.Sent) > 0 {
-		g.oneShots(s.Prefix, s.Holders, s.Sent)
-		if s.Management == provisioning.Manual || !s.Config.AllowMsgTTL {
-			g.cancelWithoutTTL(s.Holders)
-		}
+		g.migration(s.Name())
 	}
 }
 
-func (g *grants) registry(s provisioning.Stream) {
-	for _, key := range s.Sent {
-		if g.publish(key); g.connection.Domain != "" {
-			g.publish(link.API{Domain: g.connection.Domain}.Subject(key))
-		}
-	}
-}
-
-// desk grants the reading of every stream, since a failure can be in any.
-func (g *grants) desk(s provisioning.Stream) {
-	g.api("STREAM.NAMES", "STREAM.LIST", "CONSUMER.LIST.*")
-	g.read("*")
-	if s.Kind != provisioning.KindCapture { // the server publishes the advisories
-		g.publish(s.Sent...)
-	}
-	if s.Kind != provisioning.KindAudit { // a purge deletes the case's status and advisories
-		g.api("STREAM.MSG.DELETE." + s.Name())
-	}
-}
-
-// trimming grants the removal of what every consumer of a log has handled.
-// The reads that prove it are those of any Auto stream.
-func (g *grants) trimming(s provisioning.Stream) {
-	g.api("STREAM.PURGE." + s.Name())
-	// A purge would take the holders of schedules, which any service may turn on.
-	if s.Holders != "" {
-		g.api("STREAM.MSG.DELETE." + s.Name())
-	}
-}
-
-func (g *grants) consumer(s provisioning.Stream) {
-	name := s.Name() + "." + s.Consumer.Name()
-	g.api("CONSUMER.INFO."+name, "CONSUMER.MSG.NEXT."+name)
-	g.read(s.Name())
-	g.publish("$JS.ACK."+name+".>", "$JS.ACK.*.*."+name+".>") // the form depends on the server and the domain
-	g.api("CONSUMER.LIST." + s.Name())                        // to name the consumer that holds a stream back, or a rival for its subjects
-	g.subscribe(wire.MaxDeliveries + name + " " + s.Consumer.Name())
-	if s.Consumer.Management == provisioning.Manual {
+func (g *grants) ownStream(s plan.Stream) {
+	name := s.Name()
+	g.provisioning()
+	g.api("STREAM.CREATE."+name, "STREAM.UPDATE."+name)
+	// The list of streams shows how much of the account's storage their replicas take.
+	g.api("STREAM.LIST")
+	// These reads tell which messages are still needed, before a limit is lowered or a log trimmed.
+	g.read(name)
+	g.api("CONSUMER.LIST." + name)
+	if s.Config.Metadata[wire.Keep] == "" {
 		return
 	}
-	if g.connection.PruneFilters {
-		g.createConsumer(name, natsconfig.Filters(s.Consumer.Config))
-	} else { // it keeps the filters of earlier versions, so may have one or several
-		g.api("CONSUMER.CREATE."+name, "CONSUMER.CREATE."+name+".>")
-	}
-	if s.Config.Retention == natsjs.WorkQueuePolicy {
-		g.api("CONSUMER.RESET." + name) // to go back for what a new filter matches
+	g.api("STREAM.PURGE." + name)
+	// A purge would take the holders of schedules too, and any service may turn schedules on.
+	if s.Shared || s.Scheduling() {
+		g.api("STREAM.MSG.DELETE." + name)
 	}
 }
 
-// createConsumer grants a request whose subject ends with the filter, if there is just one.
-func (g *grants) createConsumer(name string, filters []string) {
-	if len(filters) == 1 {
-		name += "." + filters[0]
-	}
-	g.api("CONSUMER.CREATE." + name)
-}
-
-func (g *grants) orderedConsumer(s provisioning.Stream) {
-	name := s.Name() + ".*" // each has a name of its own
-	g.createConsumer(name, s.OrderedFilters)
-	g.api("CONSUMER.MSG.NEXT." + name)
-	if s.Management == provisioning.Auto {
-		g.api("CONSUMER.DELETE." + name)
-	}
-}
-
-func (g *grants) mayMigrate(s provisioning.Stream) bool {
-	return g.connection.AllowDestructiveMigration && s.Management == provisioning.Auto &&
-		s.Kind != provisioning.KindBroadcast && (s.Consumer == nil || s.Consumer.Management == provisioning.Auto)
+func (g *grants) mayMigrate(s plan.Stream) bool {
+	isBound := func(s plan.Subscription) bool { return s.Consumer != nil && s.Consumer.Management == plan.Manual }
+	return g.connection.AllowDestructiveMigration && s.Management == plan.Auto && !s.Shared &&
+		!slices.ContainsFunc(g.connection.SubscriptionsOn(s.Name()), isBound)
 }
 
 // migration grants the rebuilding of a stream with all its consumers.
@@ -224,10 +145,76 @@ func (g *grants) migration(stream string) {
 	g.api("CONSUMER.LIST."+stream, "CONSUMER.CREATE."+stream+".>")
 	g.api("STREAM.CREATE."+trial, "STREAM.DELETE."+trial, "CONSUMER.CREATE."+trial+".>")
 	g.publish(backup+".>", "$JS.SNAPSHOT.ACK."+stream+".>", "$JS.SNAPSHOT.RESTORE."+stream+".*")
-	g.subscribe(backup + ".performer") // other replicas ask whether it is alive
+	// Other replicas ask the one that migrates whether it is still alive.
+	g.subscribe(backup + ".performer")
 	g.Responses = true
 }
 
+func (g *grants) subscription(s plan.Subscription) {
+	stream, _ := g.connection.Stream(s.Stream)
+	switch {
+	case s.Group != nil:
+		g.subscribe(s.Group.Subject + " " + s.Group.Name)
+		g.Responses = true
+	case s.Reader != nil:
+		g.reader(*s.Reader, stream)
+	default:
+		g.consumer(*s.Consumer, stream)
+		if s.Policy.Replies {
+			g.replies()
+		}
+	}
+	switch {
+	case s.Policy.Ticks:
+		g.publish(s.Holders)
+	case slices.Contains(stream.Holders, s.Holders):
+		// The service sets again the schedules that fell due while the storage was full.
+		g.holders(s.Prefix, s.Holders, s.Subjects()...)
+	}
+}
+
+func (g *grants) consumer(c plan.Consumer, stream plan.Stream) {
+	name := stream.Name() + "." + c.Name()
+	g.api("CONSUMER.INFO."+name, "CONSUMER.MSG.NEXT."+name)
+	g.read(stream.Name())
+	// The form of an ack's subject depends on the server and the domain.
+	g.publish("$JS.ACK."+name+".>", "$JS.ACK.*.*."+name+".>")
+	// The list names the consumer that holds a stream back, or a rival for the same subjects.
+	g.api("CONSUMER.LIST." + stream.Name())
+	g.subscribe(wire.MaxDeliveries + name + " " + c.Name())
+	if c.Management == plan.Manual {
+		return
+	}
+	g.provisioning()
+	if g.connection.PruneFilters {
+		g.createConsumer(name, c.Config)
+	} else { // It keeps the filters of earlier versions, so it may have one or several.
+		g.api("CONSUMER.CREATE."+name, "CONSUMER.CREATE."+name+".>")
+	}
+	if stream.Config.Retention == natsjs.WorkQueuePolicy {
+		g.api("CONSUMER.RESET." + name) // A reset goes back for what a new filter matches.
+	}
+}
+
+// createConsumer grants a request whose subject ends with the filter, if there is just one.
+func (g *grants) createConsumer(name string, config natsjs.ConsumerConfig) {
+	filters := natsconfig.Filters(config)
+	if len(filters) == 1 {
+		name += "." + filters[0]
+	}
+	g.api("CONSUMER.CREATE." + name)
+}
+
+func (g *grants) reader(r plan.Reader, stream plan.Stream) {
+	name := stream.Name() + ".*" // Each replica's consumer has a name of its own.
+	g.createConsumer(name, r.Config)
+	g.api("CONSUMER.MSG.NEXT." + name)
+	if stream.Management == plan.Auto {
+		g.api("CONSUMER.DELETE." + name)
+	}
+}
+
+// replies grants the answers to stored commands, which go to a subject of the caller's.
 func (g *grants) replies() {
 	if len(g.callers) == 0 {
 		g.publish("*.*")
@@ -237,40 +224,42 @@ func (g *grants) replies() {
 	}
 }
 
-func (g *grants) target(t provisioning.Target) {
-	switch {
-	case t.Kind == provisioning.KindDLQ:
-		g.api("STREAM.MSG.DELETE." + t.Stream)
-	case t.Core, t.Prefix == "": // a desk sends no command of its own, so awaits no reply
-		g.publish(t.Subjects...)
-	case t.Holders == "":
-		g.send(t.Kind, t.Subjects)
-	case t.Kind == provisioning.KindSchedule:
-		g.publish(strings.TrimSuffix(t.Holders, ">") + scheduling.Dynamic + ">")
-		g.cancelWithoutTTL(t.Holders)
-		g.read(t.Stream)
-	default:
-		g.send(t.Kind, t.Subjects)
-		g.oneShots(t.Prefix, t.Holders, t.Subjects)
-		g.cancelWithoutTTL(t.Holders)
-		g.api("STREAM.INFO." + t.Stream) // whether it would keep a schedule, and the server's clock
+func (g *grants) publication(p plan.Publication) {
+	stream, _ := g.connection.Stream(p.Stream)
+	if !p.Own {
+		g.api("STREAM.NAMES") // The boot asks which stream takes the subject.
 	}
-}
-
-// send grants publishing to a stream.
-func (g *grants) send(kind provisioning.Kind, subjects []string) {
-	g.publish(subjects...)
-	if kind == provisioning.KindCommand && len(subjects) > 0 {
+	if p.Ticks {
+		g.publish(holderPrefix(p.Holders) + scheduling.Dynamic + ">")
+		g.cancelWithoutTTL(p.Holders)
+		g.read(p.Stream)
+		return
+	}
+	g.publish(p.Subject)
+	if stream.Role == plan.Bucket && g.connection.Domain != "" {
+		g.publish(link.API{Domain: g.connection.Domain}.Subject(p.Subject))
+	}
+	if p.Replies && p.Stream != "" {
 		g.subscribe(wire.Identity(g.service) + ".*")
 	}
+	if p.Holders == "" || p.Own && !slices.Contains(stream.Holders, p.Holders) {
+		return
+	}
+	g.holders(p.Prefix, p.Holders, p.Subject)
+	// The stream's info tells whether it would keep a schedule, and the server's time.
+	g.api("STREAM.INFO." + p.Stream)
+	if !p.Own || stream.Management == plan.Manual || !stream.Config.AllowMsgTTL {
+		g.cancelWithoutTTL(p.Holders)
+	}
 }
 
-// oneShots grants the holders of messages that are sent for later: each has the
-// message's pattern and one more token.
-func (g *grants) oneShots(prefix, holders string, subjects []string) {
+// holders grants the holders of messages that are sent for later. The subject of
+// each has the message's pattern and one more token.
+func (g *grants) holders(prefix, holders string, subjects ...string) {
 	for _, sent := range subjects {
-		held := strings.TrimSuffix(holders, ">") + strings.TrimPrefix(sent, prefix)
-		if start, open := strings.CutSuffix(held, ">"); open {
+		held := holderPrefix(holders) + strings.TrimPrefix(sent, prefix)
+		start, isOpen := strings.CutSuffix(held, ">")
+		if isOpen {
 			g.publish(start + "*.>")
 		} else {
 			g.publish(held + ".*")
@@ -279,6 +268,6 @@ func (g *grants) oneShots(prefix, holders string, subjects []string) {
 }
 
 // cancelWithoutTTL grants the way to end a schedule on a stream that lacks allow_msg_ttl.
-func (g *grants) cancelWithoutTTL(holders string) {
-	g.publish(strings.TrimSuffix(holders, ">") + "_cancel")
-}
+func (g *grants) cancelWithoutTTL(holders string) { g.publish(holderPrefix(holders) + "_cancel") }
+
+func holderPrefix(holders string) string { return strings.TrimSuffix(holders, ">") }

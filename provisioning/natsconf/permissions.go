@@ -33,7 +33,7 @@ func (p Permissions) MarshalJSON() ([]byte, error) {
 	}
 	var text strings.Builder
 	encoder := json.NewEncoder(&text)
-	encoder.SetEscapeHTML(false) // the server's parser knows no \u003e
+	encoder.SetEscapeHTML(false) // The server's parser does not know \u003e.
 	err := encoder.Encode(block)
 	return []byte(text.String()), err
 }

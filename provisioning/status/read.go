@@ -65,13 +65,15 @@ func lags(report Report) map[consumerKey]uint64 {
 func (r reader) names(ctx context.Context) ([]string, error) {
 	names := r.Streams
 	for _, name := range names {
-		if err := wire.ValidateName(name); err != nil {
+		err := wire.ValidateName(name)
+		if err != nil {
 			return nil, fmt.Errorf("%q is not the name of a stream: %w", name, err)
 		}
 	}
 	if len(names) == 0 {
 		var err error
-		if names, err = r.api.StreamsFor(ctx, ""); err != nil {
+		names, err = r.api.StreamsFor(ctx, "")
+		if err != nil {
 			return nil, fmt.Errorf("list the streams: %w", err)
 		}
 	}
@@ -123,5 +125,6 @@ func gather[In, Out any](ctx context.Context, items []In, read func(context.Cont
 			return err
 		})
 	}
-	return results, group.Wait()
+	err := group.Wait()
+	return results, err
 }

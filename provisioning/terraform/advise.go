@@ -11,39 +11,36 @@ import (
 
 	"github.com/jetbind/jetbind/internal/iac"
 	"github.com/jetbind/jetbind/internal/natsconfig"
-	"github.com/jetbind/jetbind/provisioning"
+	"github.com/jetbind/jetbind/provisioning/plan"
 )
 
 // advise words a change as an edit of the resource that declares the entity.
-func (inv *inventory) advise(c provisioning.Change) string {
-	e := entity{stream: c.Stream.Name}
-	if c.Consumer != nil {
-		e.consumer, e.isConsumer = c.Consumer.Durable, true
-	}
-	switch r := inv.placed[e]; {
-	case c.Action == provisioning.Created:
+func (inv *inventory) advise(c plan.Change) string {
+	r := inv.placed[iac.EntityOf(c)]
+	switch {
+	case c.Action == plan.Created:
 		return adviseCreation(c)
 	case r == nil:
 		return ""
-	case e.isConsumer:
-		return adviseEdit(r, consumers, iac.Edited(r.consumer, c.Fields), c.Fields, "the consumer, which loses its position")
+	case r.Entity.IsConsumer:
+		return adviseEdit(r, consumers, iac.Edited(r.Consumer, c.Fields), c.Fields, "the consumer, which loses its position")
 	default:
-		return adviseEdit(r, streamSchema(r.Type), iac.Edited(r.stream, c.Fields), c.Fields, "the stream, which deletes its messages")
+		return adviseEdit(r, streamSchema(r.Type), iac.Edited(r.Stream, c.Fields), c.Fields, "the stream, which deletes its messages")
 	}
 }
 
-func adviseCreation(c provisioning.Change) string {
+func adviseCreation(c plan.Change) string {
 	what := fmt.Sprintf("%s with name = %s", streamType, inline(cty.StringVal(c.Stream.Name)))
 	if c.Consumer != nil {
 		what = fmt.Sprintf("%s with durable_name = %s", consumerType, inline(cty.StringVal(c.Consumer.Durable)))
-	} else if c.Kind == provisioning.KindRegistry {
+	} else if strings.HasPrefix(c.Stream.Name, iac.BucketPrefix) {
 		what = fmt.Sprintf("%s with name = %s", bucketType, inline(cty.StringVal(strings.TrimPrefix(c.Stream.Name, iac.BucketPrefix))))
 	}
 	return "add a " + what + "; `jetbind export terraform` writes the whole resource"
 }
 
-func adviseEdit[C natsconfig.Config](r *resource, s schema[C], wanted C, changed []provisioning.Field, loss string) string {
-	written, _ := s.decode(r.Values, r.change) // Read has decoded it before
+func adviseEdit[C natsconfig.Config](r *resource, s schema[C], wanted C, changed []plan.Field, loss string) string {
+	written, _ := s.decode(r.Values, r.change) // Read has decoded it before, without an error.
 	before, _ := s.settings(written)
 	after, err := s.express(s.of(wanted), iac.Edited(s.of(wanted).config(), changed))
 	if err != nil {
@@ -52,21 +49,22 @@ func adviseEdit[C natsconfig.Config](r *resource, s schema[C], wanted C, changed
 	var edits []string
 	var replaces bool
 	for i, a := range after {
-		concerns := func(f provisioning.Field) bool { return topic(f.Name) == topic(a.field) }
+		concerns := func(f plan.Field) bool { return choice(f.Name) == choice(a.field) }
 		if bytes.Equal(a.raw, before[i].raw) || a.isDefault && before[i].isDefault || !slices.ContainsFunc(changed, concerns) {
 			continue
 		}
-		edits, replaces = append(edits, a.edit()), replaces || a.is(forcesNew)
+		edits = append(edits, a.edit())
+		replaces = replaces || a.is(forcesNew)
 	}
 	if len(edits) == 0 {
 		return ""
 	}
 	advice := "in " + r.Address + ", " + strings.Join(edits, ", ")
 	switch {
-	case r.change.does("create"): // there is nothing to lose yet, or it is lost already
+	case r.change.does("create"): // There is nothing to lose yet, or it is lost already.
 	case replaces:
 		advice += "; Terraform then replaces " + loss
-	case slices.ContainsFunc(changed, func(f provisioning.Field) bool { return f.Immutable }):
+	case slices.ContainsFunc(changed, func(f plan.Field) bool { return f.Immutable }):
 		advice += "; the server cannot change that in place, so plan with " + replaceFlag(r.Address) + " to replace " + loss
 	}
 	return advice

@@ -70,8 +70,9 @@ func (c *consumer) attributes() []attribute {
 	}
 }
 
-// topic is the same for fields that are one choice, made with several attributes.
-func topic(field string) string {
+// choice gives one name to the fields that together make one choice, such as where
+// a consumer starts.
+func choice(field string) string {
 	switch field {
 	case "opt_start_seq", "opt_start_time":
 		return "deliver_policy"
@@ -90,7 +91,7 @@ func consumerOf(config natsjs.ConsumerConfig) model[natsjs.ConsumerConfig] {
 		lastPerSubject: config.DeliverPolicy == natsjs.DeliverLastPerSubjectPolicy,
 		startTime:      instant{config.OptStartTime},
 	}
-	c.samplePercent, _ = strconv.Atoi(strings.TrimSuffix(config.SampleFrequency, "%")) // what is no number does not read back
+	c.samplePercent, _ = strconv.Atoi(strings.TrimSuffix(config.SampleFrequency, "%")) // What is no number fails to read back.
 	for _, step := range config.BackOff {
 		c.backoff = append(c.backoff, seconds(step))
 	}
@@ -120,7 +121,7 @@ func (c *consumer) config() natsjs.ConsumerConfig {
 	if c.samplePercent > 0 {
 		config.SampleFrequency = strconv.Itoa(c.samplePercent)
 	}
-	return iac.Consumer(config)
+	return iac.FillConsumer(config)
 }
 
 // priority is a policy whose absence the provider calls "none", and nats.go "".

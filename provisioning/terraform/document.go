@@ -89,7 +89,8 @@ func (c *change) leavesUnknown(attribute string) bool {
 	if c == nil {
 		return false
 	}
-	if attributes, ok := c.Change.AfterUnknown.(map[string]any); ok {
+	attributes, isObject := c.Change.AfterUnknown.(map[string]any)
+	if isObject {
 		return anyTrue(attributes[attribute])
 	}
 	return anyTrue(c.Change.AfterUnknown)
@@ -142,7 +143,8 @@ type expression struct {
 // expression that refers to nothing.
 func (e *expression) UnmarshalJSON(data []byte) error {
 	type plain expression
-	if json.Unmarshal(data, (*plain)(e)) != nil {
+	err := json.Unmarshal(data, (*plain)(e))
+	if err != nil {
 		*e = expression{}
 	}
 	return nil
@@ -177,7 +179,7 @@ var (
 // identify says what a file is instead, and how to get the right one.
 func identify(data []byte, cause error) error {
 	var first map[string]json.RawMessage
-	_ = json.NewDecoder(bytes.NewReader(data)).Decode(&first) // anything but an object has no keys
+	_ = json.NewDecoder(bytes.NewReader(data)).Decode(&first) // Anything but an object has no keys.
 	has := func(key string) bool { return first[key] != nil }
 	text, head := bytes.TrimSpace(data), data[:min(len(data), 1<<16)]
 	syntax, isSyntax := errors.AsType[*json.SyntaxError](cause)

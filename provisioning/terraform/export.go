@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"io"
 	"regexp"
-	"slices"
 	"strconv"
 	"strings"
 
@@ -15,7 +14,7 @@ import (
 	"github.com/zclconf/go-cty/cty"
 
 	"github.com/jetbind/jetbind/internal/iac"
-	"github.com/jetbind/jetbind/provisioning"
+	"github.com/jetbind/jetbind/provisioning/plan"
 )
 
 // A module may have only one required_providers block, so this one brings none.
@@ -30,27 +29,24 @@ const preamble = `# Written by jetbind for the provider nats-io/jetstream, 0.4.0
 // Unless the service's config states otherwise, a stream has three replicas and a
 // broadcast stream has interest retention. A log that would fill with handled
 // messages is an error, which names the limit to state.
-func Export(w io.Writer, c provisioning.Connection) error {
+func Export(w io.Writer, c plan.Connection) error {
 	file := hclwrite.NewEmptyFile()
 	x := exporter{body: file.Body(), taken: map[string]bool{}}
-	configs, err := iac.Streams(c)
+	declared, err := iac.Streams(c)
 	if err != nil {
 		return err
 	}
 	var problems []error
-	for _, config := range configs {
-		config = iac.Stream(config)
-		shared := slices.DeleteFunc(slices.Clone(c.Streams), func(s provisioning.Stream) bool { return s.Name() != config.Name })
-		label, err := x.addStream(config, shared)
+	for _, s := range declared {
+		s.Config = iac.FillStream(s.Config)
+		label, err := x.addStream(s)
 		if err != nil {
-			problems = append(problems, fmt.Errorf("stream %s: %w", config.Name, err))
+			problems = append(problems, fmt.Errorf("stream %s: %w", s.Name(), err))
 		}
-		for _, s := range shared {
-			if s.Consumer == nil {
-				continue
-			}
-			if err := x.addConsumer(s.Consumer.Config, config, label); err != nil {
-				problems = append(problems, fmt.Errorf("consumer %s/%s: %w", config.Name, s.Consumer.Name(), err))
+		for _, consumer := range s.Consumers {
+			err := x.addConsumer(consumer, s.Config, label)
+			if err != nil {
+				problems = append(problems, fmt.Errorf("consumer %s/%s: %w", s.Name(), consumer.Durable, err))
 			}
 		}
 	}
@@ -71,11 +67,13 @@ type exporter struct {
 	taken map[string]bool
 }
 
-func (x exporter) addStream(config natsjs.StreamConfig, shared []provisioning.Stream) (label string, err error) {
-	if len(shared) == 1 && shared[0].Kind == provisioning.KindRegistry && shared[0].Consumer == nil {
+func (x exporter) addStream(s iac.Stream) (label string, err error) {
+	config := s.Config
+	if s.Role == plan.Bucket {
 		asBucket := config
-		asBucket.DenyDelete = true // as on every bucket; the registry deletes nothing
-		if settings, err := buckets.express(bucketOf(asBucket), asBucket); err == nil {
+		asBucket.DenyDelete = true // The provider sets it on every bucket.
+		settings, err := buckets.express(bucketOf(asBucket), asBucket)
+		if err == nil {
 			body, label := x.add(bucketType, strings.TrimPrefix(config.Name, iac.BucketPrefix))
 			write(body, settings)
 			return label, nil
@@ -91,9 +89,9 @@ func (x exporter) addConsumer(config natsjs.ConsumerConfig, stream natsjs.Stream
 	if strings.Contains(stream.Name, "_CONSUMER_") {
 		return errors.New("the provider cannot tell a consumer from a stream that has _CONSUMER_ in its name")
 	}
-	wanted := iac.Consumer(config)
+	wanted := iac.FillConsumer(config)
 	written := wanted
-	written.MaxWaiting = config.MaxWaiting // the server's default needs no line
+	written.MaxWaiting = config.MaxWaiting // The server's default needs no line.
 	settings, err := consumers.express(consumerOf(written), wanted)
 	body, _ := x.add(consumerType, config.Durable)
 	body.SetAttributeTraversal("stream_id", hcl.Traversal{
@@ -136,7 +134,8 @@ func writeBlocks(body *hclwrite.Body, name string, list cty.Value) {
 	for _, item := range list.AsValueSlice() {
 		inner := body.AppendNewBlock(name, nil).Body()
 		for members := item.ElementIterator(); members.Next(); {
-			if key, value := members.Element(); value.Type().IsTupleType() {
+			key, value := members.Element()
+			if value.Type().IsTupleType() {
 				writeBlocks(inner, key.AsString(), value)
 			} else {
 				inner.SetAttributeRaw(key.AsString(), tokens(value))

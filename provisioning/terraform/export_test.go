@@ -18,11 +18,11 @@ import (
 	"github.com/jetbind/jetbind/internal/dev/plantest"
 	"github.com/jetbind/jetbind/internal/dev/testbed"
 	"github.com/jetbind/jetbind/jetstream"
-	"github.com/jetbind/jetbind/provisioning"
+	"github.com/jetbind/jetbind/provisioning/plan"
 	"github.com/jetbind/jetbind/provisioning/terraform"
 )
 
-func export(t *testing.T, c provisioning.Connection) []byte {
+func export(t *testing.T, c plan.Connection) []byte {
 	t.Helper()
 	var source bytes.Buffer
 	require.NoError(t, terraform.Export(&source, c))
@@ -52,7 +52,7 @@ func firstPlan(t *testing.T, source []byte) object {
 		planned, changes = append(planned, r), append(changes, change(r, object{"actions": list{"create"}, "after_unknown": unknown}))
 		blocks = append(blocks, object{"address": r["address"], "expressions": expressions})
 	}
-	return plan(object{"resources": planned}, object{"resources": blocks}, changes...)
+	return planOf(object{"resources": planned}, object{"resources": blocks}, changes...)
 }
 
 func evaluate(t *testing.T, body *hclsyntax.Body) object {
@@ -73,7 +73,7 @@ func evaluate(t *testing.T, body *hclsyntax.Body) object {
 
 func TestExportFitsItsPlan(t *testing.T) {
 	t.Parallel()
-	plantest.RoundTrip(t, func(c provisioning.Connection) provisioning.Snapshot { return read(t, firstPlan(t, export(t, c))) })
+	plantest.RoundTrip(t, func(c plan.Connection) plan.Snapshot { return read(t, firstPlan(t, export(t, c))) })
 }
 
 func TestABucketHasThreeReplicas(t *testing.T) {
@@ -81,9 +81,9 @@ func TestABucketHasThreeReplicas(t *testing.T) {
 	m, err := jetstream.NewModule(jetstream.Config{Name: "orders", Servers: []string{"127.0.0.1"}})
 	require.NoError(t, err)
 	jetstream.Event[int]("created").Handle(m, func(context.Context, *jetstream.Message[int]) error { return nil }, jetstream.WithMeta("meta"))
-	plan, err := m.Plan()
+	p, err := m.Plan()
 	require.NoError(t, err)
-	source := export(t, plan.Connections[0])
+	source := export(t, p.Connections[0])
 	assert.Contains(t, string(source), `resource "jetstream_kv_bucket" "handler_registry"`)
 	assert.Equal(t, 3, read(t, firstPlan(t, source)).Streams["KV_handler_registry"].Config.Replicas)
 }
@@ -93,6 +93,7 @@ func TestTextStaysText(t *testing.T) {
 	const text = "${file(\"/x\")} %{ if true } \"quoted\" \\ $${y}\nEOT"
 	c := plantest.Orders(t).Connections[0]
 	c.Streams[0].Config.Name, c.Streams[0].Config.Description = `a"${b}`, text
+	c.Subscriptions[0].Stream = c.Streams[0].Name()
 	c.Streams[0].Config.Metadata = map[string]string{"for": text, text: "x"}
 	found := read(t, firstPlan(t, export(t, c))).Streams[`a"${b}`].Config
 	assert.Equal(t, text, found.Description)
@@ -102,7 +103,7 @@ func TestTextStaysText(t *testing.T) {
 func TestWhatTheProviderCannotExpressIsRefused(t *testing.T) {
 	t.Parallel()
 	c := plantest.Orders(t).Connections[0]
-	c.Streams[0].Consumer.Config.AckWait = 1500 * time.Millisecond
+	c.Subscriptions[0].Consumer.Config.AckWait = 1500 * time.Millisecond
 	var source bytes.Buffer
 	assert.ErrorContains(t, terraform.Export(&source, c), "consumer ORDERS/worker: a jetstream_consumer cannot have ack_wait 1.5s: it takes whole seconds")
 	assert.Empty(t, source.String())

@@ -13,36 +13,40 @@ import (
 
 	natsjs "github.com/nats-io/nats.go/jetstream"
 
+	"github.com/jetbind/jetbind/internal/iac"
 	"github.com/jetbind/jetbind/internal/text/textfile"
-	"github.com/jetbind/jetbind/provisioning"
+	"github.com/jetbind/jetbind/provisioning/plan"
 )
 
 // Read takes the output of `terraform show -json`, for a plan or a state, and
 // returns the streams, buckets and consumers as they will be after the apply.
 // What the apply deletes is there too, with its Destruction. A plan that the
 // server would refuse is an error.
-func Read(r io.Reader) (provisioning.Snapshot, error) {
+func Read(r io.Reader) (plan.Snapshot, error) {
 	data, err := textfile.ReadAll(r)
 	if err != nil {
-		return provisioning.Snapshot{}, err
+		return plan.Snapshot{}, err
 	}
 	doc, err := parse(data)
 	if err != nil {
-		return provisioning.Snapshot{}, err
+		return plan.Snapshot{}, err
 	}
-	inv := inventory{placed: map[entity]*resource{}}
-	if err := inv.declare(doc.resources()); err != nil {
-		return provisioning.Snapshot{}, err
+	inv := inventory{placed: map[iac.Entity]*resource{}}
+	err = inv.declare(doc.resources())
+	if err != nil {
+		return plan.Snapshot{}, err
 	}
-	if err := inv.destroy(doc.ResourceChanges); err != nil {
-		return provisioning.Snapshot{}, err
+	err = inv.destroy(doc.ResourceChanges)
+	if err != nil {
+		return plan.Snapshot{}, err
 	}
-	if err := inv.refusals(); err != nil {
-		return provisioning.Snapshot{}, fmt.Errorf("the server would refuse this plan: %w", err)
+	err = inv.refusals()
+	if err != nil {
+		return plan.Snapshot{}, fmt.Errorf("the server would refuse this plan: %w", err)
 	}
 	snapshot := inv.snapshot()
 	if doc.Complete != nil && !*doc.Complete {
-		snapshot.Gaps = append(snapshot.Gaps, provisioning.Gap{Reason: "the plan is incomplete: it was made with -target, or defers some changes"})
+		snapshot.Gaps = append(snapshot.Gaps, plan.Gap{Reason: "the plan is incomplete: it was made with -target, or defers some changes"})
 	}
 	return snapshot, nil
 }
@@ -50,34 +54,36 @@ func Read(r io.Reader) (provisioning.Snapshot, error) {
 // inventory holds the resources of a document.
 type inventory struct {
 	all []*resource
-	// placed has those that are known to be one entity.
-	placed map[entity]*resource
+	// placed has the resources that alone declare an entity, whose name is known.
+	placed map[iac.Entity]*resource
 }
 
 func (inv *inventory) declare(resources []*resource) error {
 	inv.all = resources
 	for _, r := range resources {
-		if err := r.decode(); err != nil {
+		err := r.decode()
+		if err != nil {
 			return err
 		}
 		if r.Tainted {
 			r.Destruction = "replaced by the next apply, because it is tainted"
 		}
 	}
-	tracer, first := newTracer(resources), map[entity]*resource{}
+	tracer, first := newTracer(resources), map[iac.Entity]*resource{}
 	for _, r := range resources {
-		if r.entity.isConsumer && r.entity.stream == "" {
+		if r.Entity.IsConsumer && r.Entity.Stream == "" {
 			r.findStream(tracer)
 		}
-		if r.doubt != "" {
+		if r.Doubt != "" {
 			continue
 		}
-		if twin, ok := first[r.entity]; ok {
-			r.doubt = fmt.Sprintf("both %s and %s declare it, perhaps for different servers", twin.Address, r.Address)
-			twin.doubt = r.doubt
-			delete(inv.placed, r.entity)
+		twin := first[r.Entity]
+		if twin != nil {
+			r.Doubt = fmt.Sprintf("both %s and %s declare it, perhaps for different servers", twin.Address, r.Address)
+			twin.Doubt = r.Doubt
+			delete(inv.placed, r.Entity)
 		} else {
-			first[r.entity], inv.placed[r.entity] = r, r
+			first[r.Entity], inv.placed[r.Entity] = r, r
 		}
 	}
 	return nil
@@ -94,13 +100,15 @@ func (inv *inventory) destroy(changes []*change) error {
 		if err != nil {
 			return err
 		}
-		switch heir := inv.placed[old.entity]; {
-		case old.doubt != "" || old.entity.stream == "":
+		heir := inv.placed[old.Entity] // It is what has that name after the apply.
+		switch {
+		case old.Doubt != "" || old.Entity.Stream == "":
 			return fmt.Errorf("%s is deleted, but the plan does not give its name", c.Address)
 		case heir == nil:
 			old.Destruction = c.destruction()
 			old.vacate()
-			inv.all, inv.placed[old.entity] = append(inv.all, old), old
+			inv.all = append(inv.all, old)
+			inv.placed[old.Entity] = old
 		case heir.Address != c.Address && heir.change.does("create"):
 			heir.Destruction = fmt.Sprintf("destroyed as %s and created anew; a moved block would keep it", c.Address)
 		case heir.Address != c.Address:
@@ -110,7 +118,7 @@ func (inv *inventory) destroy(changes []*change) error {
 		}
 	}
 	for _, r := range inv.all {
-		stream := inv.placed[entity{stream: r.entity.stream}]
+		stream := inv.placed[iac.Entity{Stream: r.Entity.Stream}]
 		if r.Destruction == "" && !r.change.does("create") && stream != nil && stream.Destruction != "" {
 			r.Destruction = "deleted with its stream, " + stream.Address
 		}
@@ -120,8 +128,8 @@ func (inv *inventory) destroy(changes []*change) error {
 
 // vacate keeps a deleted entity from taking subjects or competing for them.
 func (r *resource) vacate() {
-	r.stream.Subjects, r.Unknown = nil, []string{"subjects"}
-	if r.entity.isConsumer {
+	r.Stream.Subjects, r.Unknown = nil, []string{"subjects"}
+	if r.Entity.IsConsumer {
 		r.Unknown = []string{"filter_subjects"}
 	}
 }
@@ -149,7 +157,8 @@ func (c *change) destruction() string {
 			causes = append(causes, fmt.Sprint(path[0]))
 		}
 	}
-	if causes = slices.Compact(causes); len(causes) == 1 {
+	causes = slices.Compact(causes)
+	if len(causes) == 1 {
 		reason = causes[0] + " changes"
 	} else if len(causes) > 1 {
 		reason = strings.Join(causes, " and ") + " change"
@@ -167,13 +176,14 @@ func (inv *inventory) refusals() error {
 		if !r.change.does("create") && !r.change.does("update") {
 			continue
 		}
-		rules := streamRules(r.stream)
-		if r.entity.isConsumer {
+		rules := streamRules(r.Stream)
+		if r.Entity.IsConsumer {
 			var limits natsjs.StreamConsumerLimits
-			if stream := inv.placed[entity{stream: r.entity.stream}]; stream != nil {
-				limits = stream.stream.ConsumerLimits
+			stream := inv.placed[iac.Entity{Stream: r.Entity.Stream}]
+			if stream != nil {
+				limits = stream.Stream.ConsumerLimits
 			}
-			rules = consumerRules(r.consumer, limits)
+			rules = consumerRules(r.Consumer, limits)
 		}
 		if r.change.does("update") {
 			old, err := r.change.former()
@@ -182,34 +192,21 @@ func (inv *inventory) refusals() error {
 			}
 			rules = append(rules, updateRules(old, r)...)
 		}
-		if err := firstBroken(rules, r.Unknown); err != nil {
+		err := firstBroken(rules, r.Unknown)
+		if err != nil {
 			all = append(all, fmt.Errorf("%s: %w", r.Address, err))
 		}
 	}
 	return errors.Join(all...)
 }
 
-func (inv *inventory) snapshot() provisioning.Snapshot {
-	s := provisioning.Snapshot{
-		Streams:   map[string]provisioning.FoundStream{},
-		Consumers: map[string][]provisioning.FoundConsumer{},
-		Advise:    inv.advise,
-	}
+func (inv *inventory) snapshot() plan.Snapshot {
+	s := iac.NewSnapshot(inv.advise)
 	for _, r := range inv.all {
-		switch e := r.entity; {
-		case r.doubt != "":
-			s.Gaps = append(s.Gaps, provisioning.Gap{
-				Location: r.Address, Stream: e.stream, Consumer: e.consumer, IsConsumer: e.isConsumer, Reason: r.doubt,
-			})
-		case e.isConsumer:
-			info := natsjs.ConsumerInfo{Stream: e.stream, Name: e.consumer, Config: r.consumer}
-			s.Consumers[e.stream] = append(s.Consumers[e.stream], provisioning.FoundConsumer{ConsumerInfo: info, Declaration: r.Declaration})
-		default:
-			s.Streams[e.stream] = provisioning.FoundStream{StreamInfo: natsjs.StreamInfo{Config: r.stream}, Declaration: r.Declaration}
-		}
+		r.AddTo(&s)
 	}
 	for _, list := range s.Consumers {
-		slices.SortFunc(list, func(a, b provisioning.FoundConsumer) int { return cmp.Compare(a.Name, b.Name) })
+		slices.SortFunc(list, func(a, b plan.FoundConsumer) int { return cmp.Compare(a.Name, b.Name) })
 	}
 	return s
 }

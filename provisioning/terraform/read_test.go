@@ -17,7 +17,7 @@ import (
 
 	"github.com/jetbind/jetbind/binder"
 	"github.com/jetbind/jetbind/internal/dev/plantest"
-	"github.com/jetbind/jetbind/provisioning"
+	"github.com/jetbind/jetbind/provisioning/plan"
 	"github.com/jetbind/jetbind/provisioning/terraform"
 )
 
@@ -54,7 +54,7 @@ func state(root object) object {
 	return object{"format_version": "1.0", "values": object{"root_module": root}}
 }
 
-func plan(root, configuration object, changes ...object) object {
+func planOf(root, configuration object, changes ...object) object {
 	return object{
 		"format_version": "1.2", "planned_values": object{"root_module": root},
 		"resource_changes": changes, "configuration": object{"root_module": configuration},
@@ -69,7 +69,7 @@ func encode(t testing.TB, document object) []byte {
 	return data
 }
 
-func read(t *testing.T, document object) provisioning.Snapshot {
+func read(t *testing.T, document object) plan.Snapshot {
 	t.Helper()
 	snapshot, err := terraform.Read(bytes.NewReader(encode(t, document)))
 	require.NoError(t, err)
@@ -129,16 +129,16 @@ func TestUnknownValuesAreUnverified(t *testing.T) {
 	t.Parallel()
 	for _, attribute := range []string{"filter_subjects", "ack_policy", "durable_name", "stream_id", "headers_only"} {
 		vague := resource("jetstream_consumer.worker", with(workerValues, object{attribute: nil}))
-		findings := plantest.CheckOrders(t, read(t, plan(holding(stream, vague), nil, creation(vague, attribute))))
+		findings := plantest.CheckOrders(t, read(t, planOf(holding(stream, vague), nil, creation(vague, attribute))))
 		assert.Equal(t, []binder.Code{"unverified"}, codes(findings), attribute)
 	}
 	for _, attribute := range []string{"name", "subjects", "retention"} {
 		vague := resource("jetstream_stream.orders", with(streamValues, object{attribute: nil}))
-		findings := plantest.CheckOrders(t, read(t, plan(holding(vague, worker), nil, creation(vague, attribute))))
+		findings := plantest.CheckOrders(t, read(t, planOf(holding(vague, worker), nil, creation(vague, attribute))))
 		assert.Equal(t, []binder.Code{"unverified"}, codes(findings), attribute)
 	}
 	oneItem := change(worker, object{"actions": list{"create"}, "after_unknown": object{"filter_subjects": list{false, true}}})
-	assert.Equal(t, []binder.Code{"unverified"}, codes(plantest.CheckOrders(t, read(t, plan(holding(stream, worker), nil, oneItem)))))
+	assert.Equal(t, []binder.Code{"unverified"}, codes(plantest.CheckOrders(t, read(t, planOf(holding(stream, worker), nil, oneItem)))))
 }
 
 func TestConsumerOfANewStreamIsTracedThroughModules(t *testing.T) {
@@ -147,7 +147,7 @@ func TestConsumerOfANewStreamIsTracedThroughModules(t *testing.T) {
 	other := resource("jetstream_stream.other", object{"name": "OTHER", "subjects": list{"other"}})
 	reader := resource("module.reader.jetstream_consumer.this", with(workerValues, object{"stream_id": nil}))
 	given := func(references ...string) []binder.Code {
-		return codes(plantest.CheckOrders(t, read(t, plan(
+		return codes(plantest.CheckOrders(t, read(t, planOf(
 			object{"resources": list{other}, "child_modules": list{
 				with(holding(queue), object{"address": "module.queue"}), with(holding(reader), object{"address": "module.reader"}),
 			}},
@@ -173,19 +173,19 @@ func TestDestructionOfWhatIsNeededIsAnError(t *testing.T) {
 	renamed := resource("jetstream_stream.renamed", streamValues)
 	unrelated := resource("jetstream_stream.old", object{"name": "OLD", "subjects": list{"ext.>"}})
 	for want, document := range map[string]object{
-		"replaced, because allow_msg_ttl changes": plan(holding(stream, worker), nil, change(stream, object{
+		"replaced, because allow_msg_ttl changes": planOf(holding(stream, worker), nil, change(stream, object{
 			"actions": list{"delete", "create"}, "before": streamValues, "replace_paths": list{list{"allow_msg_ttl"}},
 		})),
-		"its resource block is gone":  plan(holding(stream), nil, with(deletion(worker), object{"action_reason": "delete_because_no_resource_config"})),
-		"a moved block would keep it": plan(holding(renamed, worker), nil, deletion(stream), creation(renamed)),
+		"its resource block is gone":  planOf(holding(stream), nil, with(deletion(worker), object{"action_reason": "delete_because_no_resource_config"})),
+		"a moved block would keep it": planOf(holding(renamed, worker), nil, deletion(stream), creation(renamed)),
 		"tainted":                     state(holding(stream, with(worker, object{"tainted": true}))),
 	} {
 		snapshot := read(t, document)
-		report := binder.Check(plantest.Orders(t), map[string]provisioning.Snapshot{"default": snapshot})
+		report := binder.Check(plantest.Orders(t), map[string]plan.Snapshot{"default": snapshot})
 		assert.ErrorContains(t, report.Err(), want)
 		assert.Equal(t, []binder.Code{"destroyed"}, codes(plantest.CheckOrders(t, snapshot)), want)
 	}
-	assert.Empty(t, plantest.CheckOrders(t, read(t, plan(holding(stream, worker), nil, deletion(unrelated)))))
+	assert.Empty(t, plantest.CheckOrders(t, read(t, planOf(holding(stream, worker), nil, deletion(unrelated)))))
 }
 
 func TestWrongInputSaysWhatItIs(t *testing.T) {
@@ -207,8 +207,8 @@ func TestWrongInputSaysWhatItIs(t *testing.T) {
 		`{"format_version": "1.2", "errored": true}`:     "planning failed",
 		strings.Repeat("[", 1<<20):                       "not the JSON of a Terraform plan",
 
-		document(plan(holding(brief), nil, creation(brief))):                                                          "jetstream_stream.orders: duplicate_window, which is 120 unless it is written, must not exceed max_age",
-		document(plan(holding(stream), nil, toLimits)):                                                                "retention cannot change from limits to workqueue in place",
+		document(planOf(holding(brief), nil, creation(brief))):                                                        "jetstream_stream.orders: duplicate_window, which is 120 unless it is written, must not exceed max_age",
+		document(planOf(holding(stream), nil, toLimits)):                                                              "retention cannot change from limits to workqueue in place",
 		document(state(holding(resource("jetstream_consumer.c", with(workerValues, object{"stream_id": "ORDERS"}))))): `or "JETSTREAM_STREAM_ORDERS"`,
 	} {
 		_, err := terraform.Read(strings.NewReader(input))
@@ -228,7 +228,7 @@ func TestFileAsPowerShellSavesIt(t *testing.T) {
 
 func FuzzRead(f *testing.F) {
 	f.Add(encode(f, state(holding(stream, worker))))
-	f.Add(encode(f, plan(holding(stream, worker),
+	f.Add(encode(f, planOf(holding(stream, worker),
 		holding(object{"address": "jetstream_consumer.worker", "expressions": object{"stream_id": refersTo("jetstream_stream.orders.id")}}),
 		change(stream, object{"actions": list{"delete", "create"}, "before": streamValues}), creation(worker, "stream_id"))))
 	f.Fuzz(func(t *testing.T, data []byte) {
@@ -256,7 +256,7 @@ func BenchmarkReadAndCheck(b *testing.B) {
 			for b.Loop() {
 				snapshot, err := terraform.Read(bytes.NewReader(data))
 				require.NoError(b, err)
-				require.Empty(b, binder.Check(orders, map[string]provisioning.Snapshot{"default": snapshot}).Findings)
+				require.Empty(b, binder.Check(orders, map[string]plan.Snapshot{"default": snapshot}).Findings)
 				require.NotEmpty(b, binder.Lint(snapshot).Findings)
 			}
 			b.ReportMetric(float64(b.Elapsed().Microseconds())/float64(b.N*size), "µs/resource")

@@ -6,7 +6,7 @@ import (
 	"strings"
 )
 
-// scope is one instance of a module.
+// scope is one instance of a module, in which references are resolved.
 type scope struct {
 	// prefix starts the addresses in it, as `module.a["x"].` does.
 	prefix string
@@ -17,7 +17,8 @@ type scope struct {
 // enter gives the child that step, such as `a["x"]`, names.
 func (s *scope) enter(step string) *scope {
 	child := &scope{prefix: s.prefix + "module." + step + ".", parent: s}
-	if name, _, _ := strings.Cut(step, "["); s.call.Module != nil {
+	name, _, _ := strings.Cut(step, "[")
+	if s.call.Module != nil {
 		child.call = s.call.Module.Calls[name]
 	}
 	return child
@@ -66,11 +67,11 @@ func newTracer(resources []*resource) *tracer {
 // trace follows e, which is written in s, in a block that repeats for forEach.
 func (t *tracer) trace(s *scope, e, forEach *expression) origin {
 	key := traceKey{s.prefix, e}
-	if found, ok := t.traced[key]; ok || e == nil {
+	found, seen := t.traced[key]
+	if seen || e == nil {
 		return found
 	}
 	t.traced[key] = origin{doubt: "refers to itself"}
-	var found origin
 	for i, reference := range e.References {
 		// Terraform follows each reference with its shorter prefixes.
 		if i == 0 || !extends(e.References[i-1], reference) {
@@ -94,7 +95,8 @@ func (t *tracer) follow(s *scope, reference string, forEach *expression) origin 
 	if parts == nil {
 		return opaque
 	}
-	switch kind, name, key, member := parts[1], parts[2], parts[3], parts[4]; kind {
+	kind, name, key, member := parts[1], parts[2], parts[3], parts[4]
+	switch kind {
 	case streamType:
 		return t.streams[s.prefix+kind+"."+name+key]
 	case "count", "path", "terraform":
@@ -110,10 +112,9 @@ func (t *tracer) follow(s *scope, reference string, forEach *expression) origin 
 		}
 		return t.trace(s.parent, s.call.Expressions[name], s.call.ForEach)
 	case "module":
-		if child := s.enter(name + key); child.call.Module != nil {
-			if output, ok := child.call.Module.Outputs[member]; ok {
-				return t.trace(child, output.Expression, nil)
-			}
+		child := s.enter(name + key)
+		if child.call.Module != nil && child.call.Module.Outputs[member].Expression != nil {
+			return t.trace(child, child.call.Module.Outputs[member].Expression, nil)
 		}
 	}
 	return opaque

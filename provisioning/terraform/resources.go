@@ -6,10 +6,8 @@ import (
 	"slices"
 	"strings"
 
-	natsjs "github.com/nats-io/nats.go/jetstream"
-
+	"github.com/jetbind/jetbind/internal/iac"
 	"github.com/jetbind/jetbind/internal/natsconfig"
-	"github.com/jetbind/jetbind/provisioning"
 )
 
 // resource is an instance of a stream, a bucket or a consumer.
@@ -20,19 +18,8 @@ type resource struct {
 	change *change
 	block  *resourceConfig
 
-	// What follows is set by decode.
-	provisioning.Declaration
-	entity   entity
-	stream   natsjs.StreamConfig
-	consumer natsjs.ConsumerConfig
-	// doubt says why entity lacks a name.
-	doubt string
-}
-
-// entity names a stream or a consumer on the server.
-type entity struct {
-	stream, consumer string
-	isConsumer       bool
+	// The rest is set by decode.
+	iac.Resource
 }
 
 // resources lists what will exist after the apply, as far as doc tells.
@@ -44,7 +31,8 @@ func (doc *document) resources() []*resource {
 		if c != nil && c.Deposed == "" {
 			changes[c.Address] = c
 			// What Terraform only forgets stays on the server.
-			mentioned[c.Address], mentioned[c.PreviousAddress] = !c.does("forget"), true
+			mentioned[c.Address] = !c.does("forget")
+			mentioned[c.PreviousAddress] = true
 		}
 	}
 	blocks := map[*moduleConfig]map[string]*resourceConfig{}
@@ -86,7 +74,8 @@ func collect(list []*resource, m module, s *scope) []*resource {
 // former is the resource as it is before the change.
 func (c *change) former() (*resource, error) {
 	r := &resource{instance: instance{identity: c.identity, Values: c.Change.Before}}
-	return r, r.decode()
+	err := r.decode()
+	return r, err
 }
 
 func (r *resource) decode() (err error) {
@@ -103,27 +92,30 @@ func (r *resource) decode() (err error) {
 }
 
 func (r *resource) decodeStream() (err error) {
-	r.stream, err = declare(r, streamSchema(r.Type))
-	if r.entity.stream = r.stream.Name; r.stream.Name == "" {
-		r.doubt = "the name of " + r.Address + " is not known until apply"
+	r.Stream, err = declare(r, streamSchema(r.Type))
+	r.Entity.Stream = r.Stream.Name
+	if r.Stream.Name == "" {
+		r.Doubt = "the name of " + r.Address + " is not known until apply"
 	}
 	return err
 }
 
 func (r *resource) decodeConsumer() (err error) {
-	if r.consumer, err = declare(r, consumers); err != nil {
+	r.Consumer, err = declare(r, consumers)
+	if err != nil {
 		return err
 	}
-	if r.entity = (entity{consumer: r.consumer.Durable, isConsumer: true}); r.consumer.Durable == "" {
-		r.doubt = "the durable_name of " + r.Address + " is not known until apply"
+	r.Entity = iac.Entity{Consumer: r.Consumer.Durable, IsConsumer: true}
+	if r.Consumer.Durable == "" {
+		r.Doubt = "the durable_name of " + r.Address + " is not known until apply"
 	}
-	if id := r.Values.text("stream_id"); id != "" {
-		var ok bool
-		if r.entity.stream, ok = strings.CutPrefix(id, streamIDPrefix); !ok {
-			return fmt.Errorf("stream_id %q is not the id of a stream, so the apply would fail; write %s.NAME.id, or %q",
-				id, streamType, streamIDPrefix+id)
-		}
+	id := r.Values.text("stream_id")
+	stream, isID := strings.CutPrefix(id, streamIDPrefix)
+	if id != "" && !isID {
+		return fmt.Errorf("stream_id %q is not the id of a stream, so the apply would fail; write %s.NAME.id, or %q",
+			id, streamType, streamIDPrefix+id)
 	}
+	r.Entity.Stream = stream
 	return nil
 }
 
@@ -135,11 +127,11 @@ func (r *resource) findStream(t *tracer) {
 	}
 	switch {
 	case from.doubt != "" || from.stream == nil:
-		r.doubt = "the stream_id of " + r.Address + " " + cmp.Or(from.doubt, "is not known until apply")
-	case from.stream.stream.Name == "":
-		r.doubt = from.stream.doubt
+		r.Doubt = "the stream_id of " + r.Address + " " + cmp.Or(from.doubt, "is not known until apply")
+	case from.stream.Stream.Name == "":
+		r.Doubt = from.stream.Doubt
 	default:
-		r.entity.stream = from.stream.stream.Name
+		r.Entity.Stream = from.stream.Stream.Name
 	}
 }
 
@@ -156,7 +148,7 @@ func declare[C natsconfig.Config](r *resource, s schema[C]) (config C, err error
 		unknown := r.change.leavesUnknown(a.name)
 		if r.block != nil {
 			e := r.block.Expressions[a.name]
-			isDynamic := a.is(block) && (unknown || isSet(r.Values[a.name])) // the configuration omits dynamic blocks
+			isDynamic := a.is(block) && (unknown || isSet(r.Values[a.name])) // The configuration omits dynamic blocks.
 			if isDynamic || e != nil && string(e.Constant) != "null" {
 				r.Written = append(r.Written, a.field)
 			} else if a.is(computed) {
@@ -165,7 +157,7 @@ func declare[C natsconfig.Config](r *resource, s schema[C]) (config C, err error
 		}
 		if unknown {
 			r.Unknown = append(r.Unknown, a.field)
-			if topic(a.field) == "deliver_policy" {
+			if choice(a.field) == "deliver_policy" {
 				r.Unknown = append(r.Unknown, "deliver_policy")
 			}
 		}

@@ -69,7 +69,7 @@ func consumerRules(c natsjs.ConsumerConfig, limits natsjs.StreamConsumerLimits) 
 // updateRules covers what the provider tries in place and the server does not allow.
 func updateRules(old, next *resource) []rule {
 	var rules []rule
-	for _, d := range slices.Concat(natsconfig.Compare(old.stream, next.stream), natsconfig.Compare(old.consumer, next.consumer)) {
+	for _, d := range slices.Concat(natsconfig.Compare(old.Stream, next.Stream), natsconfig.Compare(old.Consumer, next.Consumer)) {
 		staysPush := d.Name == "deliver_subject" && d.Found != "" && d.Wanted != ""
 		rules = append(rules, rule{
 			d.Immutable && !staysPush, d.Name,

@@ -64,10 +64,12 @@ func (s schema[C]) decode(v values, c *change) (model[C], error) {
 		if !isSet(v[a.name]) || c.leavesUnknown(a.name) {
 			continue
 		}
-		if err := json.Unmarshal(v[a.name], a.value); err != nil {
-			if mistyped, ok := errors.AsType[*json.UnmarshalTypeError](err); ok {
-				return nil, fmt.Errorf("%s cannot be the %s that it is", a.name, mistyped.Value)
-			}
+		err := json.Unmarshal(v[a.name], a.value)
+		mistyped, isMistyped := errors.AsType[*json.UnmarshalTypeError](err)
+		if isMistyped {
+			return nil, fmt.Errorf("%s cannot be a JSON %s", a.name, mistyped.Value)
+		}
+		if err != nil {
 			return nil, fmt.Errorf("%s: %w", a.name, err)
 		}
 	}
@@ -96,7 +98,7 @@ func (s schema[C]) settings(m model[C]) ([]setting, error) {
 			err = value.UnmarshalJSON(raw)
 		}
 		if err == nil {
-			raw, err = value.MarshalJSON() // Terraform, too, normalizes Unicode
+			raw, err = value.MarshalJSON() // This normalizes Unicode, as Terraform does.
 		}
 		if err != nil {
 			return nil, fmt.Errorf("%s: %w", a.field, err)
@@ -117,13 +119,15 @@ func (s schema[C]) express(m model[C], wanted C) ([]setting, error) {
 	for _, setting := range list {
 		written[setting.name] = setting.raw
 	}
-	if m, err = s.decode(written, nil); err != nil {
+	m, err = s.decode(written, nil)
+	if err != nil {
 		return nil, err
 	}
 	var problems []error
 	for _, d := range natsconfig.Compare(m.config(), wanted) {
 		why := "it would become " + natsconfig.Format(d.Name, d.Found)
-		if duration, _ := d.Wanted.(time.Duration); duration%time.Second != 0 || d.Name == "backoff" {
+		duration, _ := d.Wanted.(time.Duration)
+		if duration%time.Second != 0 || d.Name == "backoff" {
 			why = "it takes whole seconds"
 		} else if d.Name == "placement" {
 			why = "it ignores tags without a cluster"
@@ -145,7 +149,7 @@ func (s *seconds) UnmarshalJSON(data []byte) error {
 	if err != nil || n > math.MaxInt64/int64(time.Second) {
 		return errors.New("it must be a whole number of seconds, under 292 years")
 	}
-	*s = seconds(time.Duration(max(n, 0)) * time.Second) // old providers store -1 for no limit
+	*s = seconds(time.Duration(max(n, 0)) * time.Second) // Old providers store -1 for no limit.
 	return nil
 }
 

@@ -11,7 +11,7 @@ import (
 var streams = schema[natsjs.StreamConfig]{
 	resource: streamType,
 	blank: func() model[natsjs.StreamConfig] {
-		return streamOf(iac.Stream(natsjs.StreamConfig{AllowDirect: true}))
+		return streamOf(iac.FillStream(natsjs.StreamConfig{AllowDirect: true}))
 	},
 	of: streamOf,
 }
@@ -110,7 +110,7 @@ func (s *stream) config() natsjs.StreamConfig {
 	for _, from := range s.origin {
 		c.Sources = append(c.Sources, from.config())
 	}
-	return iac.Stream(c)
+	return iac.FillStream(c)
 }
 
 // placed drops tags without a cluster, as the provider does.
@@ -166,7 +166,7 @@ func (s source) config() *natsjs.StreamSource {
 var buckets = schema[natsjs.StreamConfig]{
 	resource: bucketType,
 	blank: func() model[natsjs.StreamConfig] {
-		return bucketOf(iac.Stream(natsjs.StreamConfig{MaxMsgsPerSubject: 5}))
+		return bucketOf(iac.FillStream(natsjs.StreamConfig{MaxMsgsPerSubject: 5}))
 	},
 	of: bucketOf,
 }
@@ -205,7 +205,7 @@ func bucketOf(c natsjs.StreamConfig) model[natsjs.StreamConfig] {
 func (b *bucket) config() natsjs.StreamConfig {
 	c := b.StreamConfig
 	c.Placement = placed(b.placement)
-	return iac.Bucket(b.name, c)
+	return iac.FillBucket(b.name, c)
 }
 
 func streamSchema(resourceType string) schema[natsjs.StreamConfig] {

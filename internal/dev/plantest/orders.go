@@ -8,7 +8,7 @@ import (
 
 	"github.com/jetbind/jetbind/binder"
 	"github.com/jetbind/jetbind/jetstream"
-	"github.com/jetbind/jetbind/provisioning"
+	"github.com/jetbind/jetbind/provisioning/plan"
 )
 
 // OrdersConfig is a bind-only service, on the consumer ORDERS/worker and without a DLQ.
@@ -22,7 +22,7 @@ events:
 `
 
 // Orders is the plan of [OrdersConfig] with handlers for ext.created and ext.paid.
-func Orders(t testing.TB) provisioning.Plan {
+func Orders(t testing.TB) plan.Plan {
 	t.Helper()
 	cfg, err := jetstream.ParseConfig([]byte(OrdersConfig))
 	require.NoError(t, err)
@@ -31,17 +31,17 @@ func Orders(t testing.TB) provisioning.Plan {
 	for _, event := range []jetstream.Event[int]{"created", "paid"} {
 		event.Handle(m, func(context.Context, *jetstream.Message[int]) error { return nil })
 	}
-	plan, err := m.Plan()
+	p, err := m.Plan()
 	require.NoError(t, err)
-	return plan
+	return p
 }
 
 // CheckOrders returns the findings for [Orders], by their code.
-func CheckOrders(t testing.TB, snapshot provisioning.Snapshot) map[binder.Code]binder.Finding {
+func CheckOrders(t testing.TB, snapshot plan.Snapshot) map[binder.Code]binder.Finding {
 	t.Helper()
-	plan := Orders(t)
+	p := Orders(t)
 	findings := map[binder.Code]binder.Finding{}
-	for _, f := range check(plan, plan.Connections[0], snapshot) {
+	for _, f := range check(p, p.Connections[0], snapshot) {
 		findings[f.Code] = f
 	}
 	return findings

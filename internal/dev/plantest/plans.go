@@ -10,7 +10,7 @@ import (
 	"pgregory.net/rapid"
 
 	"github.com/jetbind/jetbind/jetstream"
-	"github.com/jetbind/jetbind/provisioning"
+	"github.com/jetbind/jetbind/provisioning/plan"
 )
 
 var (
@@ -20,25 +20,25 @@ var (
 	patterns = rapid.SliceOfNDistinct(rapid.SampledFrom([]string{"a", "a.b", "a.*", "b.>", "c.*.d", `q"${r}`}), 1, 3, rapid.ID)
 	modes    = rapid.SampledFrom([]jetstream.ManagementMode{"", jetstream.Auto, jetstream.Manual})
 
-	handledKinds = rapid.SliceOfNDistinct(rapid.SampledFrom([]provisioning.Kind{
-		provisioning.KindEvent, provisioning.KindBroadcast, provisioning.KindOrdered, provisioning.KindSchedule, provisioning.KindCommand,
+	handledKinds = rapid.SliceOfNDistinct(rapid.SampledFrom([]plan.Kind{
+		plan.KindEvent, plan.KindBroadcast, plan.KindOrdered, plan.KindSchedule, plan.KindCommand,
 	}), 1, -1, rapid.ID)
 )
 
 // Plans generates the plans of services with one connection, from configs and
 // handlers that give no cause for a warning. Durations are whole seconds.
-func Plans() *rapid.Generator[provisioning.Plan] {
-	return rapid.Custom(func(t *rapid.T) provisioning.Plan {
+func Plans() *rapid.Generator[plan.Plan] {
+	return rapid.Custom(func(t *rapid.T) plan.Plan {
 		cfg, kinds := config(t), handledKinds.Draw(t, "kinds")
-		if !slices.Contains(kinds, provisioning.KindBroadcast) {
+		if !slices.Contains(kinds, plan.KindBroadcast) {
 			cfg.Broadcast.Stream = jetstream.StreamConfig{} // or the plan has the stream without a consumer
 		}
 		m, err := jetstream.NewModule(cfg)
 		require.NoError(t, err)
 		handle(t, m, kinds)
-		plan, err := m.Plan()
+		p, err := m.Plan()
 		require.NoError(t, err)
-		return plan
+		return p
 	})
 }
 
@@ -60,14 +60,14 @@ func named(t *rapid.T, label, suffix string) string {
 }
 
 func config(t *rapid.T) jetstream.Config {
-	rpc, ordered := kindConfig(t, provisioning.KindCommand), kindConfig(t, provisioning.KindOrdered)
+	rpc, ordered := kindConfig(t, plan.KindCommand), kindConfig(t, plan.KindOrdered)
 	cfg := jetstream.Config{
 		Name: words.Draw(t, "service"), Servers: []string{"127.0.0.1"},
 		Domain: oneOf(t, "domain", "hub"), InboxPrefix: oneOf(t, "inbox", "_in.box"),
 		Provisioning: jetstream.ProvisioningConfig{Management: modes.Draw(t, "mode")},
-		Events:       kindConfig(t, provisioning.KindEvent),
-		Broadcast:    kindConfig(t, provisioning.KindBroadcast),
-		Schedule:     kindConfig(t, provisioning.KindSchedule),
+		Events:       kindConfig(t, plan.KindEvent),
+		Broadcast:    kindConfig(t, plan.KindBroadcast),
+		Schedule:     kindConfig(t, plan.KindSchedule),
 		Ordered:      jetstream.OrderedConfig{SubjectPrefix: ordered.SubjectPrefix, Management: ordered.Management.Stream, Stream: ordered.Stream},
 		RPC: jetstream.RPCConfig{
 			Mode: oneOf(t, "rpc mode", jetstream.RPCJetStream), SubjectPrefix: rpc.SubjectPrefix,
@@ -79,7 +79,7 @@ func config(t *rapid.T) jetstream.Config {
 		cfg.RPC.Stream, cfg.RPC.Consumer = jetstream.StreamConfig{}, jetstream.ConsumerConfig{}
 	}
 	if rapid.Bool().Draw(t, "states dlq") {
-		cfg.DLQ = &jetstream.DLQConfig{Disabled: oneOf(t, "no dlq", true), Stream: streamConfig(t, provisioning.KindDLQ)}
+		cfg.DLQ = &jetstream.DLQConfig{Disabled: oneOf(t, "no dlq", true), Stream: streamConfig(t, plan.KindDLQ)}
 	}
 	sent := func(label string) []string { return maybe(t, label, patterns) }
 	cfg.Targets = map[string]jetstream.TargetConfig{
@@ -93,7 +93,7 @@ func config(t *rapid.T) jetstream.Config {
 	return cfg
 }
 
-func kindConfig(t *rapid.T, kind provisioning.Kind) jetstream.KindConfig {
+func kindConfig(t *rapid.T, kind plan.Kind) jetstream.KindConfig {
 	return jetstream.KindConfig{
 		SubjectPrefix: named(t, "prefix", "."+string(kind)),
 		Management:    jetstream.ManagementConfig{Stream: maybe(t, "stream mode", modes), Consumer: maybe(t, "consumer mode", modes)},
@@ -113,7 +113,7 @@ func kindConfig(t *rapid.T, kind provisioning.Kind) jetstream.KindConfig {
 	}
 }
 
-func streamConfig(t *rapid.T, kind provisioning.Kind) jetstream.StreamConfig {
+func streamConfig(t *rapid.T, kind plan.Kind) jetstream.StreamConfig {
 	s := jetstream.StreamConfig{
 		Name:            named(t, "stream", "_"+string(kind)),
 		Description:     maybe(t, "description", rapid.Ptr(texts, false)),
@@ -128,14 +128,14 @@ func streamConfig(t *rapid.T, kind provisioning.Kind) jetstream.StreamConfig {
 		AllowAtomic:     oneOf(t, "allow_atomic", new(true)),
 		Metadata:        metadata(t),
 	}
-	if kind == provisioning.KindSchedule {
+	if kind == plan.KindSchedule {
 		return s
 	}
 	s.MaxAge = oneOf(t, "max_age", new(time.Duration(0)), new(time.Minute), new(72*time.Hour))
-	if kind == provisioning.KindEvent || kind == provisioning.KindBroadcast {
+	if kind == plan.KindEvent || kind == plan.KindBroadcast {
 		s.AllowMsgSchedules = oneOf(t, "allow_msg_schedules", new(true))
 	}
-	if kind == provisioning.KindBroadcast && s.AllowMsgSchedules != nil && s.MaxAge == nil {
+	if kind == plan.KindBroadcast && s.AllowMsgSchedules != nil && s.MaxAge == nil {
 		s.MaxAge = new(time.Hour) // or the exports ask for one
 	}
 	if s.AllowMsgSchedules == nil { // with schedules, a size limit evicts
@@ -150,16 +150,16 @@ func metadata(t *rapid.T) map[string]string {
 	return maybe(t, "metadata", rapid.MapOfN(words, texts, 1, 2))
 }
 
-func handle(t *rapid.T, m *jetstream.Module, kinds []provisioning.Kind) {
+func handle(t *rapid.T, m *jetstream.Module, kinds []plan.Kind) {
 	accept := func(context.Context, *jetstream.Message[int]) error { return nil }
 	answer := func(context.Context, *jetstream.Message[int]) (int, error) { return 0, nil }
 	options := oneOf(t, "meta", []jetstream.HandleOption{jetstream.WithMeta("meta")})
-	register := map[provisioning.Kind]func(string){
-		provisioning.KindEvent:     func(p string) { jetstream.Event[int](p).Handle(m, accept, options...) },
-		provisioning.KindBroadcast: func(p string) { jetstream.Broadcast[int](p).Handle(m, accept) },
-		provisioning.KindOrdered:   func(p string) { jetstream.Ordered[int](p).Handle(m, accept) },
-		provisioning.KindSchedule:  func(p string) { jetstream.Recurring[int](p).Handle(m, accept) },
-		provisioning.KindCommand:   func(p string) { jetstream.Command[int, int](p).Handle(m, answer) },
+	register := map[plan.Kind]func(string){
+		plan.KindEvent:     func(p string) { jetstream.Event[int](p).Handle(m, accept, options...) },
+		plan.KindBroadcast: func(p string) { jetstream.Broadcast[int](p).Handle(m, accept) },
+		plan.KindOrdered:   func(p string) { jetstream.Ordered[int](p).Handle(m, accept) },
+		plan.KindSchedule:  func(p string) { jetstream.Recurring[int](p).Handle(m, accept) },
+		plan.KindCommand:   func(p string) { jetstream.Command[int, int](p).Handle(m, answer) },
 	}
 	for _, kind := range kinds {
 		for _, pattern := range patterns.Draw(t, "handled") {
