@@ -1,18 +1,11 @@
 package jetstream
 
 import (
-	"cmp"
 	"context"
 	"errors"
-	"fmt"
-	"maps"
 	"strings"
-	"unicode/utf8"
 
-	"github.com/jetbind/jetbind/internal/graceful"
-	"github.com/jetbind/jetbind/internal/jsoncodec"
 	"github.com/jetbind/jetbind/internal/rpc"
-	"github.com/jetbind/jetbind/internal/wire"
 )
 
 // CommandError is an error that a command's handler means its caller to see, and
@@ -45,134 +38,37 @@ func (e *CommandError) Error() string {
 // [ErrNoResponder] for a service too busy to start the command, and
 // [context.DeadlineExceeded] for a handler that ran out of time.
 func (e *CommandError) Is(target error) bool {
-	for start, sentinel := range map[string]error{
-		rpc.NoHandler: ErrNoHandler, rpc.Undecodable: ErrInvalidMessage, rpc.TooLarge: ErrTooLarge,
-		rpc.Overloaded: ErrNoResponder, rpc.TimedOut: context.DeadlineExceeded,
-	} {
-		if e.received && e.Code == "" && strings.HasPrefix(e.Message, start) {
-			return errors.Is(sentinel, target)
-		}
+	if !e.received || e.Code != "" {
+		return false
+	}
+	switch {
+	case strings.HasPrefix(e.Message, rpc.NoHandler):
+		return errors.Is(ErrNoHandler, target)
+	case strings.HasPrefix(e.Message, rpc.Undecodable):
+		return errors.Is(ErrInvalidMessage, target)
+	case strings.HasPrefix(e.Message, rpc.TooLarge):
+		return errors.Is(ErrTooLarge, target)
+	case strings.HasPrefix(e.Message, rpc.Overloaded):
+		return errors.Is(ErrNoResponder, target)
+	case strings.HasPrefix(e.Message, rpc.TimedOut):
+		return errors.Is(context.DeadlineExceeded, target)
 	}
 	return false
 }
 
-// encodeCommandError writes the shapes that nestjs-jetstream does.
-func encodeCommandError(codec Codec, failure error) (body []byte, intended bool) {
-	object, intended := describeFailure(failure)
-	err := func() (err error) {
-		defer graceful.Recover(&err)
-		body, err = codec.Marshal(object)
-		return err
-	}()
-	if err != nil { // the codec cannot write a map, or the details
-		body, _ = jsonCodec{}.Marshal(map[string]any{"code": object["code"], "message": object["message"]})
-	}
-	return body, intended
+// receivedError is what a caller gets for an error reply.
+func receivedError(f rpc.Failure) error {
+	return &CommandError{Code: f.Code, Message: f.Message, Details: f.Details, received: true}
 }
 
-func describeFailure(err error) (object map[string]any, intended bool) {
-	object = map[string]any{"status": "error", "message": rpc.Internal}
-	var brokenUnwrap error
-	defer graceful.Recover(&brokenUnwrap)
-	if fault, ok := errors.AsType[*rpc.Fault](err); ok {
-		return map[string]any{"message": fault.Message}, false
-	}
-	switch chosen, ok := errors.AsType[*CommandError](err); {
-	case !ok || chosen.received:
-		if errors.Is(err, context.DeadlineExceeded) {
-			object["message"] = rpc.TimedOut
+// encodeCommandError returns the reply to a command that failed with err, and whether
+// the handler meant its caller to see that error.
+func encodeCommandError(codec Codec, err error) (body []byte, intended bool) {
+	return rpc.EncodeFailure(codec, err, func(err error) *rpc.Failure {
+		e, found := errors.AsType[*CommandError](err)
+		if !found || e.received {
+			return nil
 		}
-		return object, false
-	case chosen.Code != "" || len(chosen.Details) > 0:
-		object = maps.Collect(maps.All(chosen.Details))
-		if delete(object, "code"); chosen.Code != "" {
-			object["code"] = chosen.Code
-		}
-		// A list of messages that was received is passed on as a list.
-		if kept := object["message"]; !isStructured(kept) || textOf(kept) != chosen.Message {
-			object["message"] = chosen.Message
-		}
-	default:
-		object["message"] = chosen.Message
-	}
-	return object, true
-}
-
-func decodeCommandError(codec Codec, body []byte) *CommandError {
-	value := decodeErrorBody(codec, body)
-	object, isObject := value.(map[string]any)
-	if !isObject {
-		object = map[string]any{"message": value}
-	}
-	e := &CommandError{Code: take(object, "code"), Message: take(object, "message"), received: true}
-	if status, _ := object["status"].(string); status == "error" {
-		delete(object, "status")
-	}
-	if len(object) > 0 {
-		e.Details = object
-	}
-	if e.Code+e.Message == "" {
-		e.Message = "the service answered with an error"
-	}
-	return e
-}
-
-// decodeErrorBody reads the body with the codec, or else as JSON, or else as text.
-func decodeErrorBody(codec Codec, body []byte) any {
-	if len(body) == 0 {
-		return nil
-	}
-	var codecErr error
-	if _, isDefault := codec.(jsonCodec); !isDefault {
-		var value any
-		codecErr = decode(codec, body, &value)
-		if codecErr == nil {
-			return value
-		}
-	}
-	value, err := jsoncodec.Exact(body)
-	if err == nil {
-		return value
-	}
-	text := wire.Line(string(body), 1024)
-	if !utf8.Valid(body) { // it is not a peer's plain text, so the codecs differ
-		text += " (" + cmp.Or(codecErr, err).Error() + ")"
-	}
-	return text
-}
-
-// take returns a key's value as text, and removes the key if the text says it all.
-func take(object map[string]any, key string) string {
-	value := object[key]
-	if !isStructured(value) {
-		delete(object, key)
-	}
-	return textOf(value)
-}
-
-func isStructured(value any) bool {
-	switch value.(type) {
-	case []any, map[string]any:
-		return true
-	}
-	return false
-}
-
-// textOf spells a decoded value, since other services send more than strings.
-func textOf(value any) string {
-	switch value := value.(type) {
-	case nil:
-		return ""
-	case []any:
-		texts := make([]string, len(value))
-		for i, item := range value {
-			texts[i] = textOf(item)
-		}
-		return strings.Join(texts, "; ")
-	case float64, map[string]any:
-		if text, err := (jsonCodec{}).Marshal(value); err == nil {
-			return string(text)
-		}
-	}
-	return fmt.Sprint(value)
+		return &rpc.Failure{Code: e.Code, Message: e.Message, Details: e.Details}
+	})
 }

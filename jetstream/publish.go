@@ -2,16 +2,13 @@ package jetstream
 
 import (
 	"context"
-	"fmt"
-	"slices"
+	"sync/atomic"
 	"time"
 
 	"github.com/nats-io/nats.go"
-	"github.com/nats-io/nuid"
 
-	"github.com/jetbind/jetbind/internal/link"
-	"github.com/jetbind/jetbind/internal/subject"
-	"github.com/jetbind/jetbind/internal/wire"
+	"github.com/jetbind/jetbind/internal/planner"
+	"github.com/jetbind/jetbind/internal/send"
 )
 
 // Receipt is a stream's confirmation that it has a message.
@@ -20,13 +17,14 @@ type Receipt struct {
 	ID       string
 	Stream   string
 	Sequence uint64
-	// Duplicate says that the stream already had a message with the ID, within
-	// its duplicate window, and stored nothing. Sequence is that message's.
-	// With a caller's own ID, the first copy may be that of a retried try.
+	// Duplicate says that the stream already had a message with the ID given with
+	// [WithID], within its duplicate window, and stored nothing. Sequence is then
+	// that message's, which may come from an earlier try of this same send.
 	Duplicate bool
 }
 
-// Outgoing is a message on its way out, as [Middleware] sees it.
+// Outgoing is a message on its way out, as [Middleware] sees it. Middleware passes
+// on either the Outgoing that it was given or a copy of it.
 type Outgoing struct {
 	Kind       Kind
 	Connection string
@@ -43,170 +41,82 @@ type Outgoing struct {
 	Header Header
 	Data   []byte
 
-	to         Target
-	kind       *kind
-	connection *connection
-	timing     *timing // nil for now
-	key        string
-	reply      **nats.Msg // where a command's goes, also if middleware copies this
-	id         string
-	ownID      bool // the caller chose it
-	ttl        time.Duration
-	// set stores the recurring schedule whose ticks this describes.
-	set func(context.Context, *Outgoing) error
-	// divert offers the message to the Bulk that it is part of.
-	divert func(*Outgoing) (outcome Published, taken bool)
+	envelope *send.Envelope
 }
 
 // SendOption changes one message that is sent.
-type SendOption struct{ apply func(*Outgoing) error }
+type SendOption send.Option
 
 // WithID sets the message's ID. A stream stores one message for each ID within
 // its duplicate window, 2 min by default, whatever the subject.
-func WithID(id string) SendOption {
-	return SendOption{func(out *Outgoing) error {
-		if id == "" || !wire.ValidHeaderValue(id) {
-			return fmt.Errorf("the ID %q is empty, or has a line break or white space around it", id)
-		}
-		out.id, out.ownID = id, true
-		return nil
-	}}
-}
+func WithID(id string) SendOption { return SendOption(send.WithID(id)) }
 
 // WithHeader adds a header. The library's own headers are refused, and so are
 // the server's, but for Nats-Expected-*. So is a value that would not arrive as
 // it is: one with a line break, or with white space around it.
-func WithHeader(name, value string) SendOption {
-	return SendOption{func(out *Outgoing) error {
-		switch {
-		case !wire.ValidHeaderName(name):
-			return fmt.Errorf("%q is not a valid header name", name)
-		case wire.IsReserved(name):
-			return fmt.Errorf("the header %s is reserved", name)
-		case !wire.ValidHeaderValue(value):
-			return fmt.Errorf("the value of the header %s has a line break, or white space around it", name)
-		}
-		out.Header.Add(name, value)
-		return nil
-	}}
-}
+func WithHeader(name, value string) SendOption { return SendOption(send.WithHeader(name, value)) }
 
 // WithTTL lets the server delete the message, handled or not, after d, which is
 // at least 1 s. The stream needs allow_msg_ttl, and so nats-server 2.11.
-func WithTTL(d time.Duration) SendOption {
-	return SendOption{func(out *Outgoing) error {
-		if out.ttl = d; d < time.Second {
-			return fmt.Errorf("a TTL of %v is below the server's minimum of 1s", d)
-		}
-		return nil
-	}}
+func WithTTL(d time.Duration) SendOption { return SendOption(send.WithTTL(d)) }
+
+func publish[T any](ctx context.Context, to Target, kind Kind, pattern string, data T, opts []SendOption) (Receipt, error) {
+	receipt, err := send.Publish(ctx, to.route(), kind, pattern, data, opts)
+	return Receipt(receipt), err
 }
 
-func publish[T any](ctx context.Context, to Target, k *kind, pattern string, data T, opts []SendOption) (Receipt, error) {
-	out, err := prepare(to, k, pattern, data, opts)
-	if err != nil {
-		return Receipt{}, fmt.Errorf("publish %q: %w", pattern, err)
-	}
-	receipt, err := out.connection.run.send(ctx, out)
-	if err != nil {
-		return Receipt{}, fmt.Errorf("publish to %s: %w", out.Subject, err)
-	}
-	return receipt, nil
+// sendChain is a Module's send middleware. It shows each envelope of package send
+// to the middleware as an [Outgoing]. Without middleware, no Outgoing is made.
+type sendChain struct {
+	// wrap puts all that was added around a SendFunc. It is nil while there is none.
+	wrap func(SendFunc) SendFunc
+	// sealed holds the send.Middleware that Start made, which sends read at any time.
+	sealed atomic.Value
 }
 
-func prepare[T any](to Target, k *kind, pattern string, data T, opts []SendOption) (*Outgoing, error) {
-	c, err := to.running()
-	if err != nil {
-		return nil, err
+// add puts middleware inside all that was added before.
+func (c *sendChain) add(inner func(SendFunc) SendFunc) {
+	outer := c.wrap
+	if outer == nil {
+		c.wrap = inner
+		return
 	}
-	out := &Outgoing{
-		Kind: k.name, Connection: c.name, Target: to.service, Pattern: pattern, Subject: to.prefixes[k] + pattern,
-		Header: make(Header, 4), to: to, kind: k, connection: c,
-	}
-	if err := subject.ValidateLiteral(pattern); err != nil {
-		return nil, fmt.Errorf("%w: %w", ErrInvalidSubject, err)
-	}
-	for _, opt := range opts {
-		if opt.apply != nil && err == nil {
-			err = opt.apply(out)
-		}
-	}
-	if err == nil {
-		err = out.checkTiming()
-	}
-	if err == nil {
-		out.Data, err = encode(to.codec, data)
-	}
-	if err != nil {
-		return nil, fmt.Errorf("%w: %w", ErrInvalidMessage, err)
-	}
-	out.stamp(to.caller)
-	return out, nil
+	c.wrap = func(next SendFunc) SendFunc { return outer(inner(next)) }
 }
 
-// stamp adds the library's headers. The caller may have set the first two.
-func (out *Outgoing) stamp(caller string) {
-	if out.kind == scheduleKind {
-		return // every tick would have the same ones
+// seal puts what was added into effect.
+func (c *sendChain) seal(p *planner.Planner) {
+	if c.wrap == nil {
+		return
 	}
-	if out.id == "" {
-		out.id = nuid.Next()
-	}
-	values := []string{out.Subject, caller, out.id}
-	for i, name := range [...]string{wire.Subject, wire.Caller, wire.MsgID} {
-		if out.Header[name] == nil {
-			out.Header[name] = slices.Clip(values[i : i+1])
-		}
-	}
-	if out.kind == commandKind && !out.ownID && out.to.mode() == RPCCore {
-		delete(out.Header, wire.MsgID) // nothing would deduplicate by it
-	}
-	if out.ttl > 0 {
-		out.Header.Set(wire.TTL, wire.Duration(out.ttl))
-	}
+	outermost := c.wrap(forward)
+	templates := p.Templates()
+	c.sealed.Store(send.Middleware(func(ctx context.Context, e *send.Envelope) (send.Receipt, error) {
+		to, kind := e.To.Planned, e.Destination.Kind
+		receipt, err := outermost(ctx, &Outgoing{
+			Kind:       kind,
+			Connection: to.Connection,
+			Target:     to.Service,
+			Pattern:    e.Pattern,
+			Subject:    e.Msg.Subject,
+			Template:   templates.Find(to.Service, kind, e.Pattern),
+			Header:     e.Msg.Header,
+			Data:       e.Msg.Data,
+			envelope:   e,
+		})
+		return send.Receipt(receipt), err
+	}))
 }
 
-// deliver is the innermost SendFunc.
-func deliver(ctx context.Context, out *Outgoing) (Receipt, error) {
-	api, err := out.connection.ready()
-	if err != nil {
-		return Receipt{}, err
-	}
-	if err := out.checkServer(); err != nil {
-		return Receipt{}, err
-	}
-	if out.divert != nil {
-		if outcome, taken := out.divert(out); taken {
-			return outcome.Receipt, outcome.Err
-		}
-	}
-	var ack link.Ack
-	switch msg := out.msg(); {
-	case out.set != nil:
-		return Receipt{}, out.set(ctx, out)
-	case out.kind == commandKind:
-		ack, err = out.call(ctx, msg)
-	case out.timing != nil:
-		ack, err = out.schedule(ctx, *api)
-	default:
-		ack, err = api.Publish(ctx, msg)
-	}
-	return out.receipt(ack), err
+// middleware returns nil if there is none.
+func (c *sendChain) middleware() send.Middleware {
+	sealed, _ := c.sealed.Load().(send.Middleware)
+	return sealed
 }
 
-// checkServer refuses a TTL that the server would ignore.
-func (out *Outgoing) checkServer() error {
-	if api := out.connection.api.Load(); out.ttl > 0 && api != nil && api.ConnectedVersion().Below(11) {
-		return fmt.Errorf("%w: a TTL needs nats-server 2.11", ErrInvalidMessage)
-	}
-	return nil
-}
-
-func (out *Outgoing) msg() *nats.Msg {
-	return &nats.Msg{Subject: out.Subject, Header: out.Header, Data: out.Data}
-}
-
-func (out *Outgoing) receipt(ack link.Ack) Receipt {
-	// Only our own earlier try can have used a generated ID.
-	return Receipt{ID: out.id, Stream: ack.Stream, Sequence: ack.Sequence, Duplicate: ack.Duplicate && out.ownID}
+// forward is the innermost SendFunc.
+func forward(ctx context.Context, out *Outgoing) (Receipt, error) {
+	msg := nats.Msg{Subject: out.Subject, Header: out.Header, Data: out.Data}
+	receipt, err := out.envelope.Forward(ctx, out.Pattern, msg)
+	return Receipt(receipt), err
 }

@@ -2,6 +2,7 @@ package scheduling
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"log/slog"
 	"maps"
@@ -9,8 +10,10 @@ import (
 	"time"
 
 	"github.com/nats-io/nats.go"
+	natsjs "github.com/nats-io/nats.go/jetstream"
 
 	"github.com/jetbind/jetbind/internal/link"
+	"github.com/jetbind/jetbind/internal/subject"
 	"github.com/jetbind/jetbind/internal/wire"
 )
 
@@ -23,18 +26,19 @@ type Once struct {
 	// At is when it is due. If At is zero, it is due Delay from now on the server's clock.
 	At    time.Time
 	Delay time.Duration
-	// Subject is the holder's.
+	// Subject is that of its holder.
 	Subject string
 	// Stream is the name of the target's stream, or our best guess at it.
 	Stream string
-	// OwnStream names a stream that tells the time if Stream may not be read. It may be empty.
-	OwnStream string
-	Log       *slog.Logger
 }
 
-// Scheduler makes the holders of one-shot schedules. The zero value is ready to use.
+// Scheduler makes the holders of delayed messages. It remembers what it has read of
+// their streams, and is safe for concurrent use.
 type Scheduler struct {
-	// now stands in for the sender's clock in tests.
+	api       link.API
+	ownStream string
+	log       *slog.Logger
+	// now is the sender's clock, which may be wrong.
 	now func() time.Time
 
 	mu      sync.Mutex
@@ -42,23 +46,39 @@ type Scheduler struct {
 	warned  map[string]time.Time    // by stream and text
 }
 
-// Holder returns the message to publish for once, unless the stream would confirm
-// it and then lose it. Most calls need no request, so holders can be pipelined.
-// The error of that publish should go through [Explain].
-func (s *Scheduler) Holder(ctx context.Context, api link.API, once Once) (*nats.Msg, error) {
-	began := s.localTime()
+// NewScheduler returns the Scheduler of one connection. ownStream, unless it is empty,
+// is asked for the server's time when a target's stream may not be read.
+func NewScheduler(api link.API, ownStream string, log *slog.Logger) *Scheduler {
+	return &Scheduler{
+		api: api, ownStream: ownStream, log: log, now: time.Now,
+		streams: map[string]*knownStream{}, warned: map[string]time.Time{},
+	}
+}
+
+// Holder returns the message to publish for once. It fails if the stream would confirm
+// that message and then lose it. Most calls need no request, so many holders can be
+// on their way at once. The error of the publish should go through [Explain].
+func (s *Scheduler) Holder(ctx context.Context, once Once) (*nats.Msg, error) {
+	began := s.now()
 	stream := s.recall(once.Stream)
 	// A refusal is never made from memory, so that a mended stream works at once.
 	if stream == nil || stream.refuses(once, began) != nil {
 		var err error
-		if stream, err = s.learn(ctx, api, once); err != nil {
+		stream, err = s.learn(ctx, once)
+		if err != nil {
 			return nil, err
 		}
-		if err := stream.refuses(once, began); err != nil {
+		err = stream.refuses(once, began)
+		if err != nil {
 			return nil, err
 		}
 	}
-	s.warn(stream, once, began)
+	if once.At.IsZero() && !stream.clock.isSet() {
+		s.warnRarely(once, "this delay counts on the sender's clock, since the server's cannot be read; grant $JS.API.STREAM.INFO on the stream")
+	}
+	if stream.restartLoses(stream.wait(once, began)) {
+		s.warnRarely(once, "a server restart would delete this schedule once it is older than max_age; set max_age to 0")
+	}
 	msg := once.holder(once.due(stream.clock.at(began)))
 	if stream.lacksTTLs() {
 		msg.Header.Del(wire.TTL)
@@ -66,37 +86,17 @@ func (s *Scheduler) Holder(ctx context.Context, api link.API, once Once) (*nats.
 	return msg, nil
 }
 
-// warn tells of what may go wrong with a schedule that is accepted.
-func (s *Scheduler) warn(stream *knownStream, once Once, began time.Time) {
-	if once.At.IsZero() && !stream.clock.isSet() {
-		s.warnRarely(once, "this delay counts on the sender's clock, since the server's cannot be read; grant $JS.API.STREAM.INFO on the stream")
-	}
-	if stream.restartLoses(stream.wait(once, began)) {
-		s.warnRarely(once, "a server restart would delete this schedule once it is older than max_age; set max_age to 0")
-	}
-}
-
 func (s *Scheduler) warnRarely(once Once, text string) {
 	key := once.Stream + " " + text
 	s.mu.Lock()
 	isDue := time.Since(s.warned[key]) > warningInterval
 	if isDue {
-		if s.warned == nil {
-			s.warned = map[string]time.Time{}
-		}
 		s.warned[key] = time.Now()
 	}
 	s.mu.Unlock()
 	if isDue {
-		once.Log.Warn(text, "subject", once.Msg.Subject, "stream", once.Stream)
+		s.log.Warn(text, "subject", once.Msg.Subject, "stream", once.Stream)
 	}
-}
-
-func (s *Scheduler) localTime() time.Time {
-	if s.now != nil {
-		return s.now()
-	}
-	return time.Now()
 }
 
 // due returns when the message is due, given the server's time.
@@ -112,7 +112,9 @@ func (o Once) holder(due time.Time) *nats.Msg {
 	header.Set(headerWhen, atSpec(due))
 	header.Set(headerTarget, o.Msg.Subject)
 	header.Set(wire.OriginalID, header.Get(wire.MsgID)) // the delivery loses Nats-Msg-Id
-	if ttl := header.Get(wire.TTL); ttl != "" {
+	// The sender's TTL is for the delivered message. The holder must last until then.
+	ttl := header.Get(wire.TTL)
+	if ttl != "" {
 		header.Set(headerTickTTL, ttl)
 	}
 	header.Set(wire.TTL, forever)
@@ -130,35 +132,64 @@ func atSpec(due time.Time) string {
 	return atPrefix + wire.Time(due)
 }
 
+// recall returns what was read of a stream, or nil if that is not recent.
 func (s *Scheduler) recall(name string) *knownStream {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if stream := s.streams[name]; stream != nil && stream.isFresh(s.localTime()) {
-		return stream
+	stream := s.streams[name]
+	if stream == nil || !stream.isFresh(s.now()) {
+		return nil
 	}
-	return nil
+	return stream
 }
 
 // learn reads the stream that would store the holder, and the server's clock.
-func (s *Scheduler) learn(ctx context.Context, api link.API, once Once) (*knownStream, error) {
-	ctx, cancel := bounded(ctx)
+func (s *Scheduler) learn(ctx context.Context, once Once) (*knownStream, error) {
+	ctx, cancel := link.WithDefaultTimeout(ctx)
 	defer cancel()
-	if err := api.AwaitConnection(ctx); err != nil {
+	err := s.api.AwaitConnection(ctx)
+	if err != nil {
 		return nil, err
 	}
-	stream := &knownStream{version: api.Version(ctx), readAt: s.localTime()}
-	err := stream.read(ctx, api, once, s.localTime)
+	stream := &knownStream{version: s.api.Version(ctx), readAt: s.now()}
+	info, err := read(ctx, func(ctx context.Context) (*natsjs.StreamInfo, error) { return s.find(ctx, stream, once) })
+	isDenied := errors.Is(err, link.ErrDenied) || errors.Is(err, link.ErrNoJetStream)
 	switch {
-	case link.IsNotFound(err):
-		return stream, nil // the publish will say what is missing
-	case err != nil:
+	case err == nil:
+		stream.config = &info.Config
+	case !isDenied && !link.IsNotFound(err):
 		return nil, fmt.Errorf("read the stream's config: %w", err)
+	case !stream.clock.isSet() && s.ownStream != "":
+		_, _ = s.ask(ctx, stream, s.ownStream) // only for the clock
 	}
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	if s.streams == nil {
-		s.streams = map[string]*knownStream{}
+	// A missing stream is not remembered. The publish will say what is missing.
+	if !link.IsNotFound(err) {
+		s.mu.Lock()
+		defer s.mu.Unlock()
+		s.streams[once.Stream] = stream
 	}
-	s.streams[once.Stream] = stream
 	return stream, nil
+}
+
+// find describes the stream that takes the holder, whose name may not be the guessed one.
+func (s *Scheduler) find(ctx context.Context, stream *knownStream, once Once) (*natsjs.StreamInfo, error) {
+	info, err := s.ask(ctx, stream, once.Stream)
+	if err == nil && subject.SetOf(info.Config.Subjects...).Covers(once.Subject) {
+		return info, nil
+	}
+	names, _ := s.api.StreamsFor(ctx, once.Subject)
+	if len(names) == 1 && names[0] != once.Stream {
+		return s.ask(ctx, stream, names[0])
+	}
+	return info, err
+}
+
+// ask describes the named stream, and sets the clock of known by the answer.
+func (s *Scheduler) ask(ctx context.Context, known *knownStream, name string) (*natsjs.StreamInfo, error) {
+	asked := s.now()
+	info, err := s.api.Stream(ctx, name)
+	if err == nil {
+		known.clock = serverClock{server: info.TimeStamp, local: asked}
+	}
+	return info, err
 }

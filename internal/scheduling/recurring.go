@@ -6,6 +6,7 @@ import (
 	"crypto/sha256"
 	"encoding/hex"
 	"fmt"
+	"log/slog"
 	"maps"
 	"strconv"
 	"strings"
@@ -91,6 +92,20 @@ func (r Recurring) digest() string {
 		_, _ = fmt.Fprintf(sum, "%d:%s", len(part), part)
 	}
 	return hex.EncodeToString(sum.Sum(nil))
+}
+
+// WarnOfClockChange logs the next day, if there is one within a year, on which a
+// change of the zone's clocks may make the server get a schedule wrong.
+func WarnOfClockChange(log *slog.Logger, pattern, when, zone string) {
+	table, err := crontab.Parse(when, zone)
+	if err != nil {
+		return // it fires once
+	}
+	day, isTroubled := table.TroubledDay(time.Now())
+	if isTroubled {
+		log.Warn("the server may miss or add a tick around this day, when the zone's clocks skip midnight or split an hour; use UTC or another zone if every tick matters",
+			"pattern", pattern, "when", when, "zone", zone, "day", day.Format(time.DateOnly))
+	}
 }
 
 // Store is the recurring schedules of one service.

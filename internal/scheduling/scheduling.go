@@ -95,17 +95,9 @@ func Explain(err error, subject string) error {
 	return err
 }
 
-// bounded gives a context without a deadline that of a publish.
-func bounded(ctx context.Context) (context.Context, context.CancelFunc) {
-	if _, ok := ctx.Deadline(); ok {
-		return ctx, func() {}
-	}
-	return context.WithTimeout(ctx, link.PublishTimeout)
-}
-
 // read repeats a request through reconnects and elections, as a publish does.
 func read[T any](ctx context.Context, request func(context.Context) (T, error)) (T, error) {
-	ctx, cancel := bounded(ctx)
+	ctx, cancel := link.WithDefaultTimeout(ctx)
 	defer cancel()
 	delay := backoff.Backoff{Min: 20 * time.Millisecond, Max: 500 * time.Millisecond}
 	for {

@@ -1,16 +1,12 @@
 package scheduling
 
 import (
-	"context"
-	"errors"
 	"fmt"
 	"time"
 
 	natsjs "github.com/nats-io/nats.go/jetstream"
 
-	"github.com/jetbind/jetbind/internal/link"
 	"github.com/jetbind/jetbind/internal/natsconfig"
-	"github.com/jetbind/jetbind/internal/subject"
 )
 
 const (
@@ -27,38 +23,6 @@ type knownStream struct {
 	version natsconfig.Version
 	clock   serverClock
 	readAt  time.Time
-}
-
-func (k *knownStream) read(ctx context.Context, api link.API, once Once, now func() time.Time) error {
-	describe := func(ctx context.Context, name string) (*natsjs.StreamInfo, error) {
-		asked := now()
-		info, err := api.Stream(ctx, name)
-		if err == nil {
-			k.clock = serverClock{server: info.TimeStamp, local: asked}
-		}
-		return info, err
-	}
-	info, err := read(ctx, func(ctx context.Context) (*natsjs.StreamInfo, error) {
-		info, err := describe(ctx, once.Stream)
-		if err != nil || !subject.SetOf(info.Config.Subjects...).Covers(once.Subject) {
-			if names, _ := api.StreamsFor(ctx, once.Subject); len(names) == 1 && names[0] != once.Stream {
-				return describe(ctx, names[0])
-			}
-		}
-		return info, err
-	})
-	if err == nil {
-		k.config = &info.Config
-		return nil
-	}
-	isDenied := errors.Is(err, link.ErrDenied) || errors.Is(err, link.ErrNoJetStream)
-	if !k.clock.isSet() && once.OwnStream != "" && (isDenied || link.IsNotFound(err)) {
-		_, _ = describe(ctx, once.OwnStream) // only for the clock
-	}
-	if isDenied {
-		return nil
-	}
-	return err
 }
 
 func (k *knownStream) isFresh(now time.Time) bool {

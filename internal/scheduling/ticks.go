@@ -56,7 +56,7 @@ func (t *Ticks) Obsolete(ctx context.Context, tick *link.Stored, attempt int) st
 	if tick.Header.Get(headerScheduler) == "" {
 		return "" // no schedule made it, or it is a retry from the DLQ
 	}
-	ctx, cancel := bounded(ctx)
+	ctx, cancel := link.WithDefaultTimeout(ctx)
 	defer cancel()
 	seen, repeats := t.note(tick)
 	if attempt == 1 && t.isReplaced(ctx, tick, seen) {

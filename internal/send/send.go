@@ -1,0 +1,114 @@
+// Package send is the one path by which a service's messages leave it.
+//
+// Every send takes three steps:
+//
+//  1. Prepare: the pattern, the options and the payload become an [Envelope].
+//     Whatever can be known to be wrong fails here, without a network.
+//  2. Wrap: the service's middleware sees the envelope, and may change it.
+//  3. Deliver: a transport takes it. That is normally a [Conn], which publishes,
+//     schedules, cancels or calls, as the envelope and its destination say.
+//
+// Only the last step uses a connection.
+package send
+
+import (
+	"context"
+	"errors"
+	"fmt"
+
+	"github.com/jetbind/jetbind/internal/planner"
+	"github.com/jetbind/jetbind/provisioning/plan"
+)
+
+var (
+	// ErrNotRunning means that the service has not been started, or has stopped.
+	ErrNotRunning = errors.New("the module is not running")
+	// ErrInvalidSubject means that nothing can be sent to a pattern or a target.
+	ErrInvalidSubject = planner.ErrInvalidSubject
+)
+
+// Receipt is a stream's confirmation that it has a message. Package jetstream
+// converts it to a type of its own, whose fields are the same and documented.
+type Receipt struct {
+	ID        string
+	Stream    string
+	Sequence  uint64
+	Duplicate bool
+}
+
+// Middleware is all of a service's send middleware as one function. It passes an
+// envelope on with [Envelope.Forward].
+type Middleware func(context.Context, *Envelope) (Receipt, error)
+
+// Conns is a service's connections.
+type Conns interface {
+	// Sender returns the connection with an index in the plan, or why nothing can be
+	// sent on it. The error matches [ErrNotRunning] unless the service is running.
+	Sender(connectionIndex int) (*Conn, error)
+}
+
+// transport takes an envelope that has come through the middleware.
+type transport interface {
+	deliver(context.Context, *Envelope) (Receipt, error)
+}
+
+// Target is a service to send to, and the way there. The zero value refuses every send.
+type Target struct {
+	Planned *planner.Target
+	Conns   Conns
+	// Middleware is nil if the service has none.
+	Middleware Middleware
+}
+
+// Publish returns once a stream has stored the message.
+func Publish[T any, O AnyOption](ctx context.Context, to Target, kind plan.Kind, pattern string, data T, opts []O) (Receipt, error) {
+	e, err := prepare(to, kind, pattern, data, opts)
+	if err != nil {
+		return Receipt{}, fmt.Errorf("publish %q: %w", pattern, err)
+	}
+	receipt, err := to.send(ctx, e)
+	if err != nil {
+		return Receipt{}, fmt.Errorf("publish to %s: %w", e.Msg.Subject, err)
+	}
+	return receipt, nil
+}
+
+// send takes a prepared envelope through the middleware to its transport.
+func (t Target) send(ctx context.Context, e *Envelope) (Receipt, error) {
+	if t.Middleware == nil {
+		return e.transport.deliver(ctx, e)
+	}
+	// Middleware is told of a connection that is down, as of any other failure to
+	// deliver, but it never runs while the service does not.
+	_, err := t.conn()
+	if errors.Is(err, ErrNotRunning) {
+		return Receipt{}, err
+	}
+	return t.Middleware(ctx, e)
+}
+
+// deliver makes a Target the default transport. It looks the connection up for each
+// try, since that may come up or go while middleware retries.
+func (t *Target) deliver(ctx context.Context, e *Envelope) (Receipt, error) {
+	conn, err := t.conn()
+	if err != nil {
+		return Receipt{}, err
+	}
+	return conn.deliver(ctx, e)
+}
+
+// conn returns the target's connection, or why nothing can be sent to the target.
+func (t Target) conn() (*Conn, error) {
+	err := t.check()
+	if err != nil {
+		return nil, err
+	}
+	return t.Conns.Sender(t.Planned.ConnectionIndex)
+}
+
+func (t Target) check() error {
+	if t.Planned == nil {
+		return fmt.Errorf("%w: the Target did not come from Module.Target", ErrInvalidSubject)
+	}
+	return t.Planned.Err
+}

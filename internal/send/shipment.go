@@ -1,0 +1,157 @@
+package send
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"sync"
+	"sync/atomic"
+
+	"github.com/nats-io/nats.go"
+
+	"github.com/jetbind/jetbind/internal/graceful"
+	"github.com/jetbind/jetbind/internal/link"
+	"github.com/jetbind/jetbind/internal/scheduling"
+)
+
+// shipment takes the messages of one list through the middleware, in their order,
+// and gathers their outcomes.
+//
+// Middleware expects to wait for a message's outcome, while the list must go on
+// without waiting. So each message's middleware runs on a goroutine of its own, and
+// hands the message back at the point where it would have been delivered.
+type shipment struct {
+	conn   *Conn
+	report func(index int, receipt Receipt, err error)
+	errs   []error // by index
+	// handedBack gets each message's parcel, or nil if its middleware ended without one.
+	handedBack   chan *parcel
+	inMiddleware sync.WaitGroup
+}
+
+func newShipment(conn *Conn, size int, report func(int, Receipt, error)) *shipment {
+	return &shipment{conn: conn, report: report, errs: make([]error, size), handedBack: make(chan *parcel, 1)}
+}
+
+// admit returns the parcel to publish for an envelope, or nil if the message has its
+// outcome already. It waits for one or the other, which is what keeps the order.
+func (s *shipment) admit(ctx context.Context, index int, e *Envelope) *parcel {
+	p := &parcel{shipment: s, index: index, envelope: e}
+	if e.To.Middleware == nil {
+		err := s.conn.checkSupport(e)
+		if err != nil {
+			s.record(index, Receipt{}, err)
+			return nil
+		}
+		return p
+	}
+	h := &handover{parcel: p, settled: make(chan struct{})}
+	p.handover = h
+	e.transport = h
+	s.inMiddleware.Go(func() { h.runMiddleware(ctx, e) })
+	return <-s.handedBack
+}
+
+// admitAll stops at the first message that cannot be sent, and returns the parcels
+// before it with the error.
+func (s *shipment) admitAll(ctx context.Context, envelopes []*Envelope) ([]*parcel, error) {
+	parcels := make([]*parcel, 0, len(envelopes))
+	for i, e := range envelopes {
+		p := s.admit(ctx, i, e)
+		if p == nil {
+			cause := cmp.Or(s.errs[i], invalid(errors.New("middleware withheld it")))
+			return parcels, fmt.Errorf("message %d was not sent: %w", i, cause)
+		}
+		parcels = append(parcels, p)
+	}
+	return parcels, nil
+}
+
+func (s *shipment) record(index int, receipt Receipt, err error) {
+	s.errs[index] = err
+	s.report(index, receipt, err)
+}
+
+// finish waits until every outcome is recorded, and sums up the failures.
+func (s *shipment) finish() error {
+	s.inMiddleware.Wait()
+	first, failed := 0, 0
+	for i, err := range slices.Backward(s.errs) {
+		if err != nil {
+			first = i
+			failed++
+		}
+	}
+	if failed == 0 {
+		return nil
+	}
+	return fmt.Errorf("publish: %d of %d messages failed; message %d: %w", failed, len(s.errs), first, s.errs[first])
+}
+
+// parcel is one message of a shipment, as an item of a pipeline.
+type parcel struct {
+	shipment *shipment
+	index    int
+	envelope *Envelope
+	holder   *nats.Msg // nil unless it is sent in place of a delayed message
+	handover *handover // nil unless middleware waits for the outcome
+}
+
+func (p *parcel) Msg() *nats.Msg { return cmp.Or(p.holder, &p.envelope.Msg) }
+
+func (p *parcel) Done(ack link.Ack, err error) {
+	if p.holder != nil {
+		err = scheduling.Explain(err, p.holder.Subject)
+	}
+	receipt := p.envelope.receipt(ack)
+	if p.handover == nil {
+		p.shipment.record(p.index, receipt, err)
+		return
+	}
+	p.handover.receipt, p.handover.err = receipt, err
+	close(p.handover.settled)
+}
+
+// handover is the transport of one message of a shipment that has middleware.
+type handover struct {
+	*parcel
+	// used is set by whichever comes first: a delivery, or the end of the middleware.
+	used atomic.Bool
+
+	// settled is closed once receipt and err are set.
+	settled chan struct{}
+	receipt Receipt
+	err     error
+}
+
+func (h *handover) runMiddleware(ctx context.Context, e *Envelope) {
+	var receipt Receipt
+	var err error
+	defer func() {
+		h.shipment.record(h.index, receipt, err)
+		wasUsed := h.used.Swap(true)
+		if !wasUsed {
+			h.shipment.handedBack <- nil
+		}
+	}()
+	defer graceful.Recover(&err)
+	receipt, err = e.To.Middleware(ctx, e)
+}
+
+func (h *handover) deliver(ctx context.Context, e *Envelope) (Receipt, error) {
+	err := h.shipment.conn.checkSupport(e)
+	if err != nil {
+		return Receipt{}, err
+	}
+	wasUsed := h.used.Swap(true)
+	if wasUsed {
+		// The list has moved on, so a further try by the middleware goes on its own.
+		return e.To.deliver(ctx, e)
+	}
+	h.envelope = e
+	h.shipment.handedBack <- h.parcel
+	<-h.settled
+	return h.receipt, h.err
+}
