@@ -76,6 +76,10 @@ type sendChain struct {
 
 // add puts middleware inside all that was added before.
 func (c *sendChain) add(inner func(SendFunc) SendFunc) {
+	// A send that begins just before Start must not slip past the middleware.
+	c.sealed.Store(send.Middleware(func(context.Context, *send.Envelope) (send.Receipt, error) {
+		return send.Receipt{}, ErrNotRunning
+	}))
 	outer := c.wrap
 	if outer == nil {
 		c.wrap = inner

@@ -54,7 +54,7 @@ func bodies(messages []*link.Stored) (all []string) {
 
 func hold(t *testing.T, s Store, once Once) {
 	t.Helper()
-	msg, err := new(Scheduler).Holder(t.Context(), s.API, once)
+	msg, err := skewed(s, "", 0).Holder(t.Context(), once)
 	require.NoError(t, err)
 	_, err = s.API.Publish(t.Context(), msg)
 	require.NoError(t, err)
