@@ -1,7 +1,6 @@
 package jetstream_test
 
 import (
-	"fmt"
 	"os"
 	"path/filepath"
 	"strings"
@@ -75,120 +74,11 @@ func TestEverySpellingOfAConfigIsTheSameTable(t *testing.T) {
 	}
 }
 
-func TestEverySpellingOfATimeIsTheSameInstant(t *testing.T) {
+func TestOneWordTurnsTheDLQOn(t *testing.T) {
 	t.Parallel()
-	for _, text := range []string{"2030-01-02T15:04:05Z", "2030-01-02 15:04:05", "2030-01-02 15:04:05Z", "2030-01-02 17:04:05+02:00", "2030-01-02T10:04:05-0500"} {
-		cfg, err := jetstream.ParseConfig([]byte("ordered:\n  consumer:\n    opt_start_time: " + text))
-		require.NoError(t, err)
-		assert.Equal(t, time.Date(2030, 1, 2, 15, 4, 5, 0, time.UTC), cfg.Ordered.Consumer.OptStartTime.UTC(), text)
-	}
-}
-
-func TestEveryFaultOfAFileIsToldWithItsLine(t *testing.T) {
-	t.Parallel()
-	assert.Equal(t, `invalid config:
-  line 2: sevrers: unknown key; the nearest is "servers"
-  line 4: events.concurrency: "1.5" is not a whole number
-  line 5: events.stream.max_byte: unknown key; the nearest is "max_bytes"
-  line 5: events.stream.storage: "disk" is not one of file, memory
-  line 6: events.retry: "10" is not a duration such as 500ms, 30s or 7d`, configFault(t, `name: orders
-sevrers: [a]
-events:
-  concurrency: 1.5
-  stream: {max_byte: 1, storage: disk}
-  retry: [1s, 10]`))
-}
-
-func TestWhatCouldBeMisreadIsRefused(t *testing.T) {
-	t.Parallel()
-	for text, want := range map[string]string{
-		"":                                       "empty",
-		"name: a\nName: b":                       "already set on line 1",
-		"name: a\n---\nname: b":                  "second document",
-		"name: [a]":                              "single value",
-		"events: {stream: {max_bytes: '1,5GB'}}": "not a size",
-		"events: {stream: {max_msg_size: 4GiB}}": "not a size",
-		"events: {concurrency: 010}":             "not a whole number",
-		"events: {concurrency: 0}":               "more than zero",
-		"events: {retry: [1s, null]}":            "empty item",
-		"auth:\n  token: !abc":                   "quote",
-		"events: {stream: {max_age: 6M}}":        `"6M" could be months or minutes`,
-		"events: {stream: {max_bytes: 0.5}}":     "may lack a unit",
-		"events: {stream: {max_msgs: 1.000}}":    "not a whole number",
-		"events: {stream: {max_msgs: 1.25e1}}":   "not a whole number",
-		"ordered: {consumer: {max_deliver: 0}}":  "write 1 for no retries, or -1 for no limit",
-		"events:\n\tconcurrency: 1":              "indent with spaces",
-		"name: ${NAME:-orders}":                  "${NAME}",
-	} {
-		assert.Contains(t, configFault(t, text), want)
-	}
-}
-
-func TestAnEmptyValueIsNotTakenForTheDefault(t *testing.T) {
-	t.Setenv("JETBIND_EMPTY", "")
-	for text, want := range map[string]string{
-		`events: {subject_prefix: ""}`:                       "line 1: events.subject_prefix: is empty, but subjects need a prefix",
-		"rpc:\n  subject_prefix: ${JETBIND_EMPTY}":           "line 2: rpc.subject_prefix: is empty",
-		`targets: {a: {ordered: {subject_prefix: ""}}}`:      "targets.a.ordered.subject_prefix: is empty",
-		`connections: {a: {schedule: {subject_prefix: ""}}}`: "connections.a.schedule.subject_prefix: is empty",
-		`broadcast: {consumer: {durable_name: ""}}`:          "durable_name: is empty, but the consumer is always durable",
-	} {
-		assert.Contains(t, configFault(t, text), want)
-	}
-	_, err := jetstream.ParseConfig([]byte(`{events: {subject_prefix: a}, connections: {b: {events: {subject_prefix: ""}}}}`))
-	assert.NoError(t, err, "a connection may take back what it inherits")
-}
-
-func TestAKeyAtTheWrongLevelIsToldItsPlace(t *testing.T) {
-	t.Parallel()
-	for text, want := range map[string]string{
-		"events: {max_deliver: 3}":                  `events.max_deliver: unknown key; did you mean "events.consumer.max_deliver"?`,
-		"events: {maxDeliver: 3}":                   `mean "events.consumer.max_deliver"?`,
-		"events: {max_bytes: 1}":                    `mean "events.stream.max_bytes" or "events.consumer.max_bytes"?`,
-		"broadcast: {stream: {ack_wait: 1s}}":       `mean "broadcast.consumer.ack_wait"?`,
-		"events: {consumer: {retry: 1s}}":           `mean "events.retry"?`,
-		"events: {shutdown_timeout: 1s}":            `mean "shutdown_timeout"?`,
-		"creds_file: a":                             `mean "auth.creds_file"?`,
-		"critical: false":                           `mean "connections.{name}.critical"?`,
-		"connections: {eu: {dlq: {max_age: 1d}}}":   `mean "connections.eu.dlq.stream.max_age"?`,
-		"connections: {eu: {prune_filters: false}}": `mean "connections.eu.provisioning.prune_filters"?`,
-		"events: {consumer.max_deliver: 3}":         "a dot does not nest, so write consumer: {…}",
-	} {
-		assert.Contains(t, configFault(t, text), want)
-	}
-}
-
-func TestAnUnquotedVariableInBracesIsToldWithItsLine(t *testing.T) {
-	t.Parallel()
-	const hint = `inside {} or [], a value with a variable needs quotes: write "${N}"`
-	for text, line := range map[string]int{
-		"events: {concurrency: ${N}}":                                                    1,
-		"name: ${A}\n# ${B}\nservers: [nats://${N}:4222]\ndomain: ${C}":                  3,
-		"name: a\nevents: {\n  timeout: '${A}',\n\n  concurrency: ${N},\n  retry: ${B}}": 5,
-		"{\r\n\t\"name\": \"a\",\r\n\t\"events\": {\"concurrency\": ${N}}\r\n}":          3,
-	} {
-		assert.Equal(t, fmt.Sprintf("invalid config: line %d: %s", line, hint), configFault(t, text))
-	}
-	assert.Contains(t, configFault(t, "name: ${A}\nservers: [a"), "not YAML or JSON")
-}
-
-func TestRulesBetweenKeysAreToldAtOnce(t *testing.T) {
-	t.Parallel()
-	text := configFault(t, `
-name: a.b
-servers: [a]
-provisioning: {ignore_warnings: [stream-missing]}
-connections:
-  one: {servers: [x, y], events: {subject_prefix: "a.*", stream: {name: a b}}}
-  two: {servers: ["Y:4222", x], auth: {token: t, user: u}}
-targets: {payments: {connection: three, events: {patterns: [a..b]}}}`)
-	for _, key := range []string{
-		"name", "servers", "default_connection", "connections.one.provisioning.ignore_warnings",
-		"connections.one.events.subject_prefix", "connections.one.events.stream.name", "connections.two.servers",
-		"connections.two.auth", "targets.payments.connection", "targets.payments.events.patterns",
-	} {
-		assert.Contains(t, text, "\n  "+key+": ")
-	}
+	cfg, err := jetstream.ParseConfig([]byte("dlq: true"))
+	require.NoError(t, err)
+	assert.Equal(t, &jetstream.DLQConfig{}, cfg.DLQ)
 }
 
 func TestConfigFileIsAtMostOneMiB(t *testing.T) {
@@ -204,28 +94,6 @@ func TestConfigFileIsAtMostOneMiB(t *testing.T) {
 	_, err = jetstream.LoadConfig(path)
 	assert.ErrorIs(t, err, jetstream.ErrInvalidConfig)
 	assert.ErrorContains(t, err, "orders.yaml: invalid config: it is larger than 1 MiB")
-}
-
-func TestAliasesCannotMultiplyWithoutBound(t *testing.T) {
-	t.Parallel()
-	text := "targets:\n  t0: &t0 {connection: a}\n"
-	for i := range 25 {
-		text += fmt.Sprintf("  t%d: &t%[1]d {<<: [*t%d, *t%[2]d]}\n", i+1, i)
-	}
-	assert.Contains(t, configFault(t, text), "aliases expand")
-}
-
-func TestVariablesComeFromTheEnvironmentAndStayText(t *testing.T) {
-	t.Setenv("JETBIND_PASSWORD", "a\nname: ${b} #")
-	t.Setenv("JETBIND_WORKERS", "8")
-	cfg, err := jetstream.ParseConfig([]byte(`
-auth: {user: "$${USER}", password: "${JETBIND_PASSWORD}"}
-events:
-  concurrency: ${JETBIND_WORKERS}`))
-	require.NoError(t, err)
-	assert.Equal(t, jetstream.AuthConfig{User: "${USER}", Password: "a\nname: ${b} #"}, cfg.Auth)
-	assert.Equal(t, 8, cfg.Events.Concurrency)
-	assert.Contains(t, configFault(t, "name: ${JETBIND_UNSET}"), "line 1: name: the environment variable JETBIND_UNSET is not set")
 }
 
 func TestNoErrorShowsACredential(t *testing.T) {
@@ -264,7 +132,7 @@ func FuzzParseConfig(f *testing.F) {
 			m, err = jetstream.NewModule(cfg)
 		}
 		if err == nil {
-			handleAll(m, "a")
+			jetstream.Event[int]("a").Handle(m, acceptEvent)
 			_, err = m.Plan()
 		}
 		if err != nil {

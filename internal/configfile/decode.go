@@ -57,8 +57,9 @@ func Decode(data []byte, table any, shorthand Shorthand) (Zeroed, Problems) {
 
 var jsonString = regexp.MustCompile(`"(?:[^"\\]|\\.)*"`)
 
-// AsYAML respells, line for line, what JSON allows and the YAML parser does not:
-// tabs outside the braces, and the escapes of a slash and of surrogate pairs.
+// AsYAML rewrites what JSON allows and the YAML parser does not: tabs outside the braces,
+// and the escapes of a slash and of surrogate pairs. Line numbers stay the same, and text
+// that is not JSON is returned as it is.
 func AsYAML(data []byte) []byte {
 	text := bytes.TrimPrefix(data, []byte("\ufeff"))
 	if !json.Valid(text) || !utf8.Valid(text) {
@@ -81,9 +82,11 @@ func place(n *yaml.Node, key string) string {
 	return strings.TrimSuffix(fmt.Sprintf("line %d: %s", n.Line, key), ": ")
 }
 
-// spend resolves an alias, and returns nil once the file has too many values.
-func (d *decoder) spend(n *yaml.Node) *yaml.Node {
-	if d.values++; d.values > maxValues {
+// visit counts a node and resolves it if it is an alias. It returns nil once the file
+// has too many values.
+func (d *decoder) visit(n *yaml.Node) *yaml.Node {
+	d.values++
+	if d.values > maxValues {
 		d.Add("file", "its aliases expand to more than %d values", maxValues)
 		return nil
 	}
@@ -94,7 +97,8 @@ func (d *decoder) spend(n *yaml.Node) *yaml.Node {
 }
 
 func (d *decoder) decode(n *yaml.Node, key string, tag reflect.StructTag, v reflect.Value) {
-	if n = d.spend(n); n == nil || isNull(n) {
+	n = d.visit(n)
+	if n == nil || isNull(n) {
 		return
 	}
 	optional := v.Kind() == reflect.Pointer
@@ -127,12 +131,20 @@ func (d *decoder) decode(n *yaml.Node, key string, tag reflect.StructTag, v refl
 		}
 	case n.Kind != yaml.ScalarNode:
 		d.fault(n, key, "wants a single value, not a list or a table")
-	case d.decodeScalar(n, key, tag, v) && v.IsZero() && !optional:
-		if d.zeroed == nil {
-			d.zeroed = Zeroed{}
+	default:
+		isValid := d.decodeScalar(n, key, tag, v)
+		// A pointer tells zero from unset by itself.
+		if isValid && v.IsZero() && !optional {
+			d.noteZero(key, n.Line)
 		}
-		d.zeroed[key] = n.Line
 	}
+}
+
+func (d *decoder) noteZero(key string, line int) {
+	if d.zeroed == nil {
+		d.zeroed = Zeroed{}
+	}
+	d.zeroed[key] = line
 }
 
 func (d *decoder) decodeStruct(n *yaml.Node, key string, v reflect.Value) {
@@ -150,7 +162,8 @@ func (d *decoder) decodeStruct(n *yaml.Node, key string, v reflect.Value) {
 		entries = d.entries(n, key, true, 0)
 	}
 	for _, e := range entries {
-		if field, ok := known[e.name]; ok {
+		field, isKnown := known[e.name]
+		if isKnown {
 			d.decode(e.value, join(key, e.name), field.Tag, v.FieldByIndex(field.Index))
 		} else if len(d.Problems) < maxProblems {
 			d.fault(e.key, shown(key, e.key.Value), "unknown key; %s", suggest(e.name, d.levels))
@@ -160,8 +173,8 @@ func (d *decoder) decodeStruct(n *yaml.Node, key string, v reflect.Value) {
 
 var afterKey = regexp.MustCompile(`(?s)[:=@].*`)
 
-// shown is the path of a faulty key. After a slip in punctuation, part of a
-// credential is read as a key, so that is left out.
+// shown returns the path of a faulty key for an error. After a slip in punctuation, part
+// of a credential is read as a key, so whatever could be one is left out.
 func shown(parent, name string) string {
 	if parent == "auth" || strings.HasSuffix(parent, ".auth") {
 		return parent
@@ -176,7 +189,8 @@ type entry struct {
 
 // entries lists a mapping's own entries, then those that "<<" merges in.
 func (d *decoder) entries(n *yaml.Node, key string, foldCase bool, depth int) []entry {
-	if n = d.spend(n); n == nil {
+	n = d.visit(n)
+	if n == nil {
 		return nil
 	}
 	if n.Kind != yaml.MappingNode || depth > 32 {
@@ -190,8 +204,10 @@ func (d *decoder) entries(n *yaml.Node, key string, foldCase bool, depth int) []
 		if foldCase {
 			e.name = strings.ToLower(e.name)
 		}
-		switch first, twice := seen[e.name]; {
-		case d.spend(e.key) == nil:
+		visited := d.visit(e.key)
+		first, twice := seen[e.name]
+		switch {
+		case visited == nil:
 			return nil
 		case e.key.ShortTag() == "!!merge":
 			sources := []*yaml.Node{e.value}
@@ -204,12 +220,15 @@ func (d *decoder) entries(n *yaml.Node, key string, foldCase bool, depth int) []
 		case twice:
 			d.fault(e.key, shown(key, e.name), "is already set on line %d", first)
 		default:
-			own, seen[e.name] = append(own, e), e.key.Line
+			own = append(own, e)
+			seen[e.name] = e.key.Line
 		}
 	}
 	for _, e := range merged {
-		if _, overridden := seen[e.name]; !overridden {
-			own, seen[e.name] = append(own, e), e.key.Line
+		_, overridden := seen[e.name]
+		if !overridden {
+			own = append(own, e)
+			seen[e.name] = e.key.Line
 		}
 	}
 	return own
@@ -217,7 +236,8 @@ func (d *decoder) entries(n *yaml.Node, key string, foldCase bool, depth int) []
 
 var variable = regexp.MustCompile(`\$?\$\{(\w+)(?::?[-?][^}]*)?\}`)
 
-// expand works on a parsed value, so what a variable holds stays text.
+// expand replaces the variables in a value. The YAML has been parsed by then, so what a
+// variable holds is never read as YAML.
 func (d *decoder) expand(n *yaml.Node, key string) (text string, ok bool) {
 	ok = true
 	text = variable.ReplaceAllStringFunc(n.Value, func(reference string) string {
@@ -248,8 +268,10 @@ func (d *decoder) decodeScalar(n *yaml.Node, key string, tag reflect.StructTag, 
 	if !ok {
 		return false
 	}
-	if err := parse(text, tag, v); err != nil {
-		d.fault(n, key, "%q %v", n.Value, err) // a variable may hold a secret
+	err := parse(text, tag, v)
+	if err != nil {
+		// The error quotes the file and not the text, since a variable may hold a secret.
+		d.fault(n, key, "%q %v", n.Value, err)
 		return false
 	}
 	d.checkValue(place(n, key), tag, v)

@@ -53,7 +53,8 @@ func (p *Problems) check(key string, tag reflect.StructTag, v reflect.Value) {
 		p.check(key, tag, v.Elem())
 	case v.Kind() == reflect.Struct:
 		for field, value := range v.Fields() {
-			if name := keyOf(field); name != "" {
+			name := keyOf(field)
+			if name != "" {
 				p.check(join(key, name), field.Tag, value)
 			}
 		}
@@ -75,10 +76,12 @@ func (p *Problems) check(key string, tag reflect.StructTag, v reflect.Value) {
 }
 
 func (p *Problems) checkValue(key string, tag reflect.StructTag, v reflect.Value) {
-	if words := strings.Fields(tag.Get("oneof")); len(words) > 0 && !slices.Contains(words, v.String()) {
+	words := strings.Fields(tag.Get("oneof"))
+	if len(words) > 0 && !slices.Contains(words, v.String()) {
 		p.Add(key, "%q is not one of %s", v.String(), strings.Join(words, ", "))
 	}
-	if least, err := strconv.ParseInt(tag.Get("min"), 10, 64); err == nil && v.Int() < least {
+	least, err := strconv.ParseInt(tag.Get("min"), 10, 64)
+	if err == nil && v.Int() < least {
 		bound := map[int64]string{-1: "-1 (unlimited) or more", 0: "zero or more", 1: "more than zero"}[least]
 		p.Add(key, "is %v, and must be %s", v.Interface(), bound)
 	}
@@ -86,10 +89,11 @@ func (p *Problems) checkValue(key string, tag reflect.StructTag, v reflect.Value
 
 // keyOf is empty for a field that a file cannot set.
 func keyOf(f reflect.StructField) string {
-	if name := natsconfig.Name(f); name != "-" {
-		return name
+	name := natsconfig.Name(f)
+	if name == "-" {
+		return ""
 	}
-	return ""
+	return name
 }
 
 func join(parent, key string) string {

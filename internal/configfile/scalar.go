@@ -23,7 +23,8 @@ var (
 // timeLayouts are the usual ones with a zone. YAML's own add those without, in UTC.
 var timeLayouts = []string{"2006-01-02 15:04:05Z07:00", "2006-01-02 15:04:05Z0700", "2006-01-02T15:04:05Z0700"}
 
-// parse sets v. Its error reads on from the text, and does not quote it.
+// parse sets v from the text. Its error, such as "is not a whole number", is the end of a
+// sentence that the caller starts with the value.
 func parse(text string, tag reflect.StructTag, v reflect.Value) error {
 	switch {
 	case v.Kind() == reflect.String && tag.Get("oneof") != "":
@@ -51,7 +52,8 @@ func asInteger(text string) string {
 	if !printedFloat.MatchString(text) {
 		return text
 	}
-	if number, ok := new(big.Rat).SetString(text); ok && number.IsInt() {
+	number, ok := new(big.Rat).SetString(text)
+	if ok && number.IsInt() {
 		return number.RatString()
 	}
 	return text
@@ -72,7 +74,8 @@ func parseSize(text string, v reflect.Value) error {
 
 func parseTime(text string, v reflect.Value) error {
 	for _, layout := range timeLayouts {
-		if t, err := time.Parse(layout, text); err == nil {
+		t, err := time.Parse(layout, text)
+		if err == nil {
 			v.Set(reflect.ValueOf(t))
 			return nil
 		}
@@ -83,7 +86,9 @@ func parseTime(text string, v reflect.Value) error {
 func parseAsYAML(text string, v reflect.Value, wanted string) error {
 	// Left to itself, the library would cut 1.5 down to 1, and read 010 as 8.
 	value := yaml.Node{Kind: yaml.ScalarNode, Value: text}
-	if isNull(&value) || value.ShortTag() == "!!float" || octal.MatchString(text) || value.Decode(v.Addr().Interface()) != nil {
+	isMisread := isNull(&value) || value.ShortTag() == "!!float" || octal.MatchString(text)
+	err := value.Decode(v.Addr().Interface())
+	if isMisread || err != nil {
 		return errors.New("is not " + wanted)
 	}
 	return nil

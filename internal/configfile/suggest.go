@@ -34,11 +34,13 @@ func suggest(name string, levels []level) string {
 	innermost := levels[len(levels)-1]
 	known := fieldsOf(innermost.of)
 	first, _, dotted := strings.Cut(name, ".")
-	if _, ok := known[first]; ok && dotted {
+	_, isKnown := known[first]
+	if isKnown && dotted {
 		return fmt.Sprintf("a dot does not nest, so write %s: {…}", first)
 	}
 	for _, l := range slices.Backward(levels) {
-		if paths := findKey(name, l); len(paths) > 0 {
+		paths := findKey(name, l)
+		if len(paths) > 0 {
 			return "did you mean " + strings.Join(paths, " or ") + "?"
 		}
 	}
@@ -49,7 +51,7 @@ func suggest(name string, levels []level) string {
 	return fmt.Sprintf("the nearest is %q", nearest)
 }
 
-// separators is what max_deliver, max-deliver and maxDeliver differ in, but for case.
+// separators makes one word of max_deliver, max-deliver and, once in lower case, maxDeliver.
 var separators = strings.NewReplacer("_", "", "-", "")
 
 // findKey returns the quoted paths of the keys with that name that lie least deep
@@ -67,7 +69,8 @@ func findKey(name string, below level) (paths []string) {
 				if separators.Replace(key) == name {
 					paths = append(paths, strconv.Quote(join(table.key, key)))
 				}
-				if inner, ok := tableAt(join(table.key, key), field.Type); ok {
+				inner, opensTable := tableAt(join(table.key, key), field.Type)
+				if opensTable {
 					deeper = append(deeper, inner)
 				}
 			}

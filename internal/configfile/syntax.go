@@ -45,7 +45,8 @@ func (p *Problems) addSyntaxFault(text []byte) {
 		_, err := parseDocuments(trial)
 		return err
 	}
-	if err := parseWithFirst(0); err != nil {
+	err := parseWithFirst(0)
+	if err != nil {
 		// An unquoted password that starts with * reads as an alias.
 		cause := anchorName.ReplaceAllString(strings.TrimPrefix(err.Error(), "yaml: "), "anchor (quote a value that starts with *)")
 		if strings.HasSuffix(cause, "cannot start any token") {
