@@ -48,6 +48,9 @@ func (z Zeroed) overlay(to, from reflect.Value, key string) {
 }
 
 func (z Zeroed) overlayPointer(to, from reflect.Value, key string) {
+	if from.IsNil() {
+		return
+	}
 	if to.IsNil() {
 		to.Set(reflect.New(to.Type().Elem()))
 	}
