@@ -47,8 +47,8 @@ type Entry struct {
 // longest keeps a due time within the server's clock, which wraps in 2262.
 const longest = 100 * 365 * 24 * time.Hour
 
-// cronField is stricter than the parsers, which read "*-5" as "*", and search
-// five years, second by second, for a tick of ",".
+// cronField is stricter than the cron parsers here and in the server. They read "*-5"
+// as "*", and given "," they search five years, second by second, for a tick.
 var cronField = regexp.MustCompile(`^([*?]|\w+(-\w+)?)(/\d+)?(,([*?]|\w+(-\w+)?)(/\d+)?)*$`)
 
 // Normalize returns the spec as the server takes it, or says what is wrong with it.
@@ -71,39 +71,60 @@ func (s Spec) parse() (Spec, error) {
 		return s, errors.New("it is empty")
 	}
 	argument := strings.Join(strings.Fields(text)[1:], " ")
+	var err error
 	switch {
 	case (words[0] == "@every" || words[0] == "@at") && s.Zone != "":
 		return s, fmt.Errorf("%s takes no time zone", words[0])
 	case words[0] == "@every":
-		interval, err := units.ParseDuration(argument)
-		if errors.Is(err, units.ErrMonths) {
-			return s, fmt.Errorf("%q %w", argument, err)
-		}
-		if err != nil || interval < time.Second || interval > longest || interval%time.Second != 0 {
-			return s, errors.New("the interval must be whole seconds, such as 90s or 1h30m, up to 100 years")
-		}
-		s.When = fmt.Sprintf("@every %ds", interval/time.Second)
-		return s, nil
+		s.When, err = normalInterval(argument)
 	case words[0] == "@at":
-		at, err := time.Parse(time.RFC3339, strings.ToUpper(argument))
-		if err != nil || at.UTC().Year() < 2000 || at.UTC().Year() > 2200 {
-			return s, errors.New("the time must be written as 2030-01-02T15:04:05Z, in the years 2000 to 2200")
-		}
-		s.When = "@at " + wire.Time(at)
-		s.TickTTL = cmp.Or(s.TickTTL, -1) // no newer tick can come
-		return s, nil
+		s.When, err = normalTime(argument)
+		s.TickTTL = cmp.Or(s.TickTTL, -1) // no newer tick can come to replace it
 	case strings.Contains(words[0], "tz="):
 		return s, errors.New("give the time zone as Zone")
-	case !strings.HasPrefix(words[0], "@"):
-		var err error
-		if words, err = sixFields(words); err != nil {
-			return s, err
-		}
+	default:
+		s.When, err = normalCron(words, s.Zone)
 	}
-	s.When = strings.Join(words, " ")
-	return s, s.checkCron()
+	return s, err
 }
 
+func normalInterval(text string) (string, error) {
+	interval, err := units.ParseDuration(text)
+	if errors.Is(err, units.ErrMonths) {
+		return "", fmt.Errorf("%q %w", text, err)
+	}
+	if err != nil || interval < time.Second || interval > longest || interval%time.Second != 0 {
+		return "", errors.New("the interval must be whole seconds, such as 90s or 1h30m, up to 100 years")
+	}
+	return fmt.Sprintf("@every %ds", interval/time.Second), nil
+}
+
+func normalTime(text string) (string, error) {
+	at, err := time.Parse(time.RFC3339, strings.ToUpper(text))
+	if err != nil || at.UTC().Year() < 2000 || at.UTC().Year() > 2200 {
+		return "", errors.New("the time must be written as 2030-01-02T15:04:05Z, in the years 2000 to 2200")
+	}
+	return "@at " + wire.Time(at), nil
+}
+
+// normalCron takes an alias such as "@daily", or the fields of a cron expression.
+func normalCron(words []string, zone string) (string, error) {
+	var err error
+	if !strings.HasPrefix(words[0], "@") {
+		words, err = sixFields(words)
+		if err != nil {
+			return "", err
+		}
+	}
+	when := strings.Join(words, " ")
+	table, err := crontab.Parse(when, zone)
+	if err == nil && table.Next(time.Now()).IsZero() {
+		return "", errors.New("it never ticks")
+	}
+	return when, err
+}
+
+// sixFields checks the fields, and adds the seconds if they are left out.
 func sixFields(fields []string) ([]string, error) {
 	if len(fields) == 5 {
 		fields = append([]string{"0"}, fields...)
@@ -117,12 +138,4 @@ func sixFields(fields []string) ([]string, error) {
 		}
 	}
 	return fields, nil
-}
-
-func (s Spec) checkCron() error {
-	table, err := crontab.Parse(s.When, s.Zone)
-	if err == nil && table.Next(time.Now()).IsZero() {
-		return errors.New("it never ticks")
-	}
-	return err
 }

@@ -1,8 +1,8 @@
-// Package rpc carries commands to their handlers and the replies back.
+// Package rpc has the calling side of commands, and the format of their error replies.
 package rpc
 
-// How the messages of the transport's own error replies start. They stand in for
-// codes, which nestjs-jetstream does not send.
+// The error replies that the library itself gives start with one of these texts. A
+// caller recognises them by that, since nestjs-jetstream sends no code with them.
 const (
 	NoHandler   = "No handler for subject: "
 	Undecodable = "Decode error: "
@@ -13,7 +13,8 @@ const (
 	Internal    = "Internal server error"
 )
 
-// Fault is a failure of the transport whose message the caller may read.
+// Fault is a failure in the library, not in a handler. Its message is sent to the
+// caller, and its cause is not.
 type Fault struct {
 	Message string
 	Cause   error

@@ -66,7 +66,7 @@ func (x *index) revisit(r reader, now time.Time) error {
 		x.entries = slices.DeleteFunc(x.entries, func(e entry) bool { return e.sequence == dropped })
 	}()
 	var found *link.Stored // the first holder from the sequence that was last asked for
-	var goneBelow uint64
+	var goneBelow uint64   // the reads so far show that no holder is left before this sequence
 	for i := range x.entries {
 		e := &x.entries[i]
 		isDue := e.sequence >= x.resumeAt && e.lookAt <= now.UnixMilli()
@@ -76,7 +76,8 @@ func (x *index) revisit(r reader, now time.Time) error {
 				return nil
 			}
 			var err error
-			if found, err = r.next(x.filter, e.sequence); err != nil {
+			found, err = r.next(x.filter, e.sequence)
+			if err != nil {
 				return err
 			}
 			goneBelow = x.discovered + 1

@@ -30,6 +30,7 @@ func (s Store) receiptSubject(holder string) string {
 	return s.Prefix + receipts + strings.TrimPrefix(holder, s.Prefix)
 }
 
+// oweReceipt leaves a tick for the next [Ticks.Record].
 func (t *Ticks) oweReceipt(holder string, seen sighting) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
@@ -49,11 +50,12 @@ func (t *Ticks) Record(ctx context.Context) {
 		return
 	}
 	pipeline := bulk.NewPipeline(t.store.API, len(owed))
+	// The first goes alone, so that a full stream has to refuse only one.
 	isFirst := true
 	for holder, seen := range owed {
 		r := &receipt{ticks: t, holder: holder, seen: seen}
 		pipeline.Add(ctx, r)
-		if isFirst { // a full stream should refuse one, not all
+		if isFirst {
 			pipeline.Wait(ctx)
 			if r.err != nil {
 				return
@@ -64,6 +66,7 @@ func (t *Ticks) Record(ctx context.Context) {
 	pipeline.Wait(ctx)
 }
 
+// receipt is the write of one receipt, as an item of a pipeline.
 type receipt struct {
 	ticks  *Ticks
 	holder string
@@ -94,9 +97,13 @@ func (r *receipt) Done(_ link.Ack, err error) {
 // readReceipt learns what the other replicas have seen of a schedule.
 func (t *Ticks) readReceipt(ctx context.Context, holder string) error {
 	stored, err := t.store.get(ctx, link.Query{Last: t.store.receiptSubject(holder)})
+	if stored == nil {
+		return err
+	}
 	var seen sighting
-	if stored != nil && json.Unmarshal(stored.Data, &seen) == nil {
+	err = json.Unmarshal(stored.Data, &seen)
+	if err == nil { // one that cannot be read is as good as none
 		t.remember(holder, seen)
 	}
-	return err
+	return nil
 }

@@ -47,17 +47,21 @@ func (r *Reconciler) Declare(schedule Recurring) {
 // Reconcile renews the replica's claim, and writes and cancels what it should.
 func (r *Reconciler) Reconcile(ctx context.Context) error {
 	if len(r.declared) == 0 {
-		if holders, err := r.List(ctx, Declared, false); len(holders) == 0 {
-			if err == nil {
-				r.lastRound = time.Now()
-			}
-			return err // with nothing to keep or to end, it writes nothing
+		holders, err := r.List(ctx, Declared, false)
+		if err != nil {
+			return err
+		}
+		if len(holders) == 0 {
+			r.lastRound = time.Now()
+			return nil // with nothing to keep or to end, it writes nothing
 		}
 	}
-	if err := r.claim(ctx, r.declared); err != nil {
+	err := r.claim(ctx, r.declared)
+	if err != nil {
 		return fmt.Errorf("claim the declared schedules: %w", err)
 	}
-	// Holders before claims: whoever wrote a holder had published its claim.
+	// Whoever writes a holder has published its claim before. So if the holders are
+	// read first, the claims that are read next include those of all their writers.
 	holders, err := r.List(ctx, Declared, true)
 	if err != nil {
 		return fmt.Errorf("read the declared schedules: %w", err)
@@ -66,13 +70,26 @@ func (r *Reconciler) Reconcile(ctx context.Context) error {
 	if err != nil {
 		return fmt.Errorf("read the claims on schedules: %w", err)
 	}
-	// An outage lapses the claims of live replicas too, and they need time to renew them.
+	r.noteRound()
+	return r.converge(ctx, holders, claimed)
+}
+
+// noteRound begins a time of doubt if the last round was long ago. An outage lets the
+// claims of live replicas lapse too, and they need time to renew them.
+func (r *Reconciler) noteRound() {
 	if !r.lastRound.IsZero() && time.Since(r.lastRound) > claimLifetime-ReconcileInterval {
 		r.doubtUntil = time.Now().Add(claimLifetime)
 	}
 	r.lastRound = time.Now()
-	abandoned := func(claim string) bool { return !claimed[claim] && time.Now().After(r.doubtUntil) }
+}
 
+// isAbandoned reports whether it is certain that no live replica declares a schedule.
+func (r *Reconciler) isAbandoned(digest string, claimed map[string]bool) bool {
+	return !claimed[digest] && time.Now().After(r.doubtUntil)
+}
+
+// converge creates the missing holders, and replaces or cancels the abandoned ones.
+func (r *Reconciler) converge(ctx context.Context, holders []Recurring, claimed map[string]bool) error {
 	found := map[string]Recurring{}
 	for _, h := range holders {
 		found[h.Name] = h
@@ -86,17 +103,22 @@ func (r *Reconciler) Reconcile(ctx context.Context) error {
 		}
 	}
 	for _, wanted := range r.declared {
-		switch old := found[wanted.Name]; {
+		old := found[wanted.Name]
+		delete(found, wanted.Name)
+		// If the two have one digest, only the version shows who still wants the old one.
+		oldClaim := old.hash
+		if old.hash == wanted.digest() {
+			oldClaim = old.version(old.hash)
+		}
+		switch {
 		case old.When == "":
 			done(wanted.Pattern, "created", r.replace(ctx, old, wanted))
-		case old.matches(wanted):
-		case abandoned(old.hash), old.hash == wanted.digest() && abandoned(old.version(old.hash)):
+		case !old.matches(wanted) && r.isAbandoned(oldClaim, claimed):
 			done(wanted.Pattern, "updated", r.replace(ctx, old, wanted))
 		}
-		delete(found, wanted.Name)
 	}
 	for _, old := range found {
-		if old.When != "" && abandoned(old.hash) {
+		if old.When != "" && r.isAbandoned(old.hash, claimed) {
 			done(old.Pattern, "cancelled", r.remove(ctx, r.Prefix+old.Name, old.sequence))
 		}
 	}
@@ -108,6 +130,7 @@ func (r *Reconciler) remove(ctx context.Context, subject string, sequence uint64
 	return cancel(ctx, r.API, r.Prefix, subject, nats.Header{headerExpected: {strconv.FormatUint(sequence, 10)}})
 }
 
+// claim replaces the replica's claim with one on these schedules.
 func (r *Reconciler) claim(ctx context.Context, schedules []Recurring) error {
 	var digests []string
 	for _, declared := range schedules {
@@ -122,7 +145,8 @@ func (r *Reconciler) claim(ctx context.Context, schedules []Recurring) error {
 	}
 	_, err := r.API.Publish(ctx, msg)
 	if link.Code(err) == link.CodeTTLDisabled {
-		// Here a publish can remove only a holder, so the claim is one that is never due.
+		// The claim will not expire, and without TTLs a publish can remove only a holder.
+		// So it is stored as a holder that is never due.
 		msg.Header.Del(wire.TTL)
 		msg.Header.Set(headerWhen, "@at 2200-01-01T00:00:00Z")
 		msg.Header.Set(headerTarget, r.Prefix+cancelToken)
@@ -135,7 +159,8 @@ func (r *Reconciler) claim(ctx context.Context, schedules []Recurring) error {
 // the server's clock, since a stream without TTLs keeps them.
 func (r *Reconciler) claimed(ctx context.Context) (map[string]bool, error) {
 	var all []*link.Stored
-	if err := r.scan(ctx, claims, func(claim *link.Stored) { all = append(all, claim) }); err != nil {
+	err := r.scan(ctx, claims, func(claim *link.Stored) { all = append(all, claim) })
+	if err != nil {
 		return nil, err
 	}
 	digests := map[string]bool{}

@@ -42,7 +42,8 @@ type Recurring struct {
 	Header nats.Header
 
 	// gap is the TTL that nestjs-jetstream gives a tick by default.
-	gap  time.Duration
+	gap time.Duration
+	// keep says which waiting ticks are handled: keepNewest or keepAll.
 	keep string
 	// wallClock is Zone, if the schedule names times of day in it.
 	wallClock string
@@ -80,12 +81,14 @@ func (r Recurring) matches(wanted Recurring) bool {
 	return r.version(r.hash) == wanted.version(wanted.digest())
 }
 
-// digest is computed as nestjs-jetstream does, so neither rewrites the other's.
-// So it has that library's default TTL where none is stated, though the holder has none.
+// digest sums up the schedule as nestjs-jetstream does, so that neither library rewrites
+// the other's holders. For that it counts that library's default TTL where none is
+// stated, although our holder has no TTL then.
 func (r Recurring) digest() string {
 	ttl := ""
-	if d := cmp.Or(r.TickTTL, r.gap); d > 0 {
-		ttl = strconv.FormatInt(int64(d/time.Second), 10)
+	lifetime := cmp.Or(r.TickTTL, r.gap)
+	if lifetime > 0 {
+		ttl = strconv.FormatInt(int64(lifetime/time.Second), 10)
 	}
 	sum := sha256.New()
 	for _, part := range []string{r.Pattern, r.When, r.Zone, ttl, string(r.Data)} {
@@ -132,7 +135,8 @@ func (s Store) Set(ctx context.Context, r Recurring) error {
 		if old.matches(r) {
 			return nil
 		}
-		if err := s.replace(ctx, old, r); link.Code(err) != link.CodeWrongLastSequence {
+		err = s.replace(ctx, old, r)
+		if link.Code(err) != link.CodeWrongLastSequence {
 			return Explain(err, s.Prefix+r.Name)
 		}
 	}
@@ -147,7 +151,8 @@ func (s Store) replace(ctx context.Context, old, r Recurring) error {
 		headerHash: {r.digest()}, headerExpected: {strconv.FormatUint(old.sequence, 10)}, wire.TTL: {forever},
 	})
 	if strings.HasPrefix(r.When, atPrefix) {
-		// Its tick removes it, after which the condition would let a repeated try in.
+		// Its one tick removes the holder. A repeated try would then meet the expected
+		// sequence again, and only the ID keeps it from firing twice.
 		header.Set(wire.MsgID, nuid.Next())
 	}
 	if r.Zone != "" {
@@ -189,17 +194,19 @@ func (s Store) Cancel(ctx context.Context, name string) error {
 }
 
 // List returns the schedules whose names start with group, in the order of their
-// last writes. With tombstones it includes those just cancelled, which have no When.
-func (s Store) List(ctx context.Context, group string, tombstones bool) ([]Recurring, error) {
+// last writes. Those just cancelled have no When, and are left out unless asked for.
+func (s Store) List(ctx context.Context, group string, withCancelled bool) ([]Recurring, error) {
 	var all []Recurring
 	err := s.scan(ctx, group, func(stored *link.Stored) {
-		if r := s.parse(stored); r.When != "" || tombstones {
+		r := s.parse(stored)
+		if r.When != "" || withCancelled {
 			all = append(all, r)
 		}
 	})
 	return all, err
 }
 
+// scan visits the stored messages of a group, oldest first.
 func (s Store) scan(ctx context.Context, group string, visit func(*link.Stored)) error {
 	for sequence := uint64(0); ; {
 		stored, err := s.get(ctx, link.Query{Sequence: sequence + 1, Next: s.Prefix + group + ">"})
@@ -211,6 +218,7 @@ func (s Store) scan(ctx context.Context, group string, visit func(*link.Stored))
 	}
 }
 
+// parse reads a schedule back from its holder.
 func (s Store) parse(stored *link.Stored) Recurring {
 	h := stored.Header
 	r := Recurring{
@@ -218,12 +226,14 @@ func (s Store) parse(stored *link.Stored) Recurring {
 		When: h.Get(headerWhen), Zone: h.Get(headerZone), TickTTL: -1, Data: stored.Data,
 		SetAt: stored.Time, sequence: stored.Sequence, hash: h.Get(headerHash),
 	}
-	if ttl, err := time.ParseDuration(h.Get(headerTickTTL)); err == nil {
+	ttl, err := time.ParseDuration(h.Get(headerTickTTL))
+	if err == nil {
 		r.TickTTL = ttl
 	}
-	if keep := h.Get(headerKeep); keep != "" {
-		r.keep, r.wallClock = keep, h.Get(headerWallClock)
-		if keep == keepNewest {
+	r.keep = h.Get(headerKeep)
+	if r.keep != "" {
+		r.wallClock = h.Get(headerWallClock)
+		if r.keep == keepNewest {
 			r.TickTTL = 0
 		}
 		return r

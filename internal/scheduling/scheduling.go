@@ -1,5 +1,13 @@
-// Package scheduling keeps schedules on the server. A holder is the stored message,
-// one to a subject, from which the server makes a schedule's deliveries.
+// Package scheduling keeps schedules on the server.
+//
+// A holder is a stored message from which the server makes deliveries: one for a
+// delayed message, or one at each tick of a recurring schedule. Each holder has a
+// subject of its own, so publishing to that subject again replaces it.
+//
+// Senders write holders through a [Scheduler] or a [Store]. The receiving service
+// looks after them: a [Reconciler] keeps those that are declared in code, a [Watcher]
+// revives those that the server has given up on, and [Ticks] passes over the ticks
+// that need no handling.
 package scheduling
 
 import (
@@ -35,7 +43,8 @@ const (
 	headerKeep = "x-schedule-keep"
 	// headerWallClock names the zone of a schedule whose times of day tick once each.
 	headerWallClock = "x-schedule-wall-clock"
-	// headerStandsIn is on a one-shot that makes up for a tick, and names that tick's holder.
+	// headerStandsIn marks a stand-in: a holder that fires once, to make up for a tick
+	// that the server leaves out. It names the holder of that tick's schedule.
 	headerStandsIn = "x-schedule-stands-in"
 
 	keepNewest = "newest"
@@ -54,13 +63,15 @@ const (
 // ErrRefused means that a stream could not be trusted to keep a schedule.
 var ErrRefused = errors.New("the stream cannot hold the schedule")
 
-// Cancel ends the schedule on a subject, if there is one. It publishes, since a
-// bound service may not purge. prefix is that of all the stream's holders.
+// Cancel ends the schedule on a subject, if there is one. It does so by a publish, since
+// a service may not purge a stream that it does not own. prefix starts the subjects of
+// all the stream's holders.
 func Cancel(ctx context.Context, api link.API, prefix, subject string) error {
 	return Explain(cancel(ctx, api, prefix, subject, nil), subject)
 }
 
 func cancel(ctx context.Context, api link.API, prefix, subject string, conditions nats.Header) error {
+	// An empty message replaces the holder, and then expires.
 	// With an ID, a repeated try cannot end a schedule that was set in between.
 	header := nats.Header{headerRollup: {"sub"}, wire.TTL: {"1s"}, wire.MsgID: {nuid.Next()}}
 	maps.Copy(header, conditions)
@@ -68,7 +79,8 @@ func cancel(ctx context.Context, api link.API, prefix, subject string, condition
 	if link.Code(err) != link.CodeTTLDisabled {
 		return err
 	}
-	// That would leave a message for each schedule; this leaves one in all.
+	// Without TTLs, each such message would stay for ever. So the server is asked to
+	// purge the holder, by a message on a subject that all cancellations share.
 	header.Del(wire.TTL)
 	header.Del(headerRollup) // beside it, 2.12 confirms the purge and does not do it
 	header.Set(headerScheduler, subject)
@@ -76,17 +88,19 @@ func cancel(ctx context.Context, api link.API, prefix, subject string, condition
 	if conditions != nil {
 		header.Set(headerExpected+"-Subject", subject)
 	}
-	if _, err := api.Publish(ctx, &nats.Msg{Subject: prefix + cancelToken, Header: header}); err != nil {
+	_, err = api.Publish(ctx, &nats.Msg{Subject: prefix + cancelToken, Header: header})
+	if err != nil {
 		return err
 	}
-	// If this fails, the next one tidies up.
+	// This leaves one message on that subject. If it fails, the next cancellation does it.
 	_, _ = api.PublishOnce(ctx, &nats.Msg{Subject: prefix + cancelToken, Header: nats.Header{headerRollup: {"sub"}}})
 	return nil
 }
 
 // Explain marks the errors that say that the stream is not set up for schedules.
 func Explain(err error, subject string) error {
-	switch code := link.Code(err); {
+	code := link.Code(err)
+	switch {
 	case code == link.CodeSchedulesDisabled, code == link.CodeTTLDisabled:
 		return fmt.Errorf("%w: %w", ErrRefused, err)
 	case code == codeRollupRefused, errors.Is(err, link.ErrNoStream):
@@ -105,7 +119,11 @@ func read[T any](ctx context.Context, request func(context.Context) (T, error)) 
 		try, cancel := context.WithTimeout(ctx, link.AckTimeout)
 		answer, err := request(try)
 		cancel()
-		if again := link.IsTransient(err) || errors.Is(err, context.DeadlineExceeded); !again || !delay.Wait(ctx) {
+		if !link.IsTransient(err) && !errors.Is(err, context.DeadlineExceeded) {
+			return answer, err
+		}
+		hasTime := delay.Wait(ctx)
+		if !hasTime {
 			return answer, err
 		}
 	}

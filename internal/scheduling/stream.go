@@ -25,6 +25,7 @@ type knownStream struct {
 	readAt  time.Time
 }
 
+// isFresh reports whether what was read, the server's time included, can still be used.
 func (k *knownStream) isFresh(now time.Time) bool {
 	lifetime := configLifetime
 	if k.lacksTTLs() {
@@ -46,12 +47,13 @@ func (k *knownStream) wait(once Once, began time.Time) time.Duration {
 
 // refuses says why the stream cannot be trusted with the schedule, or returns nil.
 func (k *knownStream) refuses(once Once, began time.Time) error {
-	switch s := k.config; {
+	s := k.config
+	switch {
 	case k.version.Below(12):
 		return fmt.Errorf("%w: schedules need nats-server 2.12, and this is %v", ErrRefused, k.version)
 	case s == nil:
 		return nil
-	case !s.AllowMsgSchedules: // an old server behind a new one would not say so
+	case !s.AllowMsgSchedules: // an older server behind ours would store it as a plain message
 		return fmt.Errorf("%w: %s lacks allow_msg_schedules", ErrRefused, s.Name)
 	case s.Retention == natsjs.InterestPolicy:
 		return fmt.Errorf("%w: %s has interest retention, which drops a holder that no consumer matches", ErrRefused, s.Name)
@@ -61,8 +63,9 @@ func (k *knownStream) refuses(once Once, began time.Time) error {
 	return nil
 }
 
-// restartLoses reports whether a holder that waits so long gets older than max_age,
-// which a starting server applies without regard to TTLs unless it keeps delete markers.
+// restartLoses reports whether a server restart could delete a holder that waits so long.
+// A starting server applies max_age even to a message whose TTL is "never", unless the
+// stream keeps delete markers.
 func (k *knownStream) restartLoses(wait time.Duration) bool {
 	s := k.config
 	return s != nil && s.MaxAge > 0 && s.SubjectDeleteMarkerTTL == 0 && wait > s.MaxAge

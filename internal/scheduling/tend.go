@@ -13,7 +13,9 @@ import (
 	"github.com/jetbind/jetbind/internal/wire"
 )
 
-// This is the part of a Watcher's round that concerns repeating holders.
+// This is the part of a Watcher's round that concerns repeating holders. Such a holder
+// does not show whether it still fires, so that is inferred from its ticks, from their
+// receipts, and from the times in which the stream stored nothing.
 
 const (
 	standIns = "extra." // and the tick's time in Unix seconds, and the holder's name
@@ -31,9 +33,11 @@ const (
 // silence is a time in which the stream stored nothing, and so no tick.
 type silence struct{ from, until time.Time }
 
+// noteSilence remembers the time since the stream's last message, unless it is short.
 func (w *Watcher) noteSilence(info *natsjs.StreamInfo) {
 	present := silence{from: info.State.LastTime, until: info.TimeStamp}
-	switch last := len(w.silences) - 1; {
+	last := len(w.silences) - 1
+	switch {
 	case present.from.IsZero() || present.until.Sub(present.from) <= w.grace:
 	case last >= 0 && w.silences[last].from.Equal(present.from):
 		w.silences[last] = present
@@ -46,7 +50,8 @@ func (w *Watcher) noteSilence(info *natsjs.StreamInfo) {
 // the zero time.
 func (w *Watcher) missedTick(table crontab.Table, due time.Time) time.Time {
 	for _, s := range w.silences {
-		if tick := table.Following(due, s.from); !tick.IsZero() && tick.Add(w.grace).Before(s.until) {
+		tick := table.Following(due, s.from)
+		if !tick.IsZero() && tick.Add(w.grace).Before(s.until) {
 			return tick
 		}
 	}
@@ -63,18 +68,18 @@ func (r *round) tend(holder *link.Stored) (time.Time, error) {
 		r.Log.Warn("this schedule is not watched, since it cannot be read here", "holder", holder.Subject, "error", err)
 		return time.Time{}, nil
 	}
-	due, newest, err := r.nextTick(holder, table)
+	newest, err := r.newestTick(holder, table)
+	due := newest.Next
 	if err != nil || due.IsZero() {
 		return time.Time{}, err
 	}
 	now := r.clock.now()
-	isLate := !due.Add(r.grace).After(now)
-	if isLate && !r.leavesReceipts(holder, newest) && r.missedTick(table, due).IsZero() {
-		// That nothing is known of its ticks says nothing.
-		due, isLate = table.Following(due, now), false
-	}
-	if isLate {
-		return due, nil
+	if !due.Add(r.grace).After(now) {
+		if r.leavesReceipts(holder, newest) || !r.missedTick(table, due).IsZero() {
+			return due, nil
+		}
+		// Its ticks may have been handled without a trace, so it counts as on time.
+		due = table.Following(due, now)
 	}
 	var upkeep []*nats.Msg
 	for _, tick := range table.Skipped(now.Add(r.grace), table.Next(now.Add(standInLead))) {
@@ -84,7 +89,8 @@ func (r *round) tend(holder *link.Stored) (time.Time, error) {
 		upkeep = append(upkeep, upgraded(holder, schedule))
 	}
 	for _, msg := range upkeep {
-		if err := r.write(msg); err != nil && !isConflict(err) {
+		err := r.write(msg)
+		if err != nil && !isConflict(err) {
 			r.Log.Warn("a schedule's holder could not be written; this will be retried", "holder", msg.Subject, "error", err)
 			return now.Add(min(due.Sub(now), idleInterval)), nil
 		}
@@ -92,25 +98,25 @@ func (r *round) tend(holder *link.Stored) (time.Time, error) {
 	return due, nil
 }
 
-// nextTick returns the time of the tick after the newest that anyone has seen of a
-// holder, and that tick, which is zero if there is none. It asks the server only for
-// as long as the answer is in the past.
-func (r *round) nextTick(holder *link.Stored, table crontab.Table) (due time.Time, newest sighting, err error) {
-	isOnTime := func() bool {
-		newest = r.Ticks.newestOf(holder.Subject)
-		due = newest.Next
-		if newest.StoredAt.Before(holder.Time) { // that tick was of a holder that this one replaced
-			newest, due = sighting{}, table.Next(holder.Time)
+// newestTick returns the newest tick that anyone has seen of a holder. If there is none,
+// only Next is set. It asks the server only for as long as Next is in the past.
+func (r *round) newestTick(holder *link.Stored, table crontab.Table) (sighting, error) {
+	known := func() sighting {
+		seen := r.Ticks.newestOf(holder.Subject)
+		if seen.StoredAt.Before(holder.Time) { // that tick was of a holder that this one replaced
+			return sighting{Next: table.Next(holder.Time)}
 		}
-		return due.Add(r.grace).After(r.clock.now())
+		return seen
 	}
+	isOnTime := func() bool { return known().Next.Add(r.grace).After(r.clock.now()) }
+	var err error
 	if !isOnTime() {
 		err = r.Ticks.readReceipt(r.ctx, holder.Subject)
 	}
 	if err == nil && !isOnTime() {
-		err = r.Ticks.readUntil(r.ctx, holder.Header.Get(headerTarget), max(newest.Sequence, holder.Sequence), isOnTime)
+		err = r.Ticks.readUntil(r.ctx, holder.Header.Get(headerTarget), max(known().Sequence, holder.Sequence), isOnTime)
 	}
-	return due, newest, err
+	return known(), err
 }
 
 // leavesReceipts reports whether a handled tick of the holder would have left a trace.
@@ -128,6 +134,7 @@ func (r *round) mayRewrite(table crontab.Table, newest sighting) bool {
 	return table.Interval == 0 && table.Next(now.Add(-r.grace)).After(now.Add(r.grace))
 }
 
+// upgraded returns a write that replaces a holder with one that has this release's headers.
 func upgraded(holder *link.Stored, schedule Recurring) *nats.Msg {
 	msg := rewritten(holder)
 	schedule.mark(msg.Header)
@@ -156,9 +163,11 @@ func (r *round) resume(holder *link.Stored, s *suspect) error {
 	if err != nil {
 		return err
 	}
-	if missed := r.missedTick(table, s.due); !missed.IsZero() && !s.isMadeUp {
-		// Its time is the same for every replica, which that of the missed tick need not be.
-		if err := r.write(r.standIn(holder, holder.Time)); err != nil {
+	if !s.isMadeUp && !r.missedTick(table, s.due).IsZero() {
+		// Replicas may differ on which tick was missed. With the holder's own time, which
+		// is past, they all write the same stand-in, and it fires at once.
+		err = r.write(r.standIn(holder, holder.Time))
+		if err != nil {
 			return err
 		}
 		s.isMadeUp = true

@@ -49,9 +49,9 @@ func NewTicks(store Store) *Ticks {
 	}
 }
 
-// Obsolete says why a tick should not be handled, or returns "". It does that too
-// when it cannot tell. A tick that was tried before is never replaced by a newer
-// one, so that one that keeps failing becomes a dead letter.
+// Obsolete says why a tick should not be handled. It returns "" if it should be, and
+// when in doubt. A tick that was tried before is never replaced by a newer one, so
+// that one that keeps failing becomes a dead letter.
 func (t *Ticks) Obsolete(ctx context.Context, tick *link.Stored, attempt int) string {
 	if tick.Header.Get(headerScheduler) == "" {
 		return "" // no schedule made it, or it is a retry from the DLQ
@@ -85,7 +85,8 @@ func (t *Ticks) note(tick *link.Stored) (sighting, bool) {
 	return seen, true
 }
 
-// remember compares times, since sequences start anew in a recreated stream.
+// remember keeps a sighting if it is the holder's newest. It compares times, since
+// sequences start anew in a recreated stream.
 func (t *Ticks) remember(holder string, seen sighting) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
@@ -106,6 +107,7 @@ func (t *Ticks) now() time.Time {
 	return t.clock.now()
 }
 
+// isReplaced reports whether the schedule keeps only its newest tick, and has a newer one.
 func (t *Ticks) isReplaced(ctx context.Context, tick *link.Stored, seen sighting) bool {
 	if tick.Header.Get(headerKeep) != keepNewest {
 		return false
@@ -158,8 +160,8 @@ func (t *Ticks) readOne(ctx context.Context, subject string, after uint64, found
 	return true, nil
 }
 
-// follow takes what a [Watcher] has read of the stream. If that is a new one, or more
-// schedules are remembered than it can hold, it forgets them, which only costs reads.
+// follow takes what a [Watcher] has read of the stream. If the stream was recreated, or
+// more than limit schedules are remembered, it forgets them all, which only costs reads.
 func (t *Ticks) follow(clock serverClock, allowsTTLs, isRecreated bool, limit int) {
 	t.mu.Lock()
 	defer t.mu.Unlock()

@@ -2,6 +2,8 @@ package scheduling
 
 import (
 	"encoding/binary"
+	"errors"
+	"flag"
 	"fmt"
 	"log"
 	"os"
@@ -18,10 +20,12 @@ import (
 )
 
 // TestMain lets the tests add time zones, which the embedded server then knows too.
+// It also runs them all at once: they use little CPU, and mostly wait for the timers
+// of a real server.
 func TestMain(m *testing.M) {
 	zones, err := os.MkdirTemp("", "zones")
 	if err == nil {
-		err = os.Setenv("ZONEINFO", zones)
+		err = errors.Join(os.Setenv("ZONEINFO", zones), flag.Set("test.parallel", "32"))
 	}
 	if err != nil {
 		log.Fatal(err)

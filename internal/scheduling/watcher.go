@@ -52,12 +52,12 @@ type Watcher struct {
 	Log   *slog.Logger
 
 	grace     time.Duration // zero is the default
-	created   time.Time
+	created   time.Time     // of the stream, to notice when it is recreated
 	indexes   []*index
 	suspects  []suspect
 	silences  []silence
-	refusal   error // why the last holder could not be re-armed
-	blindness error // why the last round could not read
+	writeErr  error // why the last holder could not be re-armed
+	readErr   error // why the last round could not read
 	idleUntil time.Time
 }
 
@@ -80,22 +80,22 @@ func (w *Watcher) Round(ctx context.Context) string {
 		w.noteOutcome(w.round(ctx))
 	}
 	switch {
-	case w.refusal != nil && len(w.suspects) > 0:
+	case w.writeErr != nil && len(w.suspects) > 0:
 		return fmt.Sprintf("schedules in %s are overdue (%d found, one due since %s), and will fire once their holders can be written again: %v",
-			w.Stream, len(w.suspects), wire.Time(w.suspects[0].due), w.refusal)
-	case w.blindness != nil:
-		return fmt.Sprintf("cannot tell whether schedules in %s are overdue: %v", w.Stream, w.blindness)
+			w.Stream, len(w.suspects), wire.Time(w.suspects[0].due), w.writeErr)
+	case w.readErr != nil:
+		return fmt.Sprintf("cannot tell whether schedules in %s are overdue: %v", w.Stream, w.readErr)
 	}
 	return ""
 }
 
 func (w *Watcher) noteOutcome(err error) {
-	w.blindness = err
+	w.readErr = err
 	switch {
 	case errors.Is(err, link.ErrDenied):
 		w.idleUntil = time.Now().Add(idleInterval)
 	case errors.Is(err, context.Canceled), link.IsTransient(err), link.IsNotFound(err):
-		w.blindness = nil // the loop's own state tells of these
+		w.readErr = nil // the subscription's health already reports these
 	}
 }
 
@@ -114,16 +114,19 @@ func (w *Watcher) round(ctx context.Context) error {
 	if r == nil {
 		return err
 	}
-	if err := r.settleSuspects(); err != nil {
+	err = r.settleSuspects()
+	if err != nil {
 		return err
 	}
 	for _, r.current = range w.indexes {
 		r.allowTime()
-		if err := r.current.revisit(r, r.clock.now()); err != nil {
+		err = r.current.revisit(r, r.clock.now())
+		if err != nil {
 			return err
 		}
 		r.allowTime()
-		if err := r.current.discover(r, r.info.State.LastSeq); err != nil {
+		err = r.current.discover(r, r.info.State.LastSeq)
+		if err != nil {
 			return err
 		}
 	}
@@ -151,7 +154,8 @@ func (w *Watcher) begin(ctx context.Context) (*round, error) {
 	w.grace = cmp.Or(w.grace, defaultGrace)
 	isRecreated := !info.Created.Equal(w.created)
 	if isRecreated {
-		w.created, w.silences = info.Created, nil
+		w.created = info.Created
+		w.silences = nil
 	}
 	// Holders that are cancelled or replaced stay in the tables until they are due.
 	limit := 2*int(info.State.Msgs) + spareEntries
@@ -183,6 +187,7 @@ func (w *Watcher) startOver() {
 	}
 }
 
+// allowTime gives the present step of the round another readingTime.
 func (r *round) allowTime() { r.deadline = time.Now().Add(readingTime) }
 
 // hasTime also ends a round that keeps finding work, before its context does.
@@ -194,10 +199,12 @@ func (r *round) next(filter string, from uint64) (*link.Stored, error) {
 	return r.API.Get(r.ctx, r.Stream, link.Query{Sequence: from, Next: filter})
 }
 
-// examine lets an overdue holder go from the index to the suspects.
+// examine says when to look at a holder again. An overdue one leaves the index, and
+// becomes a suspect.
 func (r *round) examine(holder *link.Stored) (time.Time, error) {
 	due, err := r.due(holder)
-	switch now := r.clock.now(); {
+	now := r.clock.now()
+	switch {
 	case err != nil || due.IsZero():
 		return time.Time{}, err
 	case due.Add(r.grace).After(now):
@@ -215,7 +222,8 @@ func (r *round) due(holder *link.Stored) (time.Time, error) {
 	if when == "" || !r.Handles(holder.Header.Get(headerTarget)) {
 		return time.Time{}, nil
 	}
-	if text, isOneShot := strings.CutPrefix(when, atPrefix); isOneShot {
+	text, isOneShot := strings.CutPrefix(when, atPrefix)
+	if isOneShot {
 		at, _ := time.Parse(time.RFC3339, text) // the server has checked it
 		if at.Before(holder.Time) {
 			return holder.Time, nil
@@ -239,7 +247,7 @@ func (r *round) settleSuspects() error {
 	defer func() {
 		r.suspects = append(r.suspects, later...)
 		if len(r.suspects) == 0 {
-			r.refusal = nil
+			r.writeErr = nil
 		}
 		if rearmed > 0 {
 			r.Log.Info("overdue schedules re-armed", "stream", r.Stream, "count", rearmed)
@@ -265,7 +273,7 @@ func (r *round) settleSuspects() error {
 		if err != nil && !isConflict(err) {
 			// The rest would fare no better, and a full cluster answers each write with
 			// an election. This one goes last, in case the fault is its own.
-			r.refusal = err
+			r.writeErr = err
 			later = append(later, *s)
 			r.suspects = r.suspects[1:]
 			return nil
@@ -275,7 +283,7 @@ func (r *round) settleSuspects() error {
 		} else {
 			later = append(later, *s) // the next round sees what became of it
 		}
-		r.refusal = nil
+		r.writeErr = nil
 		r.allowTime()
 	}
 	return nil
@@ -309,10 +317,7 @@ func (r *round) rearm(holder *link.Stored, s *suspect) error {
 // write is a single try, since the next round is the retry.
 func (r *round) write(msg *nats.Msg) error {
 	_, err := r.API.PublishOnce(r.ctx, msg)
-	if err != nil {
-		return r.API.Explain(err)
-	}
-	return nil
+	return r.API.Explain(err)
 }
 
 // rewritten returns a holder as a write that replaces it, and nothing else.

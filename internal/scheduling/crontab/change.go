@@ -1,7 +1,6 @@
 package crontab
 
 import (
-	"iter"
 	"math/bits"
 	"time"
 )
@@ -14,25 +13,26 @@ type change struct {
 	shift time.Duration
 }
 
-// changes yields those of the table's zone between two times.
-func (c Table) changes(from, until time.Time) iter.Seq[change] {
-	return func(yield func(change) bool) {
-		for t := from.In(c.zone); t.Before(until); {
-			_, end := t.ZoneBounds()
-			switch {
-			case end.IsZero() || end.After(until):
-				return
-			case !end.After(t): // as on the last day of a leap year
-				t = t.Add(day)
-				continue
-			}
-			shift := offset(end) - offset(t)
-			if shift != 0 && !yield(change{at: end.In(time.FixedZone("", int(offset(t).Seconds()))), shift: shift}) {
-				return
-			}
-			t = end
+// changes returns those of the table's zone between two times.
+func (c Table) changes(from, until time.Time) []change {
+	var changes []change
+	for t := from.In(c.zone); t.Before(until); {
+		_, end := t.ZoneBounds()
+		switch {
+		case end.IsZero() || end.After(until):
+			return changes
+		case !end.After(t): // ZoneBounds can do this on the last day of a leap year
+			t = t.Add(day)
+			continue
 		}
+		shift := offset(end) - offset(t)
+		if shift != 0 {
+			before := time.FixedZone("", int(offset(t).Seconds()))
+			changes = append(changes, change{at: end.In(before), shift: shift})
+		}
+		t = end
 	}
+	return changes
 }
 
 func offset(t time.Time) time.Duration {
@@ -53,7 +53,7 @@ func (c Table) Skipped(from, until time.Time) []time.Time {
 		return nil
 	}
 	var skipped []time.Time
-	for jump := range c.changes(from.Add(-day), until) {
+	for _, jump := range c.changes(from.Add(-day), until) {
 		end := jump.at.Add(jump.shift)
 		for tick := c.fields.Next(jump.at.Add(-time.Second)); !tick.IsZero() && tick.Before(end); tick = c.fields.Next(tick) {
 			isRegular := c.Next(tick.Add(-time.Second)).Equal(tick)
@@ -88,7 +88,7 @@ func (c Table) TroubledDay(t time.Time) (time.Time, bool) {
 	const wildcard = 1 << 63
 	isEveryHour := bits.OnesCount64(c.fields.Hour) >= 24
 	isEveryDay := c.fields.Dom&c.fields.Dow&c.fields.Month&wildcard != 0
-	for change := range c.changes(t, t.Add(year)) {
+	for _, change := range c.changes(t, t.Add(year)) {
 		skipsMidnight := change.shift > 0 && change.at.Hour() == 0
 		splitsHour := change.shift%time.Hour != 0 || change.at.Minute() != 0
 		if splitsHour && !isEveryHour || skipsMidnight && !isEveryDay {

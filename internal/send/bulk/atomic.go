@@ -18,6 +18,10 @@ import (
 const MaxAtomic = 1000
 
 const (
+	headerID       = "Nats-Batch-Id"
+	headerSequence = "Nats-Batch-Sequence"
+	headerCommit   = "Nats-Batch-Commit"
+
 	codeAtomicDisabled = 10174
 	codeIncomplete     = 10176
 	codeDuplicateID    = 10201
@@ -27,20 +31,25 @@ const (
 var ErrNotAtomic = errors.New("the stream takes no atomic batches")
 
 // Atomic stores all the messages, next to each other in one stream, or none. It
-// returns the ack of the first. With freshIDs, nobody else can have used an ID.
-// ctx must have a deadline.
+// returns the ack of the first. freshIDs says that all their IDs were generated for
+// this batch, so that a duplicate can only be our own. ctx must have a deadline.
 func Atomic(ctx context.Context, api link.API, msgs []*nats.Msg, freshIDs bool) (link.Ack, error) {
 	delay := backoff.Backoff{Min: 20 * time.Millisecond, Max: 500 * time.Millisecond}
-	for uncertain := false; ; {
-		if err := api.AwaitConnection(ctx); err != nil {
+	// A try whose answer was lost may have stored the batch.
+	uncertain := false
+	for {
+		err := api.AwaitConnection(ctx)
+		if err != nil {
 			return link.Ack{}, err
 		}
 		// An older server would store each message as it comes.
-		if version := api.Version(ctx); version.Below(12) {
+		version := api.Version(ctx)
+		if version.Below(12) {
 			return link.Ack{}, fmt.Errorf("%w: they need nats-server 2.12, and this is %v", ErrNotAtomic, version)
 		}
 		ack, err := commit(ctx, api, msgs)
-		switch code := link.Code(err); {
+		code := link.Code(err)
+		switch {
 		case err == nil:
 			ack.Sequence -= uint64(len(msgs) - 1)
 			return ack, nil
@@ -53,7 +62,9 @@ func Atomic(ctx context.Context, api link.API, msgs []*nats.Msg, freshIDs bool) 
 		case code == codeAtomicDisabled:
 			return link.Ack{}, fmt.Errorf("%w: it needs allow_atomic: %w", ErrNotAtomic, err)
 		case errors.Is(err, nats.ErrNoResponders):
-			if names, err := api.StreamsFor(ctx, msgs[0].Subject); err == nil && len(names) == 0 {
+			// Either there is no such stream, or it is electing a leader.
+			names, err := api.StreamsFor(ctx, msgs[0].Subject)
+			if err == nil && len(names) == 0 {
 				return link.Ack{}, link.ErrNoStream
 			}
 		case link.IsTransient(err), code == link.CodeIDInFlight:
@@ -62,13 +73,15 @@ func Atomic(ctx context.Context, api link.API, msgs []*nats.Msg, freshIDs bool) 
 		case code != codeIncomplete && code != link.CodeSequenceInFlight:
 			return link.Ack{}, api.Explain(err)
 		}
-		if !delay.Wait(ctx) {
+		hasTime := delay.Wait(ctx)
+		if !hasTime {
 			return link.Ack{}, fmt.Errorf("%w; the last try met: %w", ctx.Err(), err)
 		}
 	}
 }
 
-// staged is a message of a batch that is not its last.
+// staged is a message of a batch that is not its last. The server keeps it aside
+// until the last one comes, and confirms that with an empty reply.
 type staged struct {
 	subject string
 	outcome chan<- error
@@ -78,25 +91,27 @@ func (s staged) Subject() string { return s.subject }
 
 func (s staged) Finish(reply *nats.Msg, err error) {
 	if err == nil && len(reply.Data) > 0 {
-		if _, err = link.ParseAck(reply); err == nil {
+		_, err = link.ParseAck(reply)
+		if err == nil {
 			err = fmt.Errorf("%w: it stored a message on its own", ErrNotAtomic)
 		}
 	}
 	s.outcome <- err
 }
 
-// commit sends the last message only once the others are staged, so that a
-// refusal is told by its own cause.
+// commit is one try at a batch. It sends the last message only once the others are
+// staged. Otherwise a refusal of one of them would show only as an incomplete batch.
 func commit(ctx context.Context, api link.API, msgs []*nats.Msg) (link.Ack, error) {
 	id, last := nuid.Next(), len(msgs)-1
 	for i, msg := range msgs {
-		msg.Header.Set("Nats-Batch-Id", id)
-		msg.Header.Set("Nats-Batch-Sequence", strconv.Itoa(i+1))
+		msg.Header.Set(headerID, id)
+		msg.Header.Set(headerSequence, strconv.Itoa(i+1))
 	}
-	msgs[last].Header.Set("Nats-Batch-Commit", "1")
+	msgs[last].Header.Set(headerCommit, "1")
 	outcomes := make(chan error, last)
 	for _, msg := range msgs[:last] {
-		if err := api.AwaitRoom(ctx); err != nil {
+		err := api.AwaitRoom(ctx)
+		if err != nil {
 			return link.Ack{}, err
 		}
 		request, err := api.Send(msg, staged{msg.Subject, outcomes})
@@ -123,9 +138,10 @@ func commit(ctx context.Context, api link.API, msgs []*nats.Msg) (link.Ack, erro
 	return api.PublishOnce(ctx, msgs[last])
 }
 
-// locate learns where an earlier try put a batch from the ack of a duplicate.
+// locate learns where an earlier try stored a batch. It publishes the first message
+// again, since the ack of a duplicate has the sequence of the original.
 func locate(ctx context.Context, api link.API, first *nats.Msg) (link.Ack, error) {
-	for _, name := range []string{"Nats-Batch-Id", "Nats-Batch-Sequence", "Nats-Batch-Commit"} {
+	for _, name := range []string{headerID, headerSequence, headerCommit} {
 		first.Header.Del(name)
 	}
 	return api.Publish(ctx, first)

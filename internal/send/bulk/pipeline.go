@@ -2,6 +2,7 @@
 package bulk
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -12,7 +13,7 @@ import (
 	"github.com/jetbind/jetbind/internal/link"
 )
 
-// At most this much awaits its ack.
+// The window is how many messages, and how many bytes, may await their acks at once.
 const (
 	window      = 4000
 	windowBytes = 16 << 20
@@ -43,7 +44,8 @@ type flight struct {
 func (f *flight) Subject() string { return f.msg.Subject }
 
 func (f *flight) Finish(reply *nats.Msg, err error) {
-	if f.err = err; err == nil {
+	f.err = err
+	if err == nil {
 		f.ack, f.err = link.ParseAck(reply)
 	}
 	f.landed <- f
@@ -51,18 +53,20 @@ func (f *flight) Finish(reply *nats.Msg, err error) {
 
 // Pipeline sends items in order and settles them in order. One goroutine uses it.
 //
-// When a try fails, the oldest item alone retries, by the rules of a single
-// publish. Once that has come through, a new era begins, and the other failures
-// of the old one are pipelined again.
+// When a try fails, the oldest item alone retries, by the rules of a single publish,
+// so that a server in trouble does not get thousands of retries. Once that item is
+// stored, a new era begins, and those that failed in the old era are sent again.
 type Pipeline struct {
-	api      link.API
-	landed   chan *flight
-	timer    *time.Timer
-	flying   []*flight
-	bytes    int
-	era      int
-	hopeless map[string]error // by subject
-	aborted  error
+	api    link.API
+	landed chan *flight // the flights whose replies have come, in any order
+	timer  *time.Timer
+	flying []*flight // oldest first
+	bytes  int       // of the payloads in flying
+	era    int
+	// hopeless has the subjects that no stream takes, each with its error.
+	hopeless map[string]error
+	// aborted is why no more items are sent at all.
+	aborted error
 }
 
 // NewPipeline returns a pipeline for at most size items.
@@ -94,29 +98,38 @@ func (p *Pipeline) Wait(ctx context.Context) {
 }
 
 func (p *Pipeline) send(ctx context.Context, f *flight) {
-	for _, refusal := range [...]error{p.aborted, ctx.Err(), p.hopeless[f.msg.Subject]} {
-		if refusal != nil {
-			f.item.Done(link.Ack{}, refusal)
-			return
-		}
+	err := cmp.Or(p.aborted, ctx.Err(), p.hopeless[f.msg.Subject])
+	if err != nil {
+		f.item.Done(link.Ack{}, err)
+		return
 	}
-	f.era, f.over = p.era, false
-	var err error
-	if f.id, err = p.api.Send(f.msg, f); err != nil {
-		f.err, f.over = err, true
+	f.era = p.era
+	f.id, err = p.api.Send(f.msg, f)
+	f.over = err != nil
+	if f.over {
+		f.err = err
 	}
-	p.flying, p.bytes = append(p.flying, f), p.bytes+len(f.msg.Data)
+	p.flying = append(p.flying, f)
+	p.bytes += len(f.msg.Data)
+}
+
+// isOvertaken reports whether an older item was retried while f was on its way. That
+// retry has shown what another try at f would meet.
+func (p *Pipeline) isOvertaken(f *flight) bool {
+	return f.era < p.era || p.aborted != nil || p.hopeless[f.msg.Subject] != nil
 }
 
 func (p *Pipeline) settleOldest(ctx context.Context) {
 	f := p.flying[0]
-	p.flying[0], p.flying, p.bytes = nil, p.flying[1:], p.bytes-len(f.msg.Data)
+	p.flying[0] = nil
+	p.flying = p.flying[1:]
+	p.bytes -= len(f.msg.Data)
 	p.await(ctx, f)
 	switch {
 	case f.err == nil:
 		f.ack.Resent = f.resent
 		f.item.Done(f.ack, nil)
-	case f.era < p.era || p.aborted != nil || p.hopeless[f.msg.Subject] != nil:
+	case p.isOvertaken(f):
 		f.resent = true
 		p.send(ctx, f)
 	default:
@@ -124,6 +137,7 @@ func (p *Pipeline) settleOldest(ctx context.Context) {
 	}
 }
 
+// await returns once f has its reply, or has been given up on.
 func (p *Pipeline) await(ctx context.Context, f *flight) {
 	for !f.over && len(p.landed) > 0 {
 		(<-p.landed).over = true
@@ -132,7 +146,7 @@ func (p *Pipeline) await(ctx context.Context, f *flight) {
 		return
 	}
 	patience := link.AckTimeout
-	if f.era < p.era || p.aborted != nil || p.hopeless[f.msg.Subject] != nil {
+	if p.isOvertaken(f) {
 		patience = 0 // it has had its time while an older one was retried
 	}
 	p.timer.Reset(patience)
@@ -147,7 +161,8 @@ func (p *Pipeline) await(ctx context.Context, f *flight) {
 		case <-ctx.Done():
 			err = ctx.Err()
 		}
-		if p.api.Forget(f.id) {
+		forgotten := p.api.Forget(f.id)
+		if forgotten {
 			f.err, f.over = err, true
 		}
 		for !f.over { // its reply is on its way through the channel
@@ -156,6 +171,7 @@ func (p *Pipeline) await(ctx context.Context, f *flight) {
 	}
 }
 
+// retry settles one item as a single publish would, and learns from it for the rest.
 func (p *Pipeline) retry(ctx context.Context, f *flight) {
 	ack, err := p.api.Republish(ctx, f.msg, f.err)
 	switch {
