@@ -2,8 +2,6 @@ package scheduling
 
 import (
 	"encoding/binary"
-	"errors"
-	"flag"
 	"fmt"
 	"log"
 	"os"
@@ -16,16 +14,16 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/jetbind/jetbind/internal/dev/testbed"
 	"github.com/jetbind/jetbind/internal/link"
 )
 
 // TestMain lets the tests add time zones, which the embedded server then knows too.
-// It also runs them all at once: they use little CPU, and mostly wait for the timers
-// of a real server.
 func TestMain(m *testing.M) {
+	testbed.RunManyAtOnce()
 	zones, err := os.MkdirTemp("", "zones")
 	if err == nil {
-		err = errors.Join(os.Setenv("ZONEINFO", zones), flag.Set("test.parallel", "32"))
+		err = os.Setenv("ZONEINFO", zones)
 	}
 	if err != nil {
 		log.Fatal(err)
