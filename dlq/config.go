@@ -185,7 +185,7 @@ func (c Config) planOf(streams ...plan.Stream) plan.Plan {
 	own := plan.Connection{Name: "default", Management: c.cases().Management, Domain: c.Domain, Streams: streams}
 	for _, s := range streams {
 		if !isCapture(s.Config) { // the server publishes the advisories
-			own.Publications = append(own.Publications, plan.Publication{Subject: s.Config.Subjects[0], Kind: s.Kind, Stream: s.Name()})
+			own.Publications = append(own.Publications, plan.Publication{Subject: s.Config.Subjects[0], Kind: s.Kind, Stream: s.Name(), Own: true})
 		}
 	}
 	return plan.Plan{Version: plan.Version, Service: planName, Connections: []plan.Connection{own}}
