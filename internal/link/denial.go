@@ -11,10 +11,12 @@ import (
 	"time"
 
 	"github.com/nats-io/nats.go"
+
+	"github.com/jetbind/jetbind/internal/wire"
 )
 
 // ErrDenied matches every [DeniedError].
-var ErrDenied = errors.New("permission denied")
+var ErrDenied = wire.ErrDenied
 
 // DeniedError names a subject that the connection's user may not use.
 type DeniedError struct {

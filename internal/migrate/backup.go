@@ -4,44 +4,24 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"time"
 
 	natsjs "github.com/nats-io/nats.go/jetstream"
 
 	"github.com/jetbind/jetbind/internal/link"
+	"github.com/jetbind/jetbind/internal/migrate/rules"
 )
 
 const (
-	// formatKey is in the metadata of the backups that jetbind makes.
-	formatKey = "jetbind-migration-format"
-	format    = "1"
-
-	// nestjs-jetstream leaves a backup alone for a while after these times.
-	nestStartedAt   = "nestjs-jetstream-migration-started-at"
-	nestHeartbeat   = "nestjs-jetstream-migration-heartbeat"
-	nestStartWindow = 90 * time.Second
-	// never keeps it away from ours for good: it could not restore a snapshot.
+	// format is that of the backups that this version makes.
+	format = "1"
+	// never is a time that keeps nestjs-jetstream away from our backups for good,
+	// since it could not restore a snapshot.
 	never = "9999-12-31T00:00:00.000Z"
 
 	codeMaxBytesRequired = 10113
 	// recordRoom is what a backup needs besides the snapshot.
 	recordRoom = 16 << 20
 )
-
-// isOurs reports whether jetbind made the backup stream.
-func isOurs(backup natsjs.StreamConfig) bool { return backup.Metadata[formatKey] != "" }
-
-// IsLive reports whether a backup belongs to a migration that is under way.
-func IsLive(backup natsjs.StreamInfo) bool {
-	within := func(key string, window time.Duration) bool {
-		at, err := time.Parse(time.RFC3339, backup.Config.Metadata[key])
-		return err == nil && backup.TimeStamp.Sub(at) < window
-	}
-	if _, beats := backup.Config.Metadata[nestHeartbeat]; beats {
-		return isOurs(backup.Config) || within(nestHeartbeat, takeover)
-	}
-	return isOurs(backup.Config) || within(nestStartedAt, nestStartWindow)
-}
 
 // sighting is what an onlooker can tell of a migration.
 type sighting struct {
@@ -57,9 +37,9 @@ func (m *migration) look(ctx context.Context) (sighting, error) {
 		return sighting{}, nil
 	case err != nil:
 		return sighting{}, err
-	case !isOurs(info.Config):
-		return sighting{underWay: IsLive(*info)}, nil
-	case info.Config.Metadata[formatKey] != format:
+	case !rules.IsOurs(info.Config):
+		return sighting{underWay: rules.IsLive(*info)}, nil
+	case info.Config.Metadata[rules.FormatKey] != format:
 		return sighting{underWay: true}, nil
 	}
 	last, err := lastEntry(ctx, m.api, m.backup)
@@ -89,7 +69,7 @@ func (m *migration) createBackup(ctx context.Context) error {
 		Discard:     natsjs.DiscardNew,
 		Replicas:    source.Config.Replicas,
 		Placement:   source.Config.Placement,
-		Metadata:    map[string]string{formatKey: format, nestStartedAt: never, nestHeartbeat: never},
+		Metadata:    map[string]string{rules.FormatKey: format, rules.NestStartedAt: never, rules.NestHeartbeat: never},
 	}
 	err = m.api.Call(ctx, "STREAM.CREATE."+m.backup, config, nil)
 	if link.Code(err) == codeMaxBytesRequired {
@@ -100,22 +80,17 @@ func (m *migration) createBackup(ctx context.Context) error {
 		return wrap(err, "create "+m.backup)
 	}
 	found, err := m.api.Stream(ctx, m.backup)
-	if err == nil && !IsLive(*found) {
-		return fmt.Errorf("stream %s cannot be migrated: %s", m.stream, Leftover(*found))
+	if err == nil && !rules.IsLive(*found) {
+		return fmt.Errorf("stream %s cannot be migrated: %s", m.stream, rules.Leftover(*found))
 	}
 	return errOusted
 }
 
 // discardUnused deletes a backup that could not be written to, lest it hold up every boot.
 func (m *migration) discardUnused(ctx context.Context) {
-	if info, err := m.api.Stream(ctx, m.backup); err == nil && isOurs(info.Config) && info.State.Msgs == 0 {
+	if info, err := m.api.Stream(ctx, m.backup); err == nil && rules.IsOurs(info.Config) && info.State.Msgs == 0 {
 		_ = m.deleteStream(ctx, m.backup) // the next boot tries again
 	}
-}
-
-// Leftover describes a backup that is not live.
-func Leftover(backup natsjs.StreamInfo) string {
-	return fmt.Sprintf("another program left %s, with %d messages; move what it holds, then delete it", backup.Config.Name, backup.State.Msgs)
 }
 
 func (m *migration) deleteStream(ctx context.Context, name string) error {

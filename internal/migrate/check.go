@@ -10,33 +10,7 @@ import (
 	natsjs "github.com/nats-io/nats.go/jetstream"
 
 	"github.com/jetbind/jetbind/internal/link"
-	"github.com/jetbind/jetbind/internal/natsconfig"
 )
-
-// Obstacle says why a stream cannot be rebuilt as wanted, or is empty if it can.
-// isLog says that its readers keep their place by sequence or stored time.
-func Obstacle(found natsjs.StreamInfo, wanted natsjs.StreamConfig, isLog bool, version natsconfig.Version) string {
-	switch live := found.Config; {
-	case live.Mirror != nil || len(live.Sources) > 0:
-		return "it copies from another stream, and so cannot be closed"
-	case live.Sealed:
-		return "it is sealed"
-	case isLog && needsCopying(live, wanted, version):
-		return fmt.Sprintf("keeping the sequences and stored times of a stream in memory takes nats-server 2.15, and this is %v", version)
-	}
-	return overflow(found.State, wanted)
-}
-
-// overflow says how a stream holds more than a config allows, or is empty.
-func overflow(state natsjs.StreamState, wanted natsjs.StreamConfig) string {
-	switch {
-	case wanted.MaxMsgs > 0 && state.Msgs > uint64(wanted.MaxMsgs):
-		return fmt.Sprintf("it holds %d messages, more than max_msgs %d", state.Msgs, wanted.MaxMsgs)
-	case wanted.MaxBytes > 0 && state.Bytes > uint64(wanted.MaxBytes):
-		return fmt.Sprintf("it holds %d bytes, more than max_bytes %s", state.Bytes, natsconfig.Format("max_bytes", wanted.MaxBytes))
-	}
-	return ""
-}
 
 // check finds out whether the job can be done, while the stream is untouched.
 func (m *migration) check(ctx context.Context, consumers []*natsjs.ConsumerInfo) error {
@@ -61,8 +35,8 @@ func (m *migration) checkGrants(ctx context.Context) error {
 		subjects = append(subjects, m.api.Subject("STREAM.DELETE."+m.stream), m.api.Subject("STREAM.PURGE."+m.stream),
 			m.api.Subject("STREAM.RESTORE."+m.stream), "$JS.SNAPSHOT.RESTORE."+m.stream+".probe")
 	}
-	if c := m.Job.Consumer; c != nil {
-		subjects = append(subjects, m.api.Subject("CONSUMER.DELETE."+m.stream+"."+c.Durable), m.api.Subject(createEndpoint(m.stream, *c)))
+	for _, c := range m.Job.consumers() {
+		subjects = append(subjects, m.api.Subject("CONSUMER.DELETE."+m.stream+"."+c.Durable), m.api.Subject(createEndpoint(m.stream, c)))
 	}
 	for _, subject := range subjects {
 		if _, err := m.api.Request(ctx, &nats.Msg{Subject: subject, Data: []byte("{")}, time.Second); errors.Is(err, link.ErrDenied) {
@@ -90,7 +64,7 @@ func (m *migration) rehearse(ctx context.Context, consumers []*natsjs.ConsumerIn
 	for _, c := range consumers {
 		config := c.Config
 		if m.replaces(c.Name) {
-			config = *m.Job.Consumer
+			config = *m.Job.replacement(c.Name)
 		} else if m.Job.Stream == nil {
 			continue
 		}

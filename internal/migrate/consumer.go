@@ -11,13 +11,11 @@ import (
 
 	"github.com/jetbind/jetbind/internal/backoff"
 	"github.com/jetbind/jetbind/internal/link"
+	"github.com/jetbind/jetbind/internal/migrate/rules"
 	"github.com/jetbind/jetbind/internal/natsconfig"
 )
 
 const (
-	// startKey is in the metadata of a consumer that starts where its predecessor
-	// left off. It holds the start that was asked for.
-	startKey = "jetbind-start"
 	// madeKey tells a replacement from the consumer that it replaces.
 	madeKey = "jetbind-replaces"
 
@@ -25,29 +23,8 @@ const (
 	adoptionPatience = 5 * time.Second
 )
 
-var startFields = []string{"deliver_policy", "opt_start_seq", "opt_start_time"}
-
-func startOf(c natsjs.ConsumerConfig) string {
-	start := natsconfig.Format("deliver_policy", c.DeliverPolicy)
-	if c.OptStartSeq > 0 {
-		start += fmt.Sprint(" ", c.OptStartSeq)
-	}
-	if c.OptStartTime != nil {
-		start += " " + natsconfig.Format("opt_start_time", c.OptStartTime)
-	}
-	return start
-}
-
-// KeepStart gives next the start of live, if a migration put that in the place of
-// the wanted one.
-func KeepStart(next *natsjs.ConsumerConfig, live, wanted natsjs.ConsumerConfig) {
-	if live.Metadata[startKey] == startOf(wanted) {
-		natsconfig.Copy(next, live, startFields...)
-	}
-}
-
 func (m *migration) replaces(name string) bool {
-	return m.Job.Consumer != nil && m.Job.Consumer.Durable == name && !m.Undone
+	return m.Job.replacement(name) != nil && !m.Undone
 }
 
 // pause holds the consumers until the time; the zero time lets them go.
@@ -89,7 +66,7 @@ func (m *migration) awaitConsumers(ctx context.Context) error {
 func (m *migration) carryOver(ctx context.Context, old *natsjs.ConsumerInfo) error {
 	config, anew := old.Config, m.replaces(old.Name)
 	if anew {
-		config = *m.Job.Consumer
+		config = *m.Job.replacement(old.Name)
 		config.PauseUntil = old.Config.PauseUntil
 	}
 	if m.becomesQueue() {
@@ -133,7 +110,7 @@ func (m *migration) carryOver(ctx context.Context, old *natsjs.ConsumerInfo) err
 // position makes config start after the last message that old is done with.
 func (m *migration) position(ctx context.Context, config *natsjs.ConsumerConfig, old *natsjs.ConsumerInfo) error {
 	if m.replaces(old.Name) && config.DeliverPolicy != natsjs.DeliverByStartSequencePolicy {
-		delete(config.Metadata, startKey)
+		delete(config.Metadata, rules.StartKey)
 	}
 	if m.target().typed().Retention == natsjs.WorkQueuePolicy {
 		return nil // it holds nothing else
@@ -148,7 +125,7 @@ func (m *migration) position(ctx context.Context, config *natsjs.ConsumerConfig,
 			return err
 		}
 	}
-	config.Metadata[startKey] = cmp.Or(config.Metadata[startKey], startOf(*config))
+	config.Metadata[rules.StartKey] = cmp.Or(config.Metadata[rules.StartKey], rules.StartOf(*config))
 	config.DeliverPolicy, config.OptStartSeq, config.OptStartTime = natsjs.DeliverByStartSequencePolicy, next, nil
 	return nil
 }

@@ -13,7 +13,6 @@ import (
 	"github.com/nats-io/nats.go"
 	natsjs "github.com/nats-io/nats.go/jetstream"
 
-	"github.com/jetbind/jetbind/internal/natsconfig"
 	"github.com/jetbind/jetbind/internal/wire"
 )
 
@@ -27,13 +26,6 @@ const (
 	// renamed replaces "Nats-" in the headers that must not act a second time.
 	renamed = "x-original-nats-"
 )
-
-// needsCopying reports whether a snapshot is no use: before 2.15 there is none of
-// a stream in memory, and one restored to memory comes out empty.
-func needsCopying(from, to natsjs.StreamConfig, version natsconfig.Version) bool {
-	inMemory := from.Storage == natsjs.MemoryStorage || to.Storage == natsjs.MemoryStorage
-	return inMemory && version < 15
-}
 
 // saved is a message in the archive, which is a gob stream of them.
 type saved struct {

@@ -40,8 +40,29 @@ type Job struct {
 	Stream Config `json:"stream,omitempty"`
 	// Consumer is the new config of a consumer to replace, if any.
 	Consumer *natsjs.ConsumerConfig `json:"consumer,omitempty"`
+	// MoreConsumers are replaced too. They are stored apart from the first, which is
+	// the only one that the first release knows of.
+	MoreConsumers []natsjs.ConsumerConfig `json:"more_consumers,omitempty"`
 	// Holders is the wildcard under which the stream keeps schedules, if any.
 	Holders string `json:"holders,omitempty"`
+}
+
+// consumers returns the new config of each consumer to replace.
+func (j *Job) consumers() []natsjs.ConsumerConfig {
+	if j.Consumer == nil {
+		return nil
+	}
+	return append([]natsjs.ConsumerConfig{*j.Consumer}, j.MoreConsumers...)
+}
+
+// replacement returns the new config of the named consumer, or nil if it stays as it is.
+func (j *Job) replacement(name string) *natsjs.ConsumerConfig {
+	for _, c := range j.consumers() {
+		if c.Durable == name {
+			return &c
+		}
+	}
+	return nil
 }
 
 // Run migrates a stream, unless another process gets there first; then it waits

@@ -11,6 +11,7 @@ import (
 	natsjs "github.com/nats-io/nats.go/jetstream"
 
 	"github.com/jetbind/jetbind/internal/link"
+	"github.com/jetbind/jetbind/internal/migrate/rules"
 )
 
 const (
@@ -41,7 +42,7 @@ func (m *migration) prepare(ctx context.Context) (next phase, err error) {
 		return "", err
 	}
 	version := m.api.Version(ctx)
-	m.Paused, m.Copying = nil, m.Job.Stream != nil && needsCopying(m.Before.typed(), m.Job.Stream.typed(), version)
+	m.Paused, m.Copying = nil, m.Job.Stream != nil && rules.NeedsCopying(m.Before.typed(), m.Job.Stream.typed(), version)
 	for _, c := range found.durables() {
 		if !c.Paused && (m.Job.Stream != nil || m.replaces(c.Name)) && !version.Below(11) {
 			m.Paused = append(m.Paused, c.Name)
@@ -68,7 +69,7 @@ func (m *migration) save(ctx context.Context) (phase, error) {
 		return replacing, err
 	}
 	// Publishers could go on between the planning and the closing.
-	if excess := overflow(before.State, m.Job.Stream.typed()); excess != "" {
+	if excess := rules.Overflow(before.State, m.Job.Stream.typed()); excess != "" {
 		return "", errors.New(excess)
 	}
 	if err := m.countMortal(ctx, before.State.LastSeq); err != nil {
