@@ -129,7 +129,7 @@ func (c *modelConsumer) rescueHidden() {
 
 // whyNeeded says who needs a message, or nothing.
 func (m *model) whyNeeded(msg *link.Stored) string {
-	if msg.Header[scheduleHeader] != nil {
+	if msg.Header[natsjs.ScheduleHeader] != nil {
 		return "it holds a schedule"
 	}
 	for _, c := range m.consumers {

@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/nats-io/nats.go"
+	natsjs "github.com/nats-io/nats.go/jetstream"
 	"github.com/stretchr/testify/require"
 	"pgregory.net/rapid"
 
@@ -76,7 +77,7 @@ func (e *events) wait(t *rapid.T) { e.now = e.now.Add(anyWait.Draw(t, "wait")) }
 
 func (e *events) schedule(*rapid.T) {
 	if e.config.AllowMsgSchedules {
-		e.publish(fmt.Sprint("log._sch.", e.last), nats.Header{scheduleHeader: {"@at 2100-01-01T00:00:00Z"}})
+		e.publish(fmt.Sprint("log._sch.", e.last), nats.Header{natsjs.ScheduleHeader: {"@at 2100-01-01T00:00:00Z"}})
 	}
 }
 
@@ -210,7 +211,7 @@ func TestTrimmingRemovesAllThatIsDueAndNothingThatIsNeeded(t *testing.T) {
 		newest, err := replicas[0].newest(t.Context())
 		require.NoError(t, err)
 		left := slices.DeleteFunc(e.messages, func(m *link.Stored) bool {
-			return m.Header[scheduleHeader] != nil || newest > 0 && m.Sequence >= newest
+			return m.Header[natsjs.ScheduleHeader] != nil || newest > 0 && m.Sequence >= newest
 		})
 		require.Empty(t, left)
 	})

@@ -18,8 +18,8 @@ import (
 )
 
 const (
-	// A log is read about as often as a publisher this fast could fill it, within
-	// shortestRest and longestRest. It is read sooner when it is seen to grow.
+	// The rest between two passes is the time in which a publisher this fast could fill
+	// the log, within shortestRest and longestRest. It ends early if the log grows.
 	messagesPerSecond = 50_000
 	bytesPerSecond    = 50 << 20
 	shortestRest      = 250 * time.Millisecond
@@ -27,8 +27,8 @@ const (
 
 	// deniedRest is long, since the server logs each denial.
 	deniedRest = 30 * time.Second
-	// A doubt is worth a warning once it has lasted this long. One that is shorter
-	// is an election or a deploy.
+	// Trouble gets a warning once it has lasted this long, in a crowded log or in one
+	// with room. Shorter trouble is usually an election or a deploy.
 	crowdedPatience = time.Second
 	roomyPatience   = time.Minute
 )
@@ -56,7 +56,8 @@ func Run(ctx context.Context, api link.API, o Options) {
 		case errors.Is(err, link.ErrDenied):
 			backoff.Sleep(ctx, deniedRest)
 		case err != nil || left == heldBack:
-			// Every replica of every service lists the consumers at each try.
+			// Every replica of every service lists the consumers at each try, so the
+			// tries are further apart the more consumers there are.
 			retry.Max = max(2*time.Second, time.Duration(len(t.claims))*100*time.Millisecond)
 			retry.Wait(ctx)
 		case left == nothingDue:
@@ -66,6 +67,7 @@ func Run(ctx context.Context, api link.API, o Options) {
 	}
 }
 
+// warning returns the text for [Options.Warn].
 func (t *trimmer) warning(trouble error, lasted time.Duration) string {
 	patience := roomyPatience
 	if t.stream != nil && isCrowded(t.stream) {
@@ -73,7 +75,7 @@ func (t *trimmer) warning(trouble error, lasted time.Duration) string {
 	}
 	switch {
 	case trouble == nil, link.IsNotFound(trouble), errors.Is(trouble, link.ErrDisconnected):
-		return "" // what is missing does not fill, and the loops say so themselves
+		return "" // Health already shows a missing stream and a lost connection.
 	case errors.Is(trouble, link.ErrDenied):
 		return fmt.Sprintf("stream %s is not trimmed, so it will fill up: %v; `jetbind export permissions` writes what the user needs", t.Stream, trouble)
 	case lasted < patience:
@@ -89,35 +91,35 @@ func rest(ctx context.Context, conn *nats.Conn, earlier, stream *natsjs.StreamIn
 	messages, bytes := roomIn(stream)
 	seconds := min(messages/messagesPerSecond, bytes/bytesPerSecond, longestRest.Seconds())
 	longest := max(time.Duration(seconds*float64(time.Second)), shortestRest)
-	longest -= rand.N(longest / 4) // replicas should not trim in step
+	longest -= rand.N(longest / 4) // Replicas should not all trim at once.
 	deadline := time.Now().Add(min(longest, timeToFill(earlier, stream)/4))
 
 	// Conn.Stats would wait for a lock that is held during a dial.
 	messagesBefore, bytesBefore := atomic.LoadUint64(&conn.InMsgs), atomic.LoadUint64(&conn.InBytes)
 	for backoff.Sleep(ctx, longest/50) && time.Now().Before(deadline) {
-		newMessages, newBytes := atomic.LoadUint64(&conn.InMsgs)-messagesBefore, atomic.LoadUint64(&conn.InBytes)-bytesBefore
+		newMessages := atomic.LoadUint64(&conn.InMsgs) - messagesBefore
+		newBytes := atomic.LoadUint64(&conn.InBytes) - bytesBefore
 		if float64(newMessages) > messages/4 || float64(newBytes) > bytes/4 {
 			return
 		}
 	}
 }
 
-// roomIn returns what a stream can still take, which is infinite without a limit.
+// roomIn returns how much more a stream can take. That is infinite if it has no
+// limit, or is not to be trimmed, since there is then no reason to hurry.
 func roomIn(stream *natsjs.StreamInfo) (messages, bytes float64) {
-	messages, bytes = math.Inf(1), math.Inf(1)
-	if _, marked, _ := keepOf(stream.Config); !marked {
-		return messages, bytes // its filling is not ours to prevent
+	_, marked, _ := keepOf(stream.Config)
+	room := func(limit int64, used uint64) float64 {
+		if !marked || limit <= 0 {
+			return math.Inf(1)
+		}
+		return max(float64(limit)-float64(used), 0)
 	}
-	if limit := stream.Config.MaxMsgs; limit > 0 {
-		messages = max(float64(limit)-float64(stream.State.Msgs), 0)
-	}
-	if limit := stream.Config.MaxBytes; limit > 0 {
-		bytes = max(float64(limit)-float64(stream.State.Bytes), 0)
-	}
-	return messages, bytes
+	return room(stream.Config.MaxMsgs, stream.State.Msgs), room(stream.Config.MaxBytes, stream.State.Bytes)
 }
 
-// timeToFill goes by the growth between two readings. It is at most an hour.
+// timeToFill estimates when the stream will be full, from its growth between two
+// readings. It returns at most an hour.
 func timeToFill(earlier, stream *natsjs.StreamInfo) time.Duration {
 	if earlier == nil || stream.State.LastSeq <= earlier.State.LastSeq || stream.State.Msgs == 0 {
 		return time.Hour

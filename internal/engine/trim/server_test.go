@@ -171,7 +171,7 @@ func TestReplicasTrimAroundAFarSchedule(t *testing.T) {
 	both := s.consumer(natsjs.ConsumerConfig{Durable: "both", FilterSubjects: []string{"log.a", "log.b"}})
 	for i := range 2 {
 		_, err := s.js.PublishMsg(t.Context(), &nats.Msg{Subject: fmt.Sprint("log.anywhere.", i), Header: nats.Header{
-			scheduleHeader: {"@at 2100-01-01T00:00:00Z"}, "Nats-Schedule-Target": {"log.a"},
+			natsjs.ScheduleHeader: {"@at 2100-01-01T00:00:00Z"}, "Nats-Schedule-Target": {"log.a"},
 		}})
 		require.NoError(t, err)
 		for range 50 {

@@ -1,5 +1,8 @@
 // Package trim removes from a log what all its consumers have handled.
 //
+// A pass finds the messages that are due (due.go), leaves out those that a consumer
+// may still need (claims.go), and removes the rest (remove.go).
+//
 // Any number of processes may trim one stream at once. Each removes only a prefix
 // that it has proved to be handled, so the order of their removals does not matter.
 // Where the proof fails, it removes nothing.
@@ -26,12 +29,13 @@ type Options struct {
 	Stream string
 	// Consumer names a durable consumer, if any, without which nothing is trimmed.
 	Consumer string
-	// Readers says that ephemeral consumers without acks are owed their messages
-	// too. Otherwise they are taken for onlookers.
+	// Readers says that ephemeral consumers without acks, as ordered handlers use,
+	// need their messages too. Otherwise such consumers hold nothing back.
 	Readers bool
 	// Newest holds filters. The newest message that any of them matches is kept.
 	Newest []string
-	// Warn is told why the log is not trimmed while that matters, and otherwise "".
+	// Warn is called after each pass with the reason why the log cannot be trimmed,
+	// or with "" if there is nothing to warn of.
 	Warn func(text string)
 }
 
@@ -51,7 +55,7 @@ type trimmer struct {
 	// stream is as it was last read. The fields below it hold for its sequences.
 	stream *natsjs.StreamInfo
 	claims claims
-	// swept says that only schedule holders are left before this sequence.
+	// swept is the sequence before which only the holders of schedules are left.
 	swept uint64
 	// heldUntil is when to try again for old messages that a consumer claimed.
 	heldUntil time.Time
@@ -92,19 +96,26 @@ func (t *trimmer) pass(ctx context.Context) (outcome, error) {
 	if err != nil {
 		return nothingDue, fmt.Errorf("read its messages: %w", err)
 	}
-	// Only a series of sightings shows what a reader has handled.
+	// Readers are looked at even when nothing is due, because it takes a series of
+	// sightings to show what they have handled.
 	if wanted > first || t.Readers {
-		if err := t.readClaims(ctx); err != nil {
+		err = t.readClaims(ctx)
+		if err != nil {
 			return nothingDue, err
 		}
 	}
-	if wanted <= first {
-		if stream.TimeStamp.After(t.heldUntil) {
-			t.obstacle = nil
-		}
-		return nothingDue, nil
+	if wanted > first {
+		return t.trimTowards(ctx, first, wanted, keep)
 	}
+	if stream.TimeStamp.After(t.heldUntil) {
+		t.obstacle = nil
+	}
+	return nothingDue, nil
+}
 
+// trimTowards removes the messages from first on, as far towards wanted as the
+// claims allow.
+func (t *trimmer) trimTowards(ctx context.Context, first, wanted uint64, keep time.Duration) (outcome, error) {
 	start, err := t.allowedStart(ctx, wanted)
 	if err != nil {
 		return nothingDue, fmt.Errorf("read its messages: %w", err)
@@ -118,55 +129,11 @@ func (t *trimmer) pass(ctx context.Context) (outcome, error) {
 		return nothingDue, err
 	case start == wanted || !finished:
 		return trimmed, nil
-	case isCrowded(stream):
+	case isCrowded(t.stream):
 		return heldBack, nil
 	}
-	t.heldUntil = stream.TimeStamp.Add(slack(keep))
+	t.heldUntil = t.stream.TimeStamp.Add(slack(keep))
 	return nothingDue, nil
-}
-
-// slack is how much longer than keep a message may stay. It gathers the removals
-// into few, whichever replica makes them.
-func slack(keep time.Duration) time.Duration { return min(max(keep/10, time.Second), time.Minute) }
-
-// wantedStart returns the sequence at which the log would start if every message
-// were handled. Nothing is due unless that is after first.
-func (t *trimmer) wantedStart(ctx context.Context, first uint64, keep time.Duration) (uint64, error) {
-	state, now := t.stream.State, t.stream.TimeStamp
-	switch {
-	case state.Msgs == 0 || first > state.LastSeq:
-		return first, nil
-	case isCrowded(t.stream):
-		return roomyStart(t.stream, first), nil
-	case now.Sub(state.FirstTime)-slack(keep) < keep || now.Before(t.heldUntil):
-		return first, nil
-	}
-	if first > state.FirstSeq { // the stream's first message is a holder
-		oldest, err := t.api.Get(ctx, t.Stream, link.Query{Sequence: first, Next: ">"})
-		if err != nil || oldest == nil || now.Sub(oldest.Time)-slack(keep) < keep {
-			return first, err
-		}
-	}
-	return t.firstStoredAfter(ctx, first, now.Add(-keep))
-}
-
-// firstStoredAfter bisects the stream from a sequence on, since not every server
-// can look a message up by its time.
-func (t *trimmer) firstStoredAfter(ctx context.Context, low uint64, cutoff time.Time) (uint64, error) {
-	end := t.stream.State.LastSeq + 1
-	for high := end; low < high; {
-		middle := low + (high-low)/2
-		m, err := t.api.Get(ctx, t.Stream, link.Query{Sequence: middle, Next: ">"})
-		if err != nil {
-			return 0, err
-		}
-		if m == nil || m.Time.After(cutoff) {
-			high = middle
-		} else {
-			low = m.Sequence + 1
-		}
-	}
-	return min(low, end), nil
 }
 
 func (t *trimmer) readClaims(ctx context.Context) error {
@@ -175,10 +142,11 @@ func (t *trimmer) readClaims(ctx context.Context) error {
 		return fmt.Errorf("list its consumers: %w", err)
 	}
 	current, err := decide(t.claims, reading{t.stream, consumers}, t.Options)
-	if err == nil {
-		t.claims = current
+	if err != nil {
+		return err
 	}
-	return err
+	t.claims = current
+	return nil
 }
 
 // allowedStart lowers wanted to the first message that somebody needs.
@@ -215,8 +183,8 @@ func (t *trimmer) allowedStart(ctx context.Context, wanted uint64) (uint64, erro
 	if newest > 0 && newest < start {
 		start = newest
 		if isCrowded(t.stream) {
-			t.obstacle = errors.New("its oldest message is the last one that has a handler, which a start at `last` needs; " +
-				"stop publishing the subjects that have none")
+			t.obstacle = errors.New("an ordered handler starts at `last` and needs the log's oldest message, " +
+				"since no later one has a handler; stop publishing the subjects that have none")
 		}
 	}
 	return start, err

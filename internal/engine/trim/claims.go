@@ -9,32 +9,25 @@ import (
 
 	natsjs "github.com/nats-io/nats.go/jetstream"
 
-	"github.com/jetbind/jetbind/internal/migrate"
 	"github.com/jetbind/jetbind/internal/natsconfig"
 	"github.com/jetbind/jetbind/internal/vitals"
-	"github.com/jetbind/jetbind/internal/wire"
 )
 
-// This file decides, from what was read, what may be removed. Everything in it is
-// a pure function, and every time in it is the server's.
+// This file works out which messages each consumer may still need. Everything in it
+// is a pure function, and every time in it is the server's.
 
 const (
-	// A log that is fuller than crowdedFill is trimmed to roomyFill, keep or not.
-	// The last quarter takes what is published while the trimming is under way.
-	crowdedFill = 0.75
-	roomyFill   = 0.5
-
 	// readAhead is how many messages a reader without acks may hold unhandled.
 	readAhead = 512
 	// pullLifetime is longer than any pull of such a reader waits at the server.
 	pullLifetime = 5 * time.Second
-	// rescueTime is how long a message that may have used up its deliveries is left
-	// for the rescue, where the server's counts cannot tell whether there is one.
+	// rescueTime is how long the engine's rescue gets to dead-letter a message that has
+	// used up its deliveries, where the server's counts cannot tell if there is one.
 	rescueTime = time.Minute
-	// absence is how long a consumer that has vanished still holds its messages,
-	// since a service that has lost its consumer makes another.
+	// absence is how long the claim of a consumer that has vanished still counts. A
+	// service that has lost its consumer makes another in that time.
 	absence = 15 * time.Second
-
+	// maxSightings bounds the memory of one claim.
 	maxSightings = 64
 )
 
@@ -46,37 +39,12 @@ type reading struct {
 	consumers []*natsjs.ConsumerInfo
 }
 
-// keepOf returns how long a stream keeps a handled message. It reports false for
-// one that is not to be trimmed, now or ever.
-func keepOf(config natsjs.StreamConfig) (time.Duration, bool, error) {
-	mark, marked := config.Metadata[wire.Keep]
-	if !marked || config.Retention != natsjs.LimitsPolicy || migrate.IsHeld(config) {
-		return 0, false, nil
-	}
-	keep, err := time.ParseDuration(mark)
-	if err != nil || keep < 0 {
-		return 0, false, fmt.Errorf("its metadata %s is %q; set it to a duration such as 1h", wire.Keep, mark)
-	}
-	return keep, true, nil
-}
-
-func isCrowded(stream *natsjs.StreamInfo) bool { return vitals.NextFill(stream) > crowdedFill }
-
-// roomyStart is where a crowded log, whose candidates for removal begin at first,
-// would have to start to be roomy. It takes all messages to be of one size; where
-// they are not, the next pass makes up for it.
-func roomyStart(stream *natsjs.StreamInfo, first uint64) uint64 {
-	end := stream.State.LastSeq + 1
-	kept := uint64(float64(end-first) * roomyFill / vitals.NextFill(stream))
-	return end - kept
-}
-
 // A claim says that a consumer may still need any message after a sequence that
 // one of its filters matches.
 type claim struct {
 	filters []string
 	after   uint64
-	// exhausted is as [vitals.Exhausted].
+	// exhausted counts the messages that used up their deliveries and were not settled.
 	exhausted int
 	// sightings are the consumer's earlier positions that are not yet known to be
 	// handled, oldest first.
@@ -85,6 +53,9 @@ type claim struct {
 	vanished time.Time
 }
 
+// A sighting is a consumer's position at one moment. That the server has settled a
+// message does not always mean that it was handled, so a claim moves up to a
+// sighting only once [isHandled] says so.
 type sighting struct {
 	at         time.Time
 	deliveries uint64
@@ -118,7 +89,8 @@ func decide(previous claims, r reading, o Options) (claims, error) {
 		}
 	}
 	for id, old := range previous {
-		if _, present := current[id]; present {
+		_, present := current[id]
+		if present {
 			continue
 		}
 		if old.vanished.IsZero() {
@@ -140,10 +112,11 @@ func isReader(c *natsjs.ConsumerInfo) bool {
 func advance(old claim, c *natsjs.ConsumerInfo) claim {
 	next := claim{filters: natsconfig.Filters(c.Config), exhausted: vitals.Exhausted(c)}
 	if next.exhausted > 0 {
-		return next // the server does not say where they are, so it claims everything
+		return next // The server does not say which they are, so everything is claimed.
 	}
 	latest := sighting{at: c.TimeStamp, deliveries: c.Delivered.Consumer, settled: vitals.Settled(c)}
-	if latest.settled >= old.position() { // otherwise it was rewound
+	rewound := latest.settled < old.position()
+	if !rewound {
 		next.after, next.sightings = old.after, slices.Clone(old.sightings)
 	}
 	if len(next.sightings) == maxSightings {
@@ -153,7 +126,8 @@ func advance(old claim, c *natsjs.ConsumerInfo) claim {
 		next.sightings = append(next.sightings, latest)
 	}
 	for len(next.sightings) > 0 && isHandled(next.sightings[0], c) {
-		next.after, next.sightings = next.sightings[0].settled, next.sightings[1:]
+		next.after = next.sightings[0].settled
+		next.sightings = next.sightings[1:]
 	}
 	return next
 }
@@ -178,15 +152,15 @@ func isHandled(s sighting, c *natsjs.ConsumerInfo) bool {
 		pulledSince := age > pullLifetime && c.NumWaiting > 0 && c.NumPending == 0
 		return pulledSince || c.Delivered.Consumer >= s.deliveries+readAhead
 	case c.Config.MaxDeliver == 1, c.Config.MaxDeliver > 1 && c.NumRedelivered > 0:
-		// With one delivery the server counts no exhausted messages. With more,
-		// they cannot be told from retries that are in flight.
+		// With a max_deliver of 1, the server does not count exhausted messages. With
+		// a higher one, it counts them together with the retries that are in flight.
 		return age > rescueTime
 	}
 	return true
 }
 
-// confirm fails unless claims that were decided for a stream still hold at a
-// later reading. stream is the very latest state of that reading's stream.
+// confirm fails if a second reading shows anything that could make the first unsafe
+// to act on. decided and earlier are from the first, later and stream from the second.
 func confirm(decided claims, earlier *natsjs.StreamInfo, later claims, stream *natsjs.StreamInfo) error {
 	sameMarks := maps.Equal(earlier.Config.Metadata, stream.Config.Metadata) && earlier.Config.Retention == stream.Config.Retention
 	if !sameMarks || isRenumbered(earlier, stream) || stream.State.Consumers > earlier.State.Consumers {
