@@ -12,13 +12,14 @@ import (
 	"github.com/jetbind/jetbind/internal/link"
 )
 
-// ledger is the record of losses that all replicas share: the dead letter stream.
-// A desk keeps a loss there, even a purged one, for as long as it can be seen again.
+// ledger is the record of losses that all replicas share, which is kept in the dead
+// letter stream. A desk leaves a loss in that stream, even after its case is purged,
+// for as long as a watcher could find it again.
 type ledger struct {
 	writer *letter.Writer
 
-	// losses are those among the stream's messages up to the sequence read.
-	losses  []letter.Loss
+	losses []letter.Loss
+	// read is the last sequence that was read, in the stream that was made at created.
 	read    uint64
 	created time.Time
 }
@@ -27,8 +28,10 @@ type ledger struct {
 func (l *ledger) add(ctx context.Context, loss letter.Loss) (added []letter.Loss, err error) {
 	var refused span
 	for {
-		// Without the right to read, the duplicate window and the desk's IDs remain.
-		if err := l.catchUp(ctx); err != nil && !errors.Is(err, link.ErrDenied) {
+		// A user who may not read the DLQ records the loss all the same. The stream's
+		// duplicate window and the desk's case IDs then keep it from showing twice.
+		err := l.catchUp(ctx)
+		if err != nil && !errors.Is(err, link.ErrDenied) {
 			return added, fmt.Errorf("look for earlier records in %s: %w", l.writer.Stream, err)
 		}
 		missing := firstMissing(span{loss.First, loss.Last}, l.spansLike(loss))
@@ -43,18 +46,20 @@ func (l *ledger) add(ctx context.Context, loss letter.Loss) (added []letter.Loss
 		case err != nil:
 			return added, err
 		case fresh:
-			added, l.losses = append(added, part), append(l.losses, part)
+			added = append(added, part)
+			l.losses = append(l.losses, part)
 		default:
 			refused = missing
 		}
 	}
 }
 
-// catchUp reads one message at a time, since a bound service may create no consumer.
+// catchUp reads the losses that were recorded since its last call. It reads one
+// message at a time, since a service with Manual streams may not create a consumer.
 func (l *ledger) catchUp(ctx context.Context) error {
 	api, name := l.writer.API, l.writer.Stream
 	stream, err := api.Stream(ctx, name)
-	if link.IsNotFound(err) { // storing may recreate it
+	if link.IsNotFound(err) { // Storing the loss may recreate the stream.
 		return nil
 	}
 	if err != nil {
@@ -69,7 +74,8 @@ func (l *ledger) catchUp(ctx context.Context) error {
 			return err
 		}
 		l.read = m.Sequence
-		if loss, ok := letter.ParseLoss(m.Header); ok {
+		loss, ok := letter.ParseLoss(m.Header)
+		if ok {
 			l.losses = append(l.losses, loss)
 		}
 	}

@@ -22,17 +22,17 @@ type span struct{ first, last uint64 }
 
 func (s span) isEmpty() bool { return s.first > s.last }
 
-// prove returns the messages that a limit deleted before the consumer got them,
-// and that limit. Where something else could explain what it sees, it reports false.
+// prove returns the messages that a limit deleted before the consumer got them, and
+// a reason that names the limit. The reason is "" if there is no proof.
 //
 // The evidence is a gap between the last message that the consumer was given and
 // the first that the stream holds. A limit leaves the consumer where it was,
 // whereas a purge moves it forward and a new consumer starts at the first message.
 // The stream must have been read before the consumer, or the gap may be made of
 // messages that were delivered in between.
-func prove(stream *natsjs.StreamInfo, consumer *natsjs.ConsumerInfo) (gap span, limit string, proved bool) {
+func prove(stream *natsjs.StreamInfo, consumer *natsjs.ConsumerInfo) (gap span, reason string) {
 	if stream.State.FirstSeq == 0 || !holdsOnlyMessages(stream.Config) || !wantsEverything(stream.Config, consumer.Config) {
-		return span{}, "", false
+		return span{}, ""
 	}
 	widenedAt, _ := strconv.ParseUint(consumer.Config.Metadata[wire.WidenedAt], 10, 64)
 	gap = span{
@@ -40,16 +40,18 @@ func prove(stream *natsjs.StreamInfo, consumer *natsjs.ConsumerInfo) (gap span, 
 		last:  stream.State.FirstSeq - 1,
 	}
 	if gap.isEmpty() {
-		return span{}, "", false
+		return span{}, ""
 	}
-	limit = limitAtWork(stream)
-	if limit == "" && !stream.Config.AllowMsgTTL && !mayHaveSlippedBack(stream.Config, consumer) {
-		limit = limitWithinReach(stream)
+	reason = limitAtWork(stream)
+	if reason != "" || stream.Config.AllowMsgTTL || mayHaveSlippedBack(stream.Config, consumer) {
+		return gap, reason
 	}
-	if limit == "" {
-		return span{}, "", false
+	reason = limitWithinReach(stream)
+	if reason != "" && !stream.Config.DenyDelete {
+		// The messages are certainly gone, but `nats stream rmm` leaves the same gap.
+		reason += ", unless somebody deleted them by hand"
 	}
-	return gap, limit, true
+	return gap, reason
 }
 
 // hasDeletingLimit reports whether there could ever be something to prove.
@@ -70,7 +72,7 @@ func holdsOnlyMessages(stream natsjs.StreamConfig) bool {
 }
 
 // wantsEverything reports whether every message of the stream is for the consumer.
-// The subject of a deleted message cannot be asked for.
+// Otherwise a gap proves nothing, since the subject of a deleted message is unknown.
 func wantsEverything(stream natsjs.StreamConfig, consumer natsjs.ConsumerConfig) bool {
 	subjects := stream.Subjects
 	if len(subjects) == 0 || len(stream.Sources) > 0 || stream.SubjectTransform != nil {
@@ -80,8 +82,9 @@ func wantsEverything(stream natsjs.StreamConfig, consumer natsjs.ConsumerConfig)
 		len(subject.SetOf(natsconfig.Filters(consumer)...).Uncovered(subjects)) == 0
 }
 
-// limitAtWork returns a limit that would have deleted whatever came before the
-// stream's first message, or "". It allows a tenth for the spaces between messages.
+// limitAtWork blames a limit that the stream has reached, so that it would have
+// deleted whatever came before the first message. A stream within a tenth of
+// max_bytes or max_age counts as having reached it. It returns "" if there is none.
 func limitAtWork(stream *natsjs.StreamInfo) string {
 	config, state := stream.Config, stream.State
 	// The gap's messages were stored no later than this.
@@ -92,38 +95,41 @@ func limitAtWork(stream *natsjs.StreamInfo) string {
 	evicts := config.Discard == natsjs.DiscardOld && state.Msgs > 0
 	switch {
 	case evicts && config.MaxMsgs > 0 && state.Msgs >= uint64(config.MaxMsgs):
-		return describe("max_msgs", config.MaxMsgs)
+		return blame("max_msgs", config.MaxMsgs)
 	case evicts && config.MaxBytes > 0 && state.Bytes+max(2*state.Bytes/state.Msgs, uint64(config.MaxBytes)/10) > uint64(config.MaxBytes):
-		return describe("max_bytes", config.MaxBytes)
+		return blame("max_bytes", config.MaxBytes)
 	case config.MaxAge > 0 && stored.Unix() > 0 && stream.TimeStamp.Sub(stored) >= config.MaxAge-config.MaxAge/10:
-		return describe("max_age", config.MaxAge)
+		return blame("max_age", config.MaxAge)
 	}
 	return ""
 }
 
-// limitWithinReach returns a limit that may have been reached, or "". That is
-// proof only where nothing but a limit leaves a gap.
+// limitWithinReach blames a limit that the stream may have reached earlier, or
+// returns "". That is proof only where nothing else could have left a gap.
 func limitWithinReach(stream *natsjs.StreamInfo) string {
 	config, state := stream.Config, stream.State
 	// In an empty stream the gap ends with the last message, whose age is known.
 	ageIsUnknown := state.Msgs > 0 || state.LastTime.Unix() <= 0
 	switch {
 	case config.MaxAge > 0 && ageIsUnknown && stream.TimeStamp.Sub(stream.Created) >= config.MaxAge:
-		return describe("max_age", config.MaxAge)
+		return blame("max_age", config.MaxAge)
 	case evictsBySubject(config) && state.Msgs >= uint64(config.MaxMsgsPerSubject):
-		return describe("max_msgs_per_subject", config.MaxMsgsPerSubject)
+		return blame("max_msgs_per_subject", config.MaxMsgsPerSubject)
 	}
 	return ""
 }
 
-func describe(field string, value any) string { return field + " " + natsconfig.Format(field, value) }
+func blame(field string, value any) string {
+	return "the stream's limit " + field + " " + natsconfig.Format(field, value) + " deleted messages that the consumer never got"
+}
 
 // mayHaveSlippedBack reports whether the server may have forgotten how far the
 // consumer had come, which leaves a gap without any limit.
 func mayHaveSlippedBack(stream natsjs.StreamConfig, consumer *natsjs.ConsumerInfo) bool {
 	lastDelivery := consumer.Delivered.Last
-	if isReplicated(consumer) {
-		// A purge moves only the leader's copy of the position.
+	if consumer.Cluster != nil && len(consumer.Cluster.Replicas) > 0 {
+		// A purge moves only the leader's copy of the position, so a leader that was
+		// elected since the last delivery may not know of it.
 		known := consumer.Created.Add(firstElection)
 		if lastDelivery != nil {
 			known = *lastDelivery
@@ -134,8 +140,4 @@ func mayHaveSlippedBack(stream natsjs.StreamConfig, consumer *natsjs.ConsumerInf
 	// A server that is killed may have removed an acked message without having
 	// saved the position. A restart makes it forget the time of the last delivery.
 	return stream.Retention != natsjs.LimitsPolicy && consumer.Delivered.Consumer > 0 && lastDelivery == nil
-}
-
-func isReplicated(consumer *natsjs.ConsumerInfo) bool {
-	return consumer.Cluster != nil && len(consumer.Cluster.Replicas) > 0
 }

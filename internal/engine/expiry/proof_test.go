@@ -79,8 +79,9 @@ func TestALossIsProved(t *testing.T) {
 	} {
 		s := outage()
 		test.edit(s)
-		gap, limit, proved := prove(&s.stream, &s.consumer)
-		assert.Equal(t, []any{span{test.first, 20}, test.limit, true}, []any{gap, limit, proved}, name)
+		gap, reason := prove(&s.stream, &s.consumer)
+		assert.Equal(t, span{test.first, 20}, gap, name)
+		assert.Contains(t, reason, "limit "+test.limit+" deleted", name)
 		assert.True(t, hasDeletingLimit(s.stream.Config), name)
 	}
 }
@@ -116,9 +117,22 @@ func TestWhatCouldBeSomethingElseIsNoLoss(t *testing.T) {
 	} {
 		s := outage()
 		edit(s)
-		_, _, proved := prove(&s.stream, &s.consumer)
-		assert.False(t, proved, name)
+		_, reason := prove(&s.stream, &s.consumer)
+		assert.Empty(t, reason, name)
 	}
+}
+
+func TestAReasonAdmitsThatADeletionByHandLooksTheSame(t *testing.T) {
+	t.Parallel()
+	reasonAfter := func(edit func(*sight)) string {
+		s := outage()
+		edit(s)
+		_, reason := prove(&s.stream, &s.consumer)
+		return reason
+	}
+	assert.Contains(t, reasonAfter(func(*sight) {}), "by hand")
+	assert.NotContains(t, reasonAfter(func(s *sight) { s.stream.Config.DenyDelete = true }), "by hand")
+	assert.NotContains(t, reasonAfter(func(s *sight) { s.emptySince(time.Hour) }), "by hand")
 }
 
 func TestRecordingWhatIsMissingCoversEachSequenceOnce(t *testing.T) {

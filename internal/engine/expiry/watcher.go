@@ -15,10 +15,10 @@ import (
 )
 
 const (
-	// replicationLag is time for a purge to get from a stream's leader to a consumer's.
+	// replicationLag is how long a purge gets to reach the consumer's leader.
 	replicationLag = 250 * time.Millisecond
-	// gatherFor is how long a loss that keeps growing is gathered into one more
-	// record. A consumer that is paused for a day would otherwise make thousands.
+	// gatherFor is the least time between two records of a loss that keeps growing.
+	// A consumer that is paused for a day would otherwise cause thousands.
 	gatherFor = 15 * time.Minute
 )
 
@@ -29,7 +29,7 @@ type Options struct {
 	// DLQ is nil if losses are only logged.
 	DLQ *letter.Writer
 	Log *slog.Logger
-	// Warn is told of a loss that cannot be recorded yet, and with "" that all are.
+	// Warn is told of a loss that cannot be recorded yet. It gets "" once all are.
 	Warn func(text string)
 }
 
@@ -38,11 +38,13 @@ type Options struct {
 type Watcher struct {
 	options Options
 
-	// turn guards the rest. A caller stops waiting for it when its context ends,
-	// as another may be reading a long DLQ.
+	// turn guards the fields below. Unlike a mutex, it lets a caller stop waiting when
+	// its context ends, which matters while another caller reads a long DLQ.
 	turn   *semaphore.Weighted
 	ledger ledger
-	// created is that of the consumer to which the rest applies.
+	// judged is the stream as it was at the last look that came to a conclusion.
+	judged *natsjs.StreamInfo
+	// created is when the consumer was created. A new one resets delivered and lost.
 	created time.Time
 	// delivered is the furthest that the consumer was seen to be, and lost is the
 	// last sequence that was found to be lost.
@@ -61,7 +63,8 @@ func NewWatcher(options Options) *Watcher {
 // Check looks once, and records what it finds. What it cannot record before ctx
 // ends, it keeps for the next call.
 func (w *Watcher) Check(ctx context.Context) {
-	if w.turn.Acquire(ctx, 1) != nil {
+	err := w.turn.Acquire(ctx, 1)
+	if err != nil {
 		return
 	}
 	defer w.turn.Release(1)
@@ -76,51 +79,75 @@ func (w *Watcher) Check(ctx context.Context) {
 
 // Flush records what earlier checks have kept.
 func (w *Watcher) Flush(ctx context.Context) {
-	if w.turn.Acquire(ctx, 1) != nil {
+	err := w.turn.Acquire(ctx, 1)
+	if err != nil {
 		return
 	}
 	defer w.turn.Release(1)
 	w.record(ctx)
 }
 
-// look reports whether it found a loss that continues the one before it.
+// look adds any new loss to those that wait to be recorded. It reports whether that
+// loss continues the one before it.
 func (w *Watcher) look(ctx context.Context) (growing bool, err error) {
 	stream, err := w.options.API.Stream(ctx, w.options.Stream)
-	if err != nil || !hasDeletingLimit(stream.Config) {
+	if err != nil {
 		return false, err
+	}
+	loss, err := w.findLoss(ctx, stream)
+	if err != nil {
+		return false, err
+	}
+	w.judged = stream
+	if loss == nil {
+		return false, nil
+	}
+	growing = w.lost > 0 && loss.First == w.lost+1
+	w.lost = loss.Last
+	if growing && len(w.waiting) > 0 {
+		w.waiting[len(w.waiting)-1].Last = loss.Last
+	} else {
+		w.waiting = append(w.waiting, *loss)
+	}
+	return growing, nil
+}
+
+// findLoss returns what a limit has deleted since the last look, or nil.
+func (w *Watcher) findLoss(ctx context.Context, stream *natsjs.StreamInfo) (*letter.Loss, error) {
+	if !hasDeletingLimit(stream.Config) {
+		return nil, nil
 	}
 	consumer, err := w.options.API.Consumer(ctx, w.options.Stream, w.options.Consumer)
 	if err != nil {
-		return false, err
+		return nil, err
 	}
 	if !consumer.Created.Equal(w.created) {
 		w.created, w.delivered, w.lost = consumer.Created, 0, 0
 	}
 	w.delivered = max(w.delivered, consumer.Delivered.Stream)
-	gap, limit, proved := prove(stream, consumer)
+	gap, reason := prove(stream, consumer)
 	gap.first = max(gap.first, w.delivered+1, w.lost+1)
-	if !proved || gap.isEmpty() {
-		return false, nil
+	if w.judged != nil && w.judged.Created.Equal(stream.Created) {
+		// What was gone at the last look was judged then. That a limit has been reached
+		// since, or a filter widened, says nothing of why it went.
+		gap.first = max(gap.first, w.judged.State.FirstSeq)
 	}
-	if confirmed, err := w.confirm(ctx, stream, consumer); !confirmed {
-		return false, err
+	if reason == "" || gap.isEmpty() {
+		return nil, nil
 	}
-	growing = w.lost > 0 && gap.first == w.lost+1
-	w.lost = gap.last
-	if growing && len(w.waiting) > 0 {
-		w.waiting[len(w.waiting)-1].Last = gap.last
-		return true, nil
+	confirmed, err := w.confirm(ctx, stream, consumer)
+	if !confirmed {
+		return nil, err
 	}
-	w.waiting = append(w.waiting, letter.Loss{
+	return &letter.Loss{
 		Service: w.options.Service, Stream: w.options.Stream, Consumer: w.options.Consumer, ConsumerCreated: consumer.Created,
-		First: gap.first, Last: gap.last, FoundAt: stream.TimeStamp,
-		Reason: "the stream's limit " + limit + " deleted messages that the consumer never got",
-	})
-	return growing, nil
+		First: gap.first, Last: gap.last, FoundAt: stream.TimeStamp, Reason: reason,
+	}, nil
 }
 
-// confirm rules out that the gap comes from reading the two at different moments:
-// between them the stream may have been recreated, or a purge have been on its way.
+// confirm rules out that the gap comes from reading the stream and the consumer at
+// different moments. In between, the stream may have been recreated, or a purge may
+// have reached the stream but not yet the consumer.
 func (w *Watcher) confirm(ctx context.Context, stream *natsjs.StreamInfo, consumer *natsjs.ConsumerInfo) (bool, error) {
 	if stream.Config.Replicas > 1 {
 		backoff.Sleep(ctx, replicationLag)
@@ -133,14 +160,17 @@ func (w *Watcher) confirm(ctx context.Context, stream *natsjs.StreamInfo, consum
 	return err == nil && later.Created.Equal(stream.Created) && holdsOnlyMessages(later.Config), err
 }
 
+// record stores the waiting losses in order, and stops at the first that fails.
 func (w *Watcher) record(ctx context.Context) {
 	for len(w.waiting) > 0 {
 		loss := w.waiting[0]
-		if err := w.store(ctx, loss); err != nil {
+		err := w.store(ctx, loss)
+		if err != nil {
 			w.warn(loss, err)
 			return
 		}
-		w.waiting, w.recordedAt = w.waiting[1:], time.Now()
+		w.waiting = w.waiting[1:]
+		w.recordedAt = time.Now()
 	}
 	if w.warned {
 		w.warned = false
