@@ -25,32 +25,43 @@ func (e *examination) checkFill(ctx context.Context) {
 	if Fill(stream) < near && NextFill(stream) <= 1 {
 		return
 	}
-	config := stream.Config
-	refuses := config.Discard == natsjs.DiscardNew
+	refuses := stream.Config.Discard == natsjs.DiscardNew
+	advice := e.adviseOnFill(ctx, refuses)
+	if advice != "" {
+		e.add(NearlyFull, "stream %s is %d%% full, and at its limit it %s: %s", e.Stream, int(100*Fill(stream)), atTheLimit(refuses), advice)
+	}
+}
+
+// adviseOnFill says what to do about a stream that is nearly full. It returns "" if
+// the limit does no harm, since it deletes only messages that have been handled.
+func (e *examination) adviseOnFill(ctx context.Context, refuses bool) string {
+	const raise = "raise its max_bytes or max_msgs"
+	config := e.report.Stream.Config
 	isTrimmed := config.Metadata[wire.Keep] != "" && config.Retention == natsjs.LimitsPolicy
-	advice := "raise its max_bytes or max_msgs"
 	switch {
 	case e.Unread:
-		advice = "close its cases and run `jetbind dlq purge`, or " + advice
+		return "close its cases and run `jetbind dlq purge`, or " + raise
 	case config.Retention == natsjs.WorkQueuePolicy:
-		advice = "get its messages handled, or " + advice
+		return "get its messages handled, or " + raise
 	case isTrimmed || config.Retention == natsjs.InterestPolicy:
-		known := e.listConsumers(ctx)
-		if laggard := e.laggard(ctx, 0.5); laggard != nil {
-			advice = holdsItBack(laggard)
-		} else if !refuses && isTrimmed {
-			return
-		} else if known && isTrimmed {
-			advice = "it is trimmed only while a service that manages it under Auto runs, and may purge it"
+		complete := e.listConsumers(ctx)
+		laggard := e.laggard(ctx, 0.5)
+		switch {
+		case laggard != nil:
+			return holdsItBack(laggard)
+		case isTrimmed && !refuses:
+			return ""
+		case isTrimmed && complete:
+			return "it is trimmed only while a service runs that manages it under Auto and may purge it"
 		}
-	case !refuses: // dropping the oldest is what such a log is for, if they are handled
+	case !refuses:
 		laggard := e.laggard(ctx, 1-near)
 		if laggard == nil {
-			return
+			return ""
 		}
-		advice = fmt.Sprintf("consumer %s has yet to handle them; get it going, or %s", laggard.Name, advice)
+		return fmt.Sprintf("consumer %s has yet to handle them; get it going, or %s", laggard.Name, raise)
 	}
-	e.add(NearlyFull, "stream %s is %d%% full, and at its limit it %s: %s", e.Stream, int(100*Fill(stream)), atTheLimit(refuses), advice)
+	return raise
 }
 
 func atTheLimit(refuses bool) string {
@@ -60,8 +71,8 @@ func atTheLimit(refuses bool) string {
 	return "deletes its oldest messages"
 }
 
-// laggard returns the known consumer that needs the earliest message, if that is
-// within a given share of the stream from its start.
+// laggard returns the known consumer that needs the earliest message. It returns nil
+// unless that message is among the oldest ones, which make up share of the stream.
 func (e *examination) laggard(ctx context.Context, share float64) *natsjs.ConsumerInfo {
 	state := e.report.Stream.State
 	earliest := state.FirstSeq + uint64(share*float64(state.LastSeq-state.FirstSeq)) + 1
@@ -87,6 +98,7 @@ func (e *examination) laggard(ctx context.Context, share float64) *natsjs.Consum
 	return laggard
 }
 
+// holdsItBack advises on a consumer that keeps a log from freeing its space.
 func holdsItBack(c *natsjs.ConsumerInfo) string {
 	text := fmt.Sprintf("consumer %s holds it back with %d unhandled messages", c.Name, unhandled(c))
 	switch {
@@ -101,7 +113,8 @@ func holdsItBack(c *natsjs.ConsumerInfo) string {
 
 var plainWord = regexp.MustCompile(`^[\w-]+$`)
 
-// command appends names so that neither a shell nor the program takes them for more.
+// command returns a command line to show to an operator. It quotes the names, so
+// that pasting it cannot run anything else or pass a name as a flag.
 func command(verb string, names ...string) string {
 	words := []string{verb}
 	if slices.ContainsFunc(names, func(name string) bool { return strings.HasPrefix(name, "-") }) {
@@ -129,7 +142,8 @@ func (e *examination) checkSubjects(ctx context.Context) {
 	if state.Msgs < state.NumSubjects || !isNear(state.Msgs-state.NumSubjects+1) {
 		return
 	}
-	// A log loses nothing by the limit, except for a consumer with that large a backlog.
+	// On a log, the limit deletes only handled messages, unless a consumer's backlog
+	// is nearly as large as the limit.
 	alwaysMatters := refuses || e.Unread || config.Retention != natsjs.LimitsPolicy
 	var endangered []string
 	for _, c := range e.known {
@@ -140,7 +154,8 @@ func (e *examination) checkSubjects(ctx context.Context) {
 	if !alwaysMatters && len(endangered) == 0 {
 		return
 	}
-	if err := e.readSubjects(ctx); err != nil {
+	err := e.readSubjects(ctx)
+	if err != nil {
 		e.couldNotRead("the number of messages on each subject", err)
 		return
 	}

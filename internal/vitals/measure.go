@@ -2,7 +2,6 @@ package vitals
 
 import (
 	"context"
-	"time"
 
 	natsjs "github.com/nats-io/nats.go/jetstream"
 
@@ -70,15 +69,4 @@ func FirstMatch(ctx context.Context, api Getter, stream string, filters []string
 // unhandled counts the messages that a consumer has yet to get or to settle.
 func unhandled(c *natsjs.ConsumerInfo) uint64 {
 	return c.NumPending + uint64(c.NumAckPending) + uint64(Exhausted(c))
-}
-
-// idleTime is how long a consumer has neither delivered nor had an ack.
-func idleTime(c *natsjs.ConsumerInfo) time.Duration {
-	idle := c.TimeStamp.Sub(c.Created)
-	for _, last := range []*time.Time{c.Delivered.Last, c.AckFloor.Last} {
-		if last != nil {
-			idle = min(idle, c.TimeStamp.Sub(*last))
-		}
-	}
-	return idle
 }

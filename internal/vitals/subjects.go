@@ -22,26 +22,16 @@ const (
 	maxSubjects = 3000
 	// maxSuspects is how many subjects that no filter takes are looked into.
 	maxSuspects = 32
-
-	scheduleHeader = "Nats-Schedule"
 )
 
-var (
-	errManySubjects = fmt.Errorf("it has more than %d subjects", maxSubjects)
-
-	// holderPatterns match the subjects that hold schedules, which are meant for no
-	// consumer, under a prefix of up to four tokens.
-	holderPatterns = []string{
-		"*._sch.>", "*.*._sch.>", "*.*.*._sch.>", "*.*.*.*._sch.>",
-		"*._cron.>", "*.*._cron.>", "*.*.*._cron.>", "*.*.*.*._cron.>",
-	}
-)
+var errManySubjects = fmt.Errorf("it has more than %d subjects", maxSubjects)
 
 type subjectsPage struct {
 	Total int                `json:"total"`
 	State natsjs.StreamState `json:"state"`
 }
 
+// askForSubjects reads the message counts of the subjects that match filter.
 func (e *examination) askForSubjects(ctx context.Context, filter string, offset int) (subjectsPage, error) {
 	e.readAllSubjects = true
 	var page subjectsPage
@@ -71,16 +61,24 @@ func (e *examination) checkClaims(ctx context.Context) {
 	if stream.State.NumSubjects > maxSubjects {
 		find = e.countUnclaimed
 	}
-	if err := find(ctx); err != nil {
+	err := find(ctx)
+	if err != nil {
 		e.couldNotRead("the subjects", err)
 	}
 }
 
+// findUnclaimed reports the first subject that no consumer takes and that has an old message.
 func (e *examination) findUnclaimed(ctx context.Context) error {
-	if err := e.readSubjects(ctx); err != nil {
+	err := e.readSubjects(ctx)
+	if err != nil {
 		return err
 	}
-	if len(e.suspects()) == 0 || !e.listConsumers(ctx) {
+	if len(e.suspects()) == 0 {
+		return nil
+	}
+	// Another consumer may take what the service's own does not.
+	complete := e.listConsumers(ctx)
+	if !complete {
 		return nil
 	}
 	suspects := e.suspects()
@@ -89,8 +87,8 @@ func (e *examination) findUnclaimed(ctx context.Context) error {
 		if err != nil && !errors.Is(err, link.ErrDenied) {
 			return err
 		}
-		// A young one may be for a version that is being rolled out.
-		excused := err == nil && (m == nil || m.Header[scheduleHeader] != nil || e.report.Stream.TimeStamp.Sub(m.Time) < e.Patience)
+		// A young message may be meant for a version that is being rolled out.
+		excused := err == nil && (m == nil || m.Header[natsjs.ScheduleHeader] != nil || e.report.Stream.TimeStamp.Sub(m.Time) < e.Patience)
 		if !excused {
 			e.report.UnclaimedSubject = name
 			e.add(Unclaimed, "no consumer takes %s, of which stream %s holds %d: add a handler for it, or correct its publisher", name, e.Stream, e.subjects[name])
@@ -100,7 +98,8 @@ func (e *examination) findUnclaimed(ctx context.Context) error {
 	return nil
 }
 
-// suspects are the subjects that no known consumer takes, but for those of holders.
+// suspects returns the subjects that no known consumer takes, leaving out those that
+// hold schedules.
 func (e *examination) suspects() []string {
 	var filters []string
 	for _, c := range e.known {
@@ -112,11 +111,12 @@ func (e *examination) suspects() []string {
 	})
 }
 
-// countUnclaimed does without the subjects' names. A message that was stored both
-// before and after the consumers were read, and holds no schedule, is in the count
-// of the consumer that takes it. Those that are left over are taken by none.
+// countUnclaimed is for a stream with too many subjects to list. It adds up the
+// messages that the consumers count as unhandled, the holders of schedules, and what
+// arrived meanwhile. If the stream has more than that, no consumer takes the rest.
 func (e *examination) countUnclaimed(ctx context.Context) error {
-	if !e.listConsumers(ctx) {
+	complete := e.listConsumers(ctx)
+	if !complete {
 		return nil
 	}
 	var accounted uint64
@@ -125,8 +125,9 @@ func (e *examination) countUnclaimed(ctx context.Context) error {
 	}
 	before := e.report.Stream
 	if before.Config.AllowMsgSchedules {
-		for _, pattern := range holderPatterns {
-			page, err := e.askForSubjects(ctx, pattern, math.MaxInt32) // past the last, to get only their number
+		for _, pattern := range holderPatterns(before.Config) {
+			// An offset past the last subject gives their number without their names.
+			page, err := e.askForSubjects(ctx, pattern, math.MaxInt32)
 			if err != nil {
 				return err
 			}

@@ -6,16 +6,12 @@ package vitals
 import (
 	"cmp"
 	"context"
-	"errors"
 	"fmt"
-	"slices"
 	"time"
 
 	natsjs "github.com/nats-io/nats.go/jetstream"
-	"golang.org/x/sync/errgroup"
 
 	"github.com/jetbind/jetbind/internal/link"
-	"github.com/jetbind/jetbind/internal/natsconfig"
 )
 
 // The causes of a [Problem].
@@ -43,8 +39,6 @@ const (
 	DefaultPatience = time.Minute
 	// near is the share of a limit from which it is a problem.
 	near = 0.9
-	// width is how many consumers are examined at once.
-	width = 8
 )
 
 // Options say what to examine.
@@ -52,11 +46,11 @@ type Options struct {
 	Stream string
 	// Survey asks for a verdict on every consumer, and for the age of its backlog.
 	Survey bool
-	// Consumer names the only one to judge without Survey, if any. The others are
-	// then listed only when a problem with the stream calls for it.
+	// Consumer names the one consumer to judge if Survey is false. The others are
+	// then listed only when that is needed to explain a problem with the stream.
 	Consumer string
-	// Unread says that the messages matter though no consumer is owed them, as
-	// dead letters do.
+	// Unread says that the messages are needed although no consumer reads them, as
+	// dead letters are.
 	Unread bool
 	// Patience is how long a message may wait.
 	Patience time.Duration
@@ -75,7 +69,7 @@ type Report struct {
 	// Consumers are those that were judged, and Missing those that did not answer.
 	Consumers []Consumer
 	Missing   []string
-	// UnclaimedSubject is one of those that an [Unclaimed] problem is about, if known.
+	// UnclaimedSubject is a subject that no consumer takes, if one was found.
 	UnclaimedSubject string
 	Problems         []Problem
 }
@@ -95,13 +89,13 @@ type examination struct {
 	api    link.API
 	report Report
 
-	// known are the consumers that were read. listed says that all were asked for,
-	// and complete that all are known.
+	// known are the consumers that were read. listed says that the server was asked
+	// for all of them, and complete that none is missing from known.
 	known            []*natsjs.ConsumerInfo
 	listed, complete bool
-	// subjects counts the messages on each, once they were read.
+	// subjects counts the messages on each subject. It is nil until they are read.
 	subjects map[string]uint64
-	// readAllSubjects says that the server had to go through all of them.
+	// readAllSubjects says that the server had to go through every subject, which is costly.
 	readAllSubjects bool
 }
 
@@ -137,95 +131,4 @@ func (e *examination) add(cause, format string, args ...any) {
 
 func (e *examination) couldNotRead(what string, err error) {
 	e.add(Unseen, "%s of stream %s could not be read: %v", what, e.Stream, err)
-}
-
-// readConsumers reads the consumers that are to be judged.
-func (e *examination) readConsumers(ctx context.Context) {
-	state := e.report.Stream.State
-	switch {
-	case e.Survey:
-		e.listConsumers(ctx)
-	case e.Consumer != "" && state.Msgs > 0:
-		own, err := e.api.Consumer(ctx, e.Stream, e.Consumer)
-		if err != nil {
-			e.couldNotRead("consumer "+e.Consumer, err)
-			return
-		}
-		e.known, e.complete = []*natsjs.ConsumerInfo{own}, state.Consumers == 1
-	}
-}
-
-// listConsumers reports whether all the stream's consumers are known.
-func (e *examination) listConsumers(ctx context.Context) bool {
-	if e.complete || e.listed {
-		return e.complete
-	}
-	all, err := e.api.Consumers(ctx, e.Stream)
-	e.listed, e.complete = true, err == nil
-	incomplete, isPartial := errors.AsType[*link.IncompleteError](err)
-	if isPartial {
-		e.report.Missing = incomplete.Missing
-	}
-	if err == nil || isPartial {
-		e.known = all
-	}
-	if err != nil {
-		e.couldNotRead("the consumers", err)
-	}
-	return e.complete
-}
-
-func (e *examination) checkConsumers(ctx context.Context) {
-	consumers := make([]Consumer, len(e.known))
-	var group errgroup.Group
-	group.SetLimit(width)
-	for i, info := range e.known {
-		group.Go(func() error {
-			oldest, err := e.oldestWaiting(ctx, info)
-			consumers[i] = Consumer{ConsumerInfo: info, OldestWaiting: oldest, Stalled: isStalled(info, oldest, e.Patience)}
-			return err
-		})
-	}
-	if err := group.Wait(); err != nil {
-		e.couldNotRead("the waiting messages", err)
-	}
-	slices.SortFunc(consumers, func(a, b Consumer) int { return cmp.Compare(a.Name, b.Name) })
-	e.report.Consumers = consumers
-
-	maxAge := e.report.Stream.Config.MaxAge
-	for _, c := range consumers {
-		if c.Stalled {
-			e.add(Stalled, "%d messages in stream %s wait for consumer %s, which has neither been sent one nor settled one for %v",
-				unhandled(c.ConsumerInfo), e.Stream, c.Name, idleTime(c.ConsumerInfo).Round(time.Second))
-		}
-		// A service's loops find this out for themselves.
-		if e.Survey && maxAge > 0 && c.OldestWaiting >= maxAge/4*3 {
-			e.add(MaxAge, "a message has waited %v for consumer %s, and stream %s deletes it unhandled at its max_age of %v",
-				c.OldestWaiting.Round(time.Second), c.Name, e.Stream, maxAge)
-		}
-	}
-}
-
-// oldestWaiting reads a whole message, so it does that only when the age matters.
-func (e *examination) oldestWaiting(ctx context.Context, c *natsjs.ConsumerInfo) (time.Duration, error) {
-	if c.NumPending == 0 || !e.Survey && idleTime(c) <= e.Patience {
-		return 0, nil
-	}
-	first, err := FirstMatch(ctx, e.api, e.Stream, natsconfig.Filters(c.Config), c.Delivered.Stream)
-	if err != nil {
-		return 0, err
-	}
-	// It may have been handled meanwhile, and 0 would say that the age is unknown.
-	if first == nil {
-		return time.Nanosecond, nil
-	}
-	return max(c.TimeStamp.Sub(first.Time), time.Nanosecond), nil
-}
-
-// isStalled takes the age of the oldest waiting message, which is 0 if unknown.
-func isStalled(c *natsjs.ConsumerInfo, oldest, patience time.Duration) bool {
-	// A message in flight may be waiting out a retry delay, while somebody listens.
-	abandoned := c.NumAckPending > 0 && c.NumWaiting == 0 && !c.PushBound
-	waitedLong := oldest > patience || oldest == 0 && c.NumPending > 0
-	return idleTime(c) > patience && (abandoned || waitedLong)
 }

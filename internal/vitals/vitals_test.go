@@ -39,6 +39,31 @@ func TestWhatCountsAsStalled(t *testing.T) {
 	}
 }
 
+func TestAStallThatOnlyOneLookSeesIsNotAnnounced(t *testing.T) {
+	t.Parallel()
+	warnings := map[string]string{}
+	var previous Report
+	look := func(problems ...Problem) {
+		current := Report{Problems: problems}
+		announce(previous, current, func(cause, text string) { warnings[cause] = text })
+		previous = current
+	}
+	for _, cause := range []string{Stalled, Unclaimed, Unseen} {
+		look(Problem{cause, "wrong"})
+		assert.Empty(t, warnings[cause], cause)
+		look()
+		look(Problem{cause, "wrong"})
+		assert.Empty(t, warnings[cause], cause)
+		look(Problem{cause, "still wrong"})
+		assert.Equal(t, "still wrong", warnings[cause])
+		look()
+		assert.Empty(t, warnings[cause], cause)
+	}
+	look(Problem{NearlyFull, "full"})
+	look(Problem{Unseen, "an election"})
+	assert.Equal(t, "full", warnings[NearlyFull], "a limit is announced at once, and outlasts one failed read")
+}
+
 // site is a real server with the stream S, on the subjects "s.>".
 type site struct {
 	t      *testing.T
@@ -67,7 +92,7 @@ func newSite(t *testing.T, config natsjs.StreamConfig, denied ...string) site {
 	t.Cleanup(l.Release)
 	js, err := natsjs.New(connect("admin"))
 	require.NoError(t, err)
-	config.Name, config.Subjects = "S", []string{"s.>"}
+	config.Name, config.Subjects = "S", append(config.Subjects, "s.>")
 	_, err = js.CreateStream(t.Context(), config)
 	require.NoError(t, err)
 	return site{t, link.API{Link: l}, running, js}
@@ -214,6 +239,18 @@ func TestAMessageThatNoFilterTakesIsFoundBehindOthers(t *testing.T) {
 			assert.Regexp(t, "no consumer takes (s.typo|at least 2 )", s.examine(impatient).text(Unclaimed))
 		})
 	}
+}
+
+func TestSchedulesUnderALongPrefixAreNotUnclaimed(t *testing.T) {
+	t.Parallel()
+	s := newSite(t, natsjs.StreamConfig{
+		Subjects: []string{"a.b.c.d.e.>"}, Retention: natsjs.WorkQueuePolicy, AllowMsgSchedules: true, Storage: natsjs.MemoryStorage,
+	})
+	s.consumer("own", "s.own", 0)
+	for i := range maxSubjects + 1 {
+		s.schedule(fmt.Sprint("a.b.c.d.e._sch.", i), time.Hour)
+	}
+	assert.Empty(t, s.examine(impatient).Problems)
 }
 
 func TestADelayedMessageThatFellDueWithoutRoomIsOverdue(t *testing.T) {

@@ -19,31 +19,43 @@ const (
 // Watch examines a stream every few seconds until ctx ends. It tells warn the text
 // for each cause, which is empty while there is no such problem.
 func Watch(ctx context.Context, api link.API, o Options, warn func(cause, text string)) {
-	failedBefore := false
+	var previous Report
 	for interval := watchInterval; backoff.Sleep(ctx, interval); {
 		e, err := examine(ctx, api, o)
 		if ctx.Err() != nil || errors.Is(err, link.ErrDisconnected) {
-			continue // the connection's own state says so
+			continue // Health already shows a lost connection.
 		}
 		if err != nil {
 			e.add(Unseen, "stream %s could not be read: %v", o.Stream, err)
 		}
+		announce(previous, e.report, warn)
+		previous = e.report
 		interval = e.nextInterval()
+	}
+}
 
-		// One failed read may be an election, so what was known before it stands.
-		failed := e.report.text(Unseen) != ""
-		isFirstFailure := failed && !failedBefore
-		failedBefore = failed
-		if isFirstFailure {
-			continue
-		}
-		for _, cause := range []string{Stalled, NearlyFull, SubjectFull, ManyConsumers, Unclaimed, Unseen} {
-			warn(cause, e.report.text(cause))
+// announce passes the current report to warn, but for what could be gone in a moment.
+func announce(previous, current Report, warn func(cause, text string)) {
+	// One failed read may be an election, so what was known before it stands.
+	if current.text(Unseen) != "" && previous.text(Unseen) == "" {
+		return
+	}
+	for _, cause := range []string{NearlyFull, SubjectFull, ManyConsumers, Unseen} {
+		warn(cause, current.text(cause))
+	}
+	// These two must be seen twice in a row. A server that restarts forgets when a
+	// consumer was last active and who was pulling, and a consumer's counts lag
+	// behind the stream's. Either makes a sound consumer look wrong for a moment.
+	for _, cause := range []string{Stalled, Unclaimed} {
+		text := current.text(cause)
+		if text == "" || previous.text(cause) != "" {
+			warn(cause, text)
 		}
 	}
 }
 
-// nextInterval spaces out looks at many consumers or subjects, since every replica makes them.
+// nextInterval returns the time until the next look. It is longer after a look at
+// many consumers or subjects, since every replica makes the same requests.
 func (e *examination) nextInterval() time.Duration {
 	cost := time.Duration(len(e.known)) * 100 * time.Millisecond
 	if e.readAllSubjects {
@@ -52,6 +64,7 @@ func (e *examination) nextInterval() time.Duration {
 	return min(max(cost, watchInterval), longestInterval)
 }
 
+// text joins the texts of the problems that have this cause.
 func (r Report) text(cause string) string {
 	var texts []string
 	for _, p := range r.Problems {
