@@ -5,8 +5,8 @@ import (
 	"sync/atomic"
 )
 
-// backlogLimit is how many unwritten bytes make senders wait. It is small, since
-// whatever is sent next waits behind them, the pings that prove the link included.
+// backlogLimit is how many unwritten bytes make senders wait. It is small, because
+// everything waits behind those bytes, even the pings that show the link is alive.
 const backlogLimit = 1 << 20
 
 // backlog counts the bytes that were handed over for sending and are not written
@@ -22,7 +22,8 @@ func (b *backlog) add(n int) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	b.size += n
-	switch room := b.room.Load(); {
+	room := b.room.Load()
+	switch {
 	case b.size >= backlogLimit && room == nil:
 		b.room.Store(new(make(chan struct{})))
 	case b.size < backlogLimit && room != nil:
@@ -31,9 +32,18 @@ func (b *backlog) add(n int) {
 	}
 }
 
+// signal wakes whoever waits on c, which has room for one signal. It never blocks.
+func signal(c chan<- struct{}) {
+	select {
+	case c <- struct{}{}:
+	default:
+	}
+}
+
 // full returns nil if there is room, or else a channel that is closed once there is.
 func (b *backlog) full() <-chan struct{} {
-	if room := b.room.Load(); room != nil {
+	room := b.room.Load()
+	if room != nil {
 		return *room
 	}
 	return nil

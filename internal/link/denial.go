@@ -36,16 +36,22 @@ func (e *DeniedError) Unwrap() error { return ErrDenied }
 
 var violation = regexp.MustCompile(`(?i)Permissions Violation for (Publish|Subscription) to ("(?:[^"\\]|\\.)*")`)
 
+// onError is the connection's error handler. It passes each denial on to the
+// requests or subscriptions that it is about.
 func (l *Link) onError(nc *nats.Conn, sub *nats.Subscription, err error) {
-	if match := violation.FindStringSubmatch(err.Error()); match != nil {
+	match := violation.FindStringSubmatch(err.Error())
+	if match != nil {
 		name, _ := strconv.Unquote(match[2])
 		denied := &DeniedError{Subject: name, Subscribe: !strings.EqualFold(match[1], "Publish")}
-		// The server gives the ID only of a subscription that it had accepted.
-		revoked := strings.Contains(err.Error(), `" (sid "`)
-		if !denied.Subscribe {
+		if denied.Subscribe {
+			// The server gives the ID only of a subscription that it had accepted.
+			revoked := strings.Contains(err.Error(), `" (sid "`)
+			repeated := l.denySubscriptions(denied, revoked)
+			if repeated {
+				return
+			}
+		} else {
 			l.fail(denied, func(p Pending) bool { return WithoutDomain(p.Subject()) == WithoutDomain(name) })
-		} else if repeated := l.denySubscriptions(denied, revoked); repeated {
-			return
 		}
 		l.notify(denied)
 	}
@@ -54,8 +60,8 @@ func (l *Link) onError(nc *nats.Conn, sub *nats.Subscription, err error) {
 	}
 }
 
-// denySubscriptions reports whether the denial only answers a try at healing, which
-// is news to nobody.
+// denySubscriptions marks the subscriptions to the denied subject as lost. It reports
+// whether all were lost already, in which case the denial only answers a try at healing.
 func (l *Link) denySubscriptions(denied *DeniedError, revoked bool) (repeated bool) {
 	l.mu.Lock()
 	subscriptions := slices.Collect(maps.Keys(l.subscriptions))
@@ -64,7 +70,8 @@ func (l *Link) denySubscriptions(denied *DeniedError, revoked bool) (repeated bo
 	for _, s := range subscriptions {
 		if s.Subject == denied.Subject {
 			lostNow := s.deny(denied, revoked)
-			ours, news = true, news || lostNow
+			ours = true
+			news = news || lostNow
 		}
 	}
 	return ours && !news
@@ -80,7 +87,8 @@ func (l *Link) optional(subject string, request func() error) error {
 		return &DeniedError{Subject: subject}
 	}
 	err := request()
-	if denial, ok := errors.AsType[*DeniedError](err); ok && !denial.Subscribe {
+	denial, ok := errors.AsType[*DeniedError](err)
+	if ok && !denial.Subscribe {
 		l.mu.Lock()
 		l.deniedAt[subject] = time.Now()
 		l.mu.Unlock()
@@ -88,12 +96,13 @@ func (l *Link) optional(subject string, request func() error) error {
 	return err
 }
 
-// WithoutDomain returns an API subject as a server in its domain names it.
+// WithoutDomain turns "$JS.{domain}.API.…" into "$JS.API.…", which is how a server
+// in that domain names the subject in a denial. Other subjects stay as they are.
 func WithoutDomain(subject string) string {
-	if rest, ok := strings.CutPrefix(subject, "$JS."); ok && !strings.HasPrefix(rest, "API.") {
-		if _, rest, _ = strings.Cut(rest, "."); strings.HasPrefix(rest, "API.") {
-			return "$JS." + rest
-		}
+	rest, isJetStream := strings.CutPrefix(subject, "$JS.")
+	domain, endpoint, _ := strings.Cut(rest, ".")
+	if isJetStream && domain != "API" && strings.HasPrefix(endpoint, "API.") {
+		return "$JS." + endpoint
 	}
 	return subject
 }

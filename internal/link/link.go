@@ -10,6 +10,8 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -20,14 +22,15 @@ import (
 // ErrDisconnected means that the connection is down, or broke before the reply.
 var ErrDisconnected = errors.New("not connected to NATS")
 
-// Link is the one request multiplexer of a connection.
+// Link routes the replies and errors of one connection to the requests that wait
+// for them. It is safe for concurrent use. Get one from [Acquire].
 type Link struct {
 	Conn *nats.Conn
 
 	inbox    string
 	replies  *Subscription
 	statuses chan nats.Status
-	previous nats.ErrHandler
+	previous nats.ErrHandler // the connection's own, which still gets every error
 	server   atomic.Pointer[server]
 	backlog  *backlog
 	outbox   *outbox // nil on a connection with [QueueWrites]
@@ -41,7 +44,7 @@ type Link struct {
 	pending       map[uint64]Pending
 	observers     map[uint64]func(error)
 	subscriptions map[*Subscription]struct{}
-	deniedAt      map[string]time.Time // by subject, for requests that we can do without
+	deniedAt      map[string]time.Time // when each optional request was last denied
 	connected     chan struct{}        // closed while the connection is up
 	inboxDenied   error
 }
@@ -66,7 +69,8 @@ func newLink(nc *nats.Conn) *Link {
 	}
 	l.life, l.end = context.WithCancel(context.Background())
 	l.server.Store(&server{})
-	if d, ok := nc.Opts.CustomDialer.(*dialer); ok {
+	d, queuesWrites := nc.Opts.CustomDialer.(*dialer)
+	if queuesWrites {
 		l.backlog = &d.backlog
 	} else {
 		l.outbox = &outbox{publish: l.publishQueued, posted: make(chan struct{}, 1)}
@@ -137,7 +141,7 @@ func (l *Link) AwaitConnection(ctx context.Context) error {
 	if l.life.Err() != nil {
 		return nats.ErrConnectionClosed
 	}
-	if isClosed(connected) { // even if ctx has ended
+	if isClosed(connected) { // A connection that is up wins over a context that has ended.
 		return nil
 	}
 	select {
@@ -150,6 +154,7 @@ func (l *Link) AwaitConnection(ctx context.Context) error {
 	}
 }
 
+// watch follows the connection's state, and fails the waiting requests when it breaks.
 func (l *Link) watch() {
 	defer l.end()
 	for status := range l.statuses {
@@ -158,7 +163,7 @@ func (l *Link) watch() {
 			l.fail(ErrDisconnected, everything)
 			l.notify(ErrDisconnected)
 		}
-		// Events are dropped when they come in a burst, so ask for the truth.
+		// nats.go drops events that come in a burst, so ask for the present state.
 		if l.Conn.IsConnected() {
 			l.noteConnected()
 			l.notify(nil)
@@ -176,7 +181,8 @@ func (l *Link) noteConnected() {
 func (l *Link) setConnected(up bool) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	switch was := isClosed(l.connected); {
+	was := isClosed(l.connected)
+	switch {
 	case up && !was:
 		close(l.connected)
 	case !up && was:
@@ -184,6 +190,7 @@ func (l *Link) setConnected(up bool) {
 	}
 }
 
+// fail finishes the affected requests with err.
 func (l *Link) fail(err error, affected func(Pending) bool) {
 	var failed []Pending
 	l.mu.Lock()
@@ -201,10 +208,7 @@ func (l *Link) fail(err error, affected func(Pending) bool) {
 
 func (l *Link) notify(err error) {
 	l.mu.Lock()
-	observers := make([]func(error), 0, len(l.observers))
-	for _, f := range l.observers {
-		observers = append(observers, f)
-	}
+	observers := slices.Collect(maps.Values(l.observers))
 	l.mu.Unlock()
 	for _, f := range observers {
 		f(err)

@@ -12,8 +12,8 @@ import (
 )
 
 // pageOverlap is how many entries of a page the next one repeats. A page is asked
-// for by position, so a deletion meanwhile would make it skip an entry. A name
-// that both pages have proves that nothing lies between them.
+// for by position, so a deletion between two requests would make it skip an entry.
+// If the two pages share a name, nothing can have been skipped.
 const pageOverlap = 32
 
 // ErrIncomplete matches every [IncompleteError].
@@ -72,20 +72,23 @@ type page[T any] struct {
 func (p page[T]) answers(nameOf func(T) string) map[string]T {
 	answers := map[string]T{}
 	for _, entry := range slices.Concat(p.Streams, p.Consumers) {
-		if name := nameOf(entry); name != "" && !slices.Contains(p.Missing, name) {
+		name := nameOf(entry)
+		if name != "" && !slices.Contains(p.Missing, name) {
 			answers[name] = entry
 		}
 	}
 	return answers
 }
 
+// list reads every page of an endpoint, and returns the entries sorted by name.
 func list[T any](ctx context.Context, a API, endpoint, pattern string, nameOf func(T) string) ([]T, error) {
 	found := map[string]T{}
 	seen := map[string]bool{}
 	gapless := true
 	for offset := 0; ; {
 		var p page[T]
-		if err := a.Call(ctx, endpoint, listRequest{offset, pattern}, &p); err != nil {
+		err := a.Call(ctx, endpoint, listRequest{offset, pattern}, &p)
+		if err != nil {
 			return nil, err
 		}
 		answers := p.answers(nameOf)
@@ -107,12 +110,14 @@ func list[T any](ctx context.Context, a API, endpoint, pattern string, nameOf fu
 	}
 }
 
-// collate sorts what was found, and tells of every name that was only seen.
+// collate sorts the entries that were found. If a name was seen without its entry,
+// or the pages had a gap, it also returns an [IncompleteError].
 func collate[T any](found map[string]T, seen map[string]bool, gapless bool) ([]T, error) {
 	var entries []T
 	var missing []string
 	for _, name := range slices.Sorted(maps.Keys(seen)) {
-		if entry, ok := found[name]; ok {
+		entry, ok := found[name]
+		if ok {
 			entries = append(entries, entry)
 		} else {
 			missing = append(missing, name)

@@ -11,9 +11,9 @@ import (
 // parcelOverhead stands for a request's subjects and headers in the backlog.
 const parcelOverhead = 256
 
-// outbox does for the requests on a connection that somebody else made what
-// [QueueWrites] does for our own: if the peer stops reading, it is the outbox's
-// goroutine that blocks in nats.go, and not the sender.
+// outbox queues the requests on a connection that the user made, which lacks
+// [QueueWrites]. If the peer stops reading, it is then the outbox's goroutine that
+// blocks in nats.go, and not the sender.
 type outbox struct {
 	backlog backlog
 	publish func(id uint64, msg *nats.Msg)
@@ -37,10 +37,7 @@ func (o *outbox) post(id uint64, msg *nats.Msg) {
 	o.mu.Lock()
 	o.parcels = append(o.parcels, p)
 	o.mu.Unlock()
-	select {
-	case o.posted <- struct{}{}:
-	default:
-	}
+	signal(o.posted)
 }
 
 // run publishes the parcels in order, until stop is closed.
@@ -53,7 +50,7 @@ func (o *outbox) run(stop <-chan struct{}) {
 		case <-o.posted:
 		}
 		o.mu.Lock()
-		taken, o.parcels = o.parcels, taken[:0]
+		taken, o.parcels = o.parcels, taken[:0] // The two slices take turns.
 		o.mu.Unlock()
 		for _, p := range taken {
 			o.publish(p.id, p.msg)

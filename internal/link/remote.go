@@ -20,13 +20,13 @@ import (
 // The leader answers in base64, and an answer above max_payload closes the link for
 // all its clients. A direct get carries the message as it is, but any replica or
 // mirror may answer, and may be behind. So a direct get finds the message and its
-// size, and the leader is asked only what it can answer in few enough bytes. That a
-// message is gone is always the leader's word.
+// size, and the leader is asked only what it can answer in few enough bytes. Only the
+// leader is believed when it says that a message is gone.
 
 const (
 	// envelope is room for what the leader's answer has besides headers and body.
 	envelope = 8 << 10
-	// replicaTries is how often the replicas are asked before one must have caught up.
+	// replicaTries is how often replicas that may be behind are asked for a message.
 	replicaTries = 4
 )
 
@@ -79,7 +79,7 @@ func (a API) getRemote(ctx context.Context, stream string, q Query) (*Stored, er
 	if !errors.Is(err, errNoDirectGet) {
 		return m, err
 	}
-	// A size cannot be had without the message, so only the average can warn us.
+	// Without a direct get the message's size is unknown, so go by the stream's average.
 	if s.info != nil && s.info.State.Bytes/max(s.info.State.Msgs, 1) > s.fits {
 		return nil, fmt.Errorf("%w to be read from stream %s across a leaf link: set allow_direct on the stream, and let the NATS user publish to %q",
 			ErrTooLarge, stream, "$JS.API.DIRECT.GET."+stream)
@@ -174,8 +174,9 @@ func (s remoteStream) askReplicas(ctx context.Context, q Query) (*Stored, error)
 	delay := backoff.Backoff{Min: 10 * time.Millisecond, Max: 100 * time.Millisecond}
 	for try := 1; ; try++ {
 		m, err := s.askReplica(ctx, q)
-		if errors.Is(err, errMirror) {
-			tries, err = replicaTries, nil
+		if errors.Is(err, errMirror) { // The next request may reach the stream itself.
+			tries = replicaTries
+			err = nil
 		}
 		if m != nil || err != nil || try >= tries {
 			return m, err
@@ -214,7 +215,7 @@ func (s remoteStream) askReplica(ctx context.Context, q Query) (*Stored, error) 
 	switch {
 	case errors.Is(err, ErrDenied), errors.Is(err, nats.ErrNoResponders):
 		return nil, errNoDirectGet
-	case errors.Is(err, nats.ErrTimeout) && s.info == nil: // across a link, a stream without it is silent
+	case errors.Is(err, nats.ErrTimeout) && s.info == nil: // Across a link, a stream without direct get is silent.
 		return nil, errNoDirectGet
 	case err != nil:
 		return nil, err
@@ -227,7 +228,8 @@ func (s remoteStream) parseDirect(reply *nats.Msg) (*Stored, error) {
 	if reply.Header[natsjs.SequenceHeader] == nil && len(reply.Data) == 0 {
 		return nil, nil
 	}
-	// The server adds its headers after those of the message, which may have the same names.
+	// The server adds its headers after the message's own, which may have the same
+	// names. So take removes and returns only the last value.
 	take := func(name string) string {
 		values := reply.Header[name]
 		if len(values) == 0 {
@@ -239,14 +241,16 @@ func (s remoteStream) parseDirect(reply *nats.Msg) (*Stored, error) {
 		}
 		return values[len(values)-1]
 	}
-	if stream := take(natsjs.StreamHeader); stream != "" && stream != s.name {
+	stream := take(natsjs.StreamHeader)
+	if stream != "" && stream != s.name {
 		return nil, errMirror
 	}
 	m := &Stored{Subject: take(natsjs.SubjectHeader), Data: reply.Data}
 	var badSequence, badTime error
 	m.Sequence, badSequence = strconv.ParseUint(take(natsjs.SequenceHeader), 10, 64)
 	m.Time, badTime = time.Parse(time.RFC3339Nano, take(natsjs.TimeStampHeaer))
-	if err := errors.Join(badSequence, badTime); err != nil {
+	err := errors.Join(badSequence, badTime)
+	if err != nil {
 		return nil, fmt.Errorf("unreadable answer to a direct get: %w", err)
 	}
 	if len(reply.Header) > 0 {

@@ -8,6 +8,8 @@ import (
 	"github.com/nats-io/nats.go"
 )
 
+// call is the [Pending] of one [Link.Request]. Calls are pooled, as every publish
+// makes one.
 type call struct {
 	subject string
 	timer   *time.Timer
@@ -28,7 +30,8 @@ var calls = sync.Pool{New: func() any {
 
 // Request sends msg and returns the first reply, or [nats.ErrTimeout] after wait.
 func (l *Link) Request(ctx context.Context, msg *nats.Msg, wait time.Duration) (*nats.Msg, error) {
-	if err := ctx.Err(); err != nil {
+	err := ctx.Err()
+	if err != nil {
 		return nil, err
 	}
 	c := calls.Get().(*call)
@@ -38,7 +41,8 @@ func (l *Link) Request(ctx context.Context, msg *nats.Msg, wait time.Duration) (
 		c.timer.Stop()
 		calls.Put(c)
 	}()
-	if err := l.awaitRoom(ctx, c.timer.C); err != nil {
+	err = l.awaitRoom(ctx, c.timer.C)
+	if err != nil {
 		return nil, err
 	}
 	id, err := l.Send(msg, c)
@@ -53,16 +57,19 @@ func (l *Link) Request(ctx context.Context, msg *nats.Msg, wait time.Duration) (
 	case <-ctx.Done():
 		err = ctx.Err()
 	}
-	if l.Forget(id) {
+	forgotten := l.Forget(id)
+	if forgotten {
 		return nil, err
 	}
+	// The outcome is on its way, and must be taken before the call is reused.
 	o := <-c.done
 	return o.reply, o.err
 }
 
 // Flush returns once the server has read everything that was sent so far.
 func (l *Link) Flush(ctx context.Context) error {
-	if up, _ := l.State(); !up {
+	up, _ := l.State()
+	if !up {
 		return ErrDisconnected
 	}
 	ctx, cancel := context.WithTimeout(ctx, apiTimeout)

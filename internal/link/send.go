@@ -39,7 +39,8 @@ func (l *Link) awaitRoom(ctx context.Context, timeout <-chan time.Time) error {
 // Post publishes a message whose reply, if any, the link does not await. Unlike
 // nats.go, it waits for a slow network only until ctx ends.
 func (l *Link) Post(ctx context.Context, msg *nats.Msg) error {
-	if err := l.AwaitRoom(ctx); err != nil {
+	err := l.AwaitRoom(ctx)
+	if err != nil {
 		return err
 	}
 	if l.outbox == nil {
@@ -51,7 +52,7 @@ func (l *Link) Post(ctx context.Context, msg *nats.Msg) error {
 
 // Send publishes msg as a request, setting its reply subject. Unless it returns
 // an error, p is finished by a reply or a failure, or dropped by [Link.Forget].
-// It does not wait for the network, so whoever sends much must mind [Link.Congested].
+// It does not wait for the network, so a caller that sends much checks [Link.Congested].
 func (l *Link) Send(msg *nats.Msg, p Pending) (id uint64, err error) {
 	l.mu.Lock()
 	err = l.inboxDenied
@@ -71,8 +72,15 @@ func (l *Link) Send(msg *nats.Msg, p Pending) (id uint64, err error) {
 	msg.Reply = string(strconv.AppendUint(append(buffer[:0], l.inbox...), id, 36))
 	if l.outbox != nil {
 		l.outbox.post(id, msg)
-	} else if err := l.publish(msg); err != nil && l.Forget(id) {
-		return 0, err
+		return id, nil
+	}
+	err = l.publish(msg)
+	if err != nil {
+		// If the request is being finished already, p hears of the failure instead.
+		forgotten := l.Forget(id)
+		if forgotten {
+			return 0, err
+		}
 	}
 	return id, nil
 }
@@ -89,13 +97,15 @@ func (l *Link) publishQueued(id uint64, msg *nats.Msg) {
 	if err == nil {
 		return
 	}
-	if p := l.take(id); p != nil {
+	p := l.take(id)
+	if p != nil {
 		p.Finish(nil, err)
 	}
 }
 
 func (l *Link) publish(msg *nats.Msg) error {
-	if size := len(msg.Data); size >= largePayload {
+	size := len(msg.Data)
+	if size >= largePayload {
 		l.backlog.add(size)
 		defer l.backlog.add(-size)
 	}
@@ -125,8 +135,9 @@ func (l *Link) take(id uint64) Pending {
 
 func (l *Link) onReply(reply *nats.Msg) {
 	id, _ := strconv.ParseUint(strings.TrimPrefix(reply.Subject, l.inbox), 36, 64)
-	switch p := l.take(id); {
-	case p == nil:
+	p := l.take(id)
+	switch {
+	case p == nil: // The request was given up, or this is its second reply.
 	case len(reply.Data) == 0 && reply.Header.Get("Status") == "503":
 		p.Finish(nil, nats.ErrNoResponders)
 	default:

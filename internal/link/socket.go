@@ -15,12 +15,13 @@ const (
 	writePatience = 10 * time.Millisecond
 	// closePatience is how long Close lets the queue empty.
 	closePatience = 100 * time.Millisecond
-	// queueLimit bounds the memory of senders that do not wait for room in the
-	// backlog, such as those of replies. Beyond it a write does wait, and a peer
-	// that then reads nothing for queuePatience is given up.
+	// queueLimit bounds the queue, since some senders, such as those of replies, do not
+	// wait for room in the backlog. Beyond the limit a write does wait. If the peer then
+	// reads nothing for queuePatience, the socket is closed.
 	queueLimit    = 32 << 20
 	queuePatience = time.Second
-	// writeChunk makes a long queue show its progress.
+	// writeChunk is how much of the queue is written at once, so that those who wait
+	// for a long queue see it shrink.
 	writeChunk = 64 << 10
 )
 
@@ -58,7 +59,7 @@ func (s *socket) Write(p []byte) (int, error) {
 	}
 	written := 0
 	if unwritten == 0 && s.resumable {
-		_ = s.Conn.SetWriteDeadline(time.Now().Add(writePatience)) // the write fails for the same cause
+		_ = s.Conn.SetWriteDeadline(time.Now().Add(writePatience)) // If this fails, so does the write.
 		written, err = s.Conn.Write(p)
 		if !errors.Is(err, os.ErrDeadlineExceeded) {
 			return written, err
@@ -75,15 +76,17 @@ func (s *socket) state() (unwritten int, err error) {
 	return s.unwritten, s.err
 }
 
+// awaitShorterQueue returns once the queue is below queueLimit, or has been abandoned.
 func (s *socket) awaitShorterQueue() error {
 	for {
 		select {
 		case <-s.progress:
 		case <-time.After(queuePatience):
 			s.abandon(errNotReading)
-			_ = s.Conn.Close() // the failed read makes nats.go reconnect
+			_ = s.Conn.Close() // Its next read fails, which makes nats.go reconnect.
 		}
-		if unwritten, err := s.state(); err != nil || unwritten < queueLimit {
+		unwritten, err := s.state()
+		if err != nil || unwritten < queueLimit {
 			return err
 		}
 	}
@@ -109,11 +112,12 @@ func (s *socket) writeQueue() {
 		taken := s.queue
 		s.queue = nil
 		s.mu.Unlock()
-		if len(taken) == 0 { // it was abandoned
+		if len(taken) == 0 { // The queue was abandoned.
 			return
 		}
 		for chunk := range slices.Chunk(taken, writeChunk) {
-			if _, err := s.Conn.Write(chunk); err != nil {
+			_, err := s.Conn.Write(chunk)
+			if err != nil {
 				s.abandon(err)
 				return
 			}
@@ -137,20 +141,18 @@ func (s *socket) abandon(cause error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if s.err == nil {
-		s.err, s.queue = fmt.Errorf("%w: %w", ErrDisconnected, cause), nil
+		s.err = fmt.Errorf("%w: %w", ErrDisconnected, cause)
+		s.queue = nil
 		s.count(-s.unwritten)
 	}
 }
 
-// count needs mu.
+// count changes the number of unwritten bytes by n. The caller holds mu.
 func (s *socket) count(n int) {
 	s.unwritten += n
 	s.backlog.add(n)
 	if n < 0 {
-		select {
-		case s.progress <- struct{}{}:
-		default:
-		}
+		signal(s.progress)
 	}
 }
 

@@ -34,7 +34,7 @@ type Query struct {
 func (q Query) isExact() bool { return q.Next == "" && q.Last == "" }
 
 // Get reads a message. It returns nil only if the stream's leader has none that
-// matches. Behind a leaf link, a very large message comes from a replica, so may
+// matches. Behind a leaf link, a very large message comes from a replica, so it may
 // have been removed a moment ago.
 func (a API) Get(ctx context.Context, stream string, q Query) (*Stored, error) {
 	if a.isRemote() {
@@ -53,10 +53,11 @@ func (a API) getFromLeader(ctx context.Context, stream string, q Query) (*Stored
 			Time     time.Time `json:"time"`
 		} `json:"message"`
 	}
-	if err := a.Call(ctx, "STREAM.MSG.GET."+stream, q, &response); err != nil {
-		if Code(err) == CodeNoMessage {
-			err = nil
-		}
+	err := a.Call(ctx, "STREAM.MSG.GET."+stream, q, &response)
+	if Code(err) == CodeNoMessage {
+		return nil, nil
+	}
+	if err != nil {
 		return nil, err
 	}
 	m := response.Message

@@ -14,7 +14,8 @@ import (
 )
 
 const (
-	// optionalRetry is long, since the server logs each denial.
+	// optionalRetry is the wait before asking again for something that was denied and
+	// that we can do without. It is long, since the server logs each denial.
 	optionalRetry = 5 * time.Minute
 	// denialLag is how long nats.go may take to report a denial that it has read.
 	denialLag = 50 * time.Millisecond
@@ -26,8 +27,8 @@ type Interest struct {
 	// One of Handler and Channel gets the messages.
 	Handler nats.MsgHandler
 	Channel chan *nats.Msg
-	// Optional says that a user may lack the permission on purpose. Unless the
-	// server took it away while we had it, it is then asked for only rarely.
+	// Optional says that a user may lack the permission on purpose. A subscription that
+	// the server never accepted is then tried again only every few minutes.
 	Optional bool
 	// Report, if set, is told the denial when the subscription is lost, and nil
 	// when it is back. It is called on a goroutine of the Subscription.
@@ -42,11 +43,12 @@ type Subscription struct {
 	life    context.Context
 	endLife context.CancelFunc
 
-	// changing keeps a renewal and the end apart. It is held while nats.go is called.
+	// changing guards current, so that nothing subscribes again after Close. Unlike
+	// mu, it is held while nats.go is called.
 	changing sync.Mutex
 	current  *nats.Subscription
 
-	// healing keeps the reports of one loss apart from those of the next.
+	// healing is held throughout heal, so that the reports of two losses stay in order.
 	healing sync.Mutex
 
 	mu      sync.Mutex
@@ -61,7 +63,8 @@ func (l *Link) Listen(interest Interest) (*Subscription, error) {
 	l.mu.Lock()
 	l.subscriptions[s] = struct{}{}
 	l.mu.Unlock()
-	if err := s.subscribe(); err != nil {
+	err := s.subscribe()
+	if err != nil {
 		s.retire()
 		return nil, err
 	}
@@ -75,7 +78,8 @@ func (l *Link) ListenConfirmed(ctx context.Context, interest Interest) (*Subscri
 	if err != nil {
 		return nil, err
 	}
-	if err := s.confirm(ctx, earlier, 0); err != nil {
+	err = s.confirm(ctx, earlier, 0)
+	if err != nil {
 		s.Close()
 		return nil, err
 	}
@@ -94,7 +98,7 @@ func (s *Subscription) Err() error {
 
 // Close ends the subscription, and drops what it has not handed over.
 func (s *Subscription) Close() {
-	_ = s.retire().Unsubscribe() // fails only if it is gone already
+	_ = s.retire().Unsubscribe() // It fails only if the subscription is gone already.
 }
 
 // Withdraw tells the server to send no more, but lets in what is on its way until
@@ -102,8 +106,12 @@ func (s *Subscription) Close() {
 func (s *Subscription) Withdraw() <-chan nats.SubStatus {
 	sub := s.retire()
 	drained := sub.StatusChanged(nats.SubscriptionClosed)
-	if up, _ := s.link.State(); up && sub.IsValid() && sub.Drain() == nil {
-		return drained
+	up, _ := s.link.State()
+	if up && sub.IsValid() {
+		err := sub.Drain()
+		if err == nil {
+			return drained
+		}
 	}
 	nothing := make(chan nats.SubStatus)
 	close(nothing)
@@ -130,7 +138,7 @@ func (s *Subscription) subscribe() error {
 		return nats.ErrConnectionClosed
 	}
 	if s.current != nil {
-		_ = s.current.Drain() // it may hold messages from before the denial
+		_ = s.current.Drain() // It may hold messages from before the denial.
 	}
 	var sub *nats.Subscription
 	var err error
@@ -148,15 +156,17 @@ func (s *Subscription) subscribe() error {
 // confirm returns nil if the server has accepted the latest subscribe. It is given
 // the connection's last error and the count of denials from before that.
 func (s *Subscription) confirm(ctx context.Context, earlier error, denials int) error {
-	if err := s.link.Flush(ctx); err != nil {
+	err := s.link.Flush(ctx)
+	if err != nil {
 		return err
 	}
 	// nats.go records a denial before the flush returns, but reports it later.
-	if last := s.link.Conn.LastError(); !errors.Is(last, earlier) && errors.Is(last, nats.ErrPermissionViolation) {
+	last := s.link.Conn.LastError()
+	if !errors.Is(last, earlier) && errors.Is(last, nats.ErrPermissionViolation) {
 		if strings.Contains(last.Error(), "Subscription to "+strconv.Quote(s.Subject)) {
 			return &DeniedError{Subject: s.Subject, Subscribe: true}
 		}
-		backoff.Sleep(ctx, denialLag) // another's denial may have covered ours
+		backoff.Sleep(ctx, denialLag) // The denial of another subject may have replaced ours.
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -179,7 +189,8 @@ func (s *Subscription) deny(denial *DeniedError, revoked bool) (news bool) {
 	return news
 }
 
-// heal subscribes again until the server accepts it.
+// heal subscribes again until the server accepts it. revoked says that the server had
+// accepted it before.
 func (s *Subscription) heal(denial error, revoked bool) {
 	s.healing.Lock()
 	defer s.healing.Unlock()
@@ -188,27 +199,32 @@ func (s *Subscription) heal(denial error, revoked bool) {
 	if s.Optional && !revoked {
 		delay = backoff.Backoff{Min: optionalRetry, Max: optionalRetry}
 	}
-	for delay.Wait(s.life) && s.link.AwaitConnection(s.life) == nil {
-		s.mu.Lock()
-		denials := s.denials
-		s.mu.Unlock()
-		earlier := s.link.Conn.LastError()
-		err := s.subscribe()
-		if err == nil {
-			err = s.confirm(s.life, earlier, denials)
+	for delay.Wait(s.life) {
+		err := s.link.AwaitConnection(s.life)
+		if err != nil {
+			return
 		}
-		if err == nil && s.restore(denials) {
+		restored := s.resubscribe()
+		if restored {
 			s.report(nil)
 			return
 		}
 	}
 }
 
-// restore marks the subscription as standing, unless it was denied again meanwhile.
-func (s *Subscription) restore(denials int) bool {
+// resubscribe makes one try, and reports whether the subscription stands again.
+func (s *Subscription) resubscribe() bool {
+	s.mu.Lock()
+	denials := s.denials
+	s.mu.Unlock()
+	earlier := s.link.Conn.LastError()
+	err := s.subscribe()
+	if err == nil {
+		err = s.confirm(s.life, earlier, denials)
+	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if s.denials > denials {
+	if err != nil || s.denials > denials {
 		return false
 	}
 	s.denial = nil

@@ -19,9 +19,11 @@ import (
 
 const (
 	ackPrefix = "$JS.ACK."
-	// unusedSequence is one that no stream reaches, so progress on it changes nothing.
+	// unusedSequence is one that no stream reaches. A probe is a progress ack for it,
+	// which a consumer answers and which changes nothing.
 	unusedSequence = math.MaxInt64 / 16
-	// twinPatience is how long a consumer in another domain gets to answer a probe.
+	// twinPatience is how long a twin gets to answer a probe. A twin is a consumer in
+	// another domain that has the same name, on a stream of the same name.
 	twinPatience = 300 * time.Millisecond
 	// defaultAccount is the only account of a server that configures none.
 	defaultAccount = "$G"
@@ -61,9 +63,13 @@ func (a API) AckRoute(ctx context.Context, stream, consumer string) (AckRoute, e
 	}
 	// A consumer is silent while it elects a leader.
 	delay := backoff.Backoff{Min: 50 * time.Millisecond, Max: 500 * time.Millisecond}
-	for began := time.Now(); ; {
+	began := time.Now()
+	for {
 		route, err := a.findAckRoute(ctx, stream, consumer)
-		if !errors.Is(err, nats.ErrTimeout) || time.Since(began) > apiTimeout || !delay.Wait(ctx) {
+		if !errors.Is(err, nats.ErrTimeout) || time.Since(began) > apiTimeout {
+			return route, err
+		}
+		if !delay.Wait(ctx) {
 			return route, err
 		}
 	}
@@ -73,7 +79,7 @@ func (a API) findAckRoute(ctx context.Context, stream, consumer string) (AckRout
 	domain := a.DomainName()
 	name := stream + "." + consumer + "."
 	probe := wire.AckSubject(stream, consumer, unusedSequence)
-	// Nothing tells the account's name in another domain, so try the likely ones.
+	// The account's name in another domain cannot be asked for, so try the likely ones.
 	for _, account := range slices.Compact([]string{cmp.Or(a.Conn.RemoteAccount(), defaultAccount), defaultAccount}) {
 		route := AckRoute{short: ackPrefix + name, long: ackPrefix + domain + "." + accountHash(account) + "." + name}
 		err := a.probeAcks(ctx, route.Confine(probe))
@@ -116,8 +122,9 @@ func (a API) probeAcks(ctx context.Context, subject string) error {
 
 // hasTwin reports whether more than one consumer answers on an ack subject.
 func (a API) hasTwin(ctx context.Context, subject string) (bool, error) {
-	switch err := a.probeAcks(ctx, subject); {
-	case errors.Is(err, ErrDenied): // then no such ack of ours reaches anybody
+	err := a.probeAcks(ctx, subject)
+	switch {
+	case errors.Is(err, ErrDenied): // Then our acks on this subject reach no twin either.
 		return false, nil
 	case errors.Is(err, nats.ErrNoResponders):
 		return false, fmt.Errorf("the consumer takes no acks, so it is gone or has no leader: %w", nats.ErrTimeout)
@@ -128,10 +135,11 @@ func (a API) hasTwin(ctx context.Context, subject string) (bool, error) {
 	if err != nil {
 		return false, err
 	}
-	defer func() { _ = answers.Unsubscribe() }() // fails only on a closed connection
+	defer func() { _ = answers.Unsubscribe() }() // It fails only on a closed connection.
 	probe := progressOn(subject)
 	probe.Reply = answers.Subject
-	if err := a.Post(ctx, probe); err != nil {
+	err = a.Post(ctx, probe)
+	if err != nil {
 		return false, err
 	}
 	awaitAnswer := func(patience time.Duration) bool {
@@ -140,10 +148,12 @@ func (a API) hasTwin(ctx context.Context, subject string) (bool, error) {
 		_, err := answers.NextMsgWithContext(ctx)
 		return err == nil
 	}
-	if !awaitAnswer(AckTimeout) {
+	answered := awaitAnswer(AckTimeout)
+	if !answered {
 		return false, cmp.Or(ctx.Err(), nats.ErrTimeout)
 	}
-	return awaitAnswer(twinPatience), ctx.Err()
+	answeredTwice := awaitAnswer(twinPatience)
+	return answeredTwice, ctx.Err()
 }
 
 // accountHash is the token by which the server names an account in an ack subject.

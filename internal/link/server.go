@@ -21,9 +21,7 @@ type server struct {
 func serverOf(nc *nats.Conn) *server {
 	s := &server{url: nc.ConnectedUrl(), domain: nc.ConnectedDomain()}
 	s.jetStream, _ = nc.ConnectedServerJetStream()
-	if _, err := fmt.Sscanf(nc.ConnectedServerVersion(), "2.%d", &s.version); err != nil {
-		s.version = 0
-	}
+	_, _ = fmt.Sscanf(nc.ConnectedServerVersion(), "2.%d", &s.version) // An unknown version stays 0.
 	return s
 }
 
@@ -33,14 +31,16 @@ func (l *Link) ConnectedURL() string { return l.server.Load().url }
 // ConnectedVersion is the version of the server that was last connected.
 func (l *Link) ConnectedVersion() natsconfig.Version { return l.server.Load().version }
 
-// Version is that of the servers that run JetStream. Those of a domain may not
-// be the one we are connected to, so it asks them where that is allowed.
+// Version is that of the servers that run JetStream. In a domain, those may differ
+// from the connected server, so it goes by their API level if it may ask for that.
 func (a API) Version(ctx context.Context) natsconfig.Version {
-	if a.Domain != "" {
-		if account, err := a.Account(ctx); err == nil {
-			byLevel := []natsconfig.Version{10, 11, 12, 12, 14, 15}
-			return byLevel[min(max(account.API.Level, 0), len(byLevel)-1)]
-		}
+	if a.Domain == "" {
+		return a.ConnectedVersion()
 	}
-	return a.ConnectedVersion()
+	account, err := a.Account(ctx)
+	if err != nil {
+		return a.ConnectedVersion()
+	}
+	byLevel := []natsconfig.Version{10, 11, 12, 12, 14, 15}
+	return byLevel[min(max(account.API.Level, 0), len(byLevel)-1)]
 }

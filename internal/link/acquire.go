@@ -31,14 +31,16 @@ func Acquire(nc *nats.Conn) (*Link, error) {
 		<-s.gone
 		s, held = hold(nc)
 	}
-	if err := s.open(); err != nil {
+	err := s.open()
+	if err != nil {
 		s.link.Release()
 		return nil, err
 	}
 	return s.link, nil
 }
 
-// AcquireContext is [Acquire] for a connection that may be blocked.
+// AcquireContext is like [Acquire], but stops waiting for a blocked connection when
+// ctx ends.
 func AcquireContext(ctx context.Context, nc *nats.Conn) (*Link, error) {
 	var l *Link
 	done := make(chan error)
@@ -61,7 +63,8 @@ func AcquireContext(ctx context.Context, nc *nats.Conn) (*Link, error) {
 	}
 }
 
-// hold reports false for a share that its last holder has already released.
+// hold adds a holder to the connection's share. It reports false if the last holder
+// has released that share, so that the caller must wait until it is gone.
 func hold(nc *nats.Conn) (s *share, held bool) {
 	registry.mu.Lock()
 	defer registry.mu.Unlock()
