@@ -35,28 +35,33 @@ func (m *migration) chunkSize() int { return int(min(maxChunk, m.api.Conn.MaxPay
 
 // writeArchive replaces the archive with what content writes.
 func (m *migration) writeArchive(ctx context.Context, content func(context.Context, io.Writer) error) error {
-	if err := m.lease.write(ctx, nil); err != nil {
+	err := m.lease.renew(ctx)
+	if err != nil {
 		return err
 	}
 	if m.Archive.Subject != "" {
-		if err := m.api.Call(ctx, "STREAM.PURGE."+m.backup, natsjs.StreamPurgeRequest{Subject: m.Archive.Subject}, nil); err != nil {
+		err := m.api.Call(ctx, "STREAM.PURGE."+m.backup, natsjs.StreamPurgeRequest{Subject: m.Archive.Subject}, nil)
+		if err != nil {
 			return err
 		}
 	}
 	m.Archive = archive{Subject: m.backup + ".chunk." + nuid.Next()}
-	if err := m.commit(ctx); err != nil {
+	err = m.commit(ctx)
+	if err != nil {
 		return err
 	}
 	sum := sha256.New()
 	w := bufio.NewWriterSize(io.MultiWriter(&chunkWriter{migration: m, ctx: ctx}, sum), m.chunkSize())
-	if err := content(ctx, w); err != nil {
+	err = content(ctx, w)
+	if err != nil {
 		return err
 	}
-	err := w.Flush()
+	err = w.Flush()
 	m.Archive.SHA256 = sum.Sum(nil)
 	return err
 }
 
+// chunkWriter publishes what is written to it on the archive's subject.
 type chunkWriter struct {
 	*migration
 	ctx     context.Context
@@ -67,14 +72,16 @@ func (w *chunkWriter) Write(data []byte) (int, error) {
 	for chunk := range slices.Chunk(data, w.chunkSize()) {
 		w.written++
 		id := nats.Header{wire.MsgID: {w.Archive.Subject + "." + strconv.Itoa(w.written)}}
-		if _, err := w.api.Publish(w.ctx, &nats.Msg{Subject: w.Archive.Subject, Header: id, Data: chunk}); err != nil {
+		_, err := w.api.Publish(w.ctx, &nats.Msg{Subject: w.Archive.Subject, Header: id, Data: chunk})
+		if err != nil {
 			return 0, err
 		}
 	}
 	return len(data), nil
 }
 
-// chunkReader ends with an error, not io.EOF, if the archive is not what was written.
+// chunkReader reads the archive back. It ends with an error other than io.EOF if the
+// checksum does not match.
 type chunkReader struct {
 	*migration
 	ctx      context.Context

@@ -29,7 +29,8 @@ type sighting struct {
 	entry               *entry
 }
 
-// look takes all its times from the server, so the replicas' clocks do not matter.
+// look finds out whether a migration is under way, and whether its performer is dead.
+// It takes all its times from the server, so the replicas' clocks do not matter.
 func (m *migration) look(ctx context.Context) (sighting, error) {
 	info, err := m.api.Stream(ctx, m.backup)
 	switch {
@@ -46,19 +47,25 @@ func (m *migration) look(ctx context.Context) (sighting, error) {
 	if link.IsNotFound(err) {
 		return sighting{}, errUnsettled
 	}
+	if err != nil {
+		return sighting{underWay: true}, err
+	}
 	alive := info.Created
 	if last != nil {
 		alive = last.written
 	}
-	return sighting{underWay: true, entry: last, abandoned: err == nil && isDead(ctx, m.api, m.backup, info.TimeStamp.Sub(alive))}, err
+	abandoned := isDead(ctx, m.api, m.backup, info.TimeStamp.Sub(alive))
+	return sighting{underWay: true, entry: last, abandoned: abandoned}, nil
 }
 
-// createBackup succeeds for every replica that tries; the first record decides.
+// createBackup creates the backup stream. Several replicas may succeed at once; the
+// one that then stores the first record becomes the performer.
 func (m *migration) createBackup(ctx context.Context) error {
 	source, err := m.api.Stream(ctx, m.stream)
 	if link.IsNotFound(err) {
 		return errOusted
-	} else if err != nil {
+	}
+	if err != nil {
 		return err
 	}
 	config := natsjs.StreamConfig{
@@ -86,15 +93,18 @@ func (m *migration) createBackup(ctx context.Context) error {
 	return errOusted
 }
 
-// discardUnused deletes a backup that could not be written to, lest it hold up every boot.
+// discardUnused deletes a backup in which no record could be stored. It would
+// otherwise hold up every boot.
 func (m *migration) discardUnused(ctx context.Context) {
-	if info, err := m.api.Stream(ctx, m.backup); err == nil && rules.IsOurs(info.Config) && info.State.Msgs == 0 {
-		_ = m.deleteStream(ctx, m.backup) // the next boot tries again
+	info, err := m.api.Stream(ctx, m.backup)
+	if err == nil && rules.IsOurs(info.Config) && info.State.Msgs == 0 {
+		_ = m.deleteStream(ctx, m.backup) // The next boot tries again.
 	}
 }
 
 func (m *migration) deleteStream(ctx context.Context, name string) error {
-	if err := m.api.Call(ctx, "STREAM.DELETE."+name, nil, nil); !link.IsNotFound(err) {
+	err := m.api.Call(ctx, "STREAM.DELETE."+name, nil, nil)
+	if !link.IsNotFound(err) {
 		return wrap(err, "delete stream "+name)
 	}
 	return nil

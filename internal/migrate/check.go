@@ -27,8 +27,9 @@ func (m *migration) check(ctx context.Context, consumers []*natsjs.ConsumerInfo)
 	return m.rehearse(ctx, consumers)
 }
 
-// checkGrants tries what a migration could neither finish nor undo without. The
-// requests are malformed or unheard, so they have no effect.
+// checkGrants proves that the user has the permissions without which a migration
+// could be neither finished nor undone. Its requests are malformed, or go to a
+// subject that nothing listens on, so they have no effect.
 func (m *migration) checkGrants(ctx context.Context) error {
 	subjects := []string{m.api.Subject("STREAM.UPDATE." + m.stream), m.api.Subject("STREAM.DELETE." + m.backup)}
 	if m.Job.Stream != nil {
@@ -39,7 +40,8 @@ func (m *migration) checkGrants(ctx context.Context) error {
 		subjects = append(subjects, m.api.Subject("CONSUMER.DELETE."+m.stream+"."+c.Durable), m.api.Subject(createEndpoint(m.stream, c)))
 	}
 	for _, subject := range subjects {
-		if _, err := m.api.Request(ctx, &nats.Msg{Subject: subject, Data: []byte("{")}, time.Second); errors.Is(err, link.ErrDenied) {
+		_, err := m.api.Request(ctx, &nats.Msg{Subject: subject, Data: []byte("{")}, time.Second)
+		if errors.Is(err, link.ErrDenied) {
 			return err
 		}
 	}
@@ -52,13 +54,15 @@ func (m *migration) trialName() string { return m.stream + "__migration_trial" }
 func (m *migration) rehearse(ctx context.Context, consumers []*natsjs.ConsumerInfo) error {
 	name, before, after := m.trialName(), m.Before.typed(), m.target().typed()
 	trial := m.target().closed(name).with(map[string]any{"name": name, "mirror": nil, "sources": nil})
-	if before.Storage == after.Storage && after.MaxBytes > 0 { // the old stream's share will be free by then
+	if before.Storage == after.Storage && after.MaxBytes > 0 { // The old stream's storage will be free by then.
 		trial = trial.with(map[string]any{"max_bytes": max(after.MaxBytes-max(before.MaxBytes, 0), 1)})
 	}
-	if err := m.deleteStream(ctx, name); err != nil {
+	err := m.deleteStream(ctx, name)
+	if err != nil {
 		return err
 	}
-	if err := m.api.Call(ctx, "STREAM.CREATE."+name, trial, nil); err != nil {
+	err = m.api.Call(ctx, "STREAM.CREATE."+name, trial, nil)
+	if err != nil {
 		return wrap(err, "the server refuses the new config")
 	}
 	for _, c := range consumers {
@@ -68,10 +72,12 @@ func (m *migration) rehearse(ctx context.Context, consumers []*natsjs.ConsumerIn
 		} else if m.Job.Stream == nil {
 			continue
 		}
-		if config.Name = c.Name; config.DeliverSubject != "" {
+		config.Name = c.Name
+		if config.DeliverSubject != "" {
 			config.DeliverSubject = m.api.Conn.NewInbox()
 		}
-		if err := m.createConsumer(ctx, name, config); err != nil {
+		err := m.createConsumer(ctx, name, config)
+		if err != nil {
 			return wrap(err, "the server refuses consumer "+c.Name+" under the new config")
 		}
 	}

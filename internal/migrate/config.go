@@ -22,7 +22,7 @@ func IsHeld(stream natsjs.StreamConfig) bool { return stream.Metadata[heldKey] !
 
 func (c Config) typed() (config natsjs.StreamConfig) {
 	data, _ := json.Marshal(c)
-	_ = json.Unmarshal(data, &config) // the server or nats.go wrote it
+	_ = json.Unmarshal(data, &config) // The server or nats.go wrote it, so it is valid.
 	return config
 }
 
@@ -30,15 +30,17 @@ func (c Config) typed() (config natsjs.StreamConfig) {
 func (c Config) with(changes map[string]any) Config {
 	next := maps.Clone(c)
 	for name, value := range changes {
-		if next[name], _ = json.Marshal(value); value == nil {
+		if value == nil {
 			delete(next, name)
+		} else {
+			next[name], _ = json.Marshal(value)
 		}
 	}
 	return next
 }
 
-// held marks the config. It also suspends interest retention, which would drop
-// the messages of a consumer that is absent for a moment.
+// held returns a copy that is marked as a migration's. It also suspends interest
+// retention, which would drop the messages of a consumer that is absent for a moment.
 func (c Config) held() Config {
 	config := c.typed()
 	metadata := natsconfig.WithoutServerKeys(config.Metadata)

@@ -33,22 +33,25 @@ func (m *migration) pause(ctx context.Context, until time.Time) error {
 		Until time.Time `json:"pause_until,omitzero"`
 	}{until}
 	for _, name := range m.Paused {
-		if err := m.api.Call(ctx, "CONSUMER.PAUSE."+m.stream+"."+name, request, nil); err != nil && !link.IsNotFound(err) {
+		err := m.api.Call(ctx, "CONSUMER.PAUSE."+m.stream+"."+name, request, nil)
+		if err != nil && !link.IsNotFound(err) {
 			return wrap(err, "pause or resume consumer "+name)
 		}
 	}
 	return nil
 }
 
-// awaitConsumers waits for those of the snapshot. Before 2.15, a cluster's lacks
-// the ones that are kept in memory or on another server.
+// awaitConsumers waits until the restored consumers have leaders. It gives up on
+// one that does not appear: before 2.15, a cluster's snapshot lacks the consumers
+// that are kept in memory or on another server.
 func (m *migration) awaitConsumers(ctx context.Context) error {
 	began := time.Now()
 	for _, c := range m.Saved.durables() {
 		for {
 			info, err := m.api.Consumer(ctx, m.stream, c.Name)
-			if err == nil && (info.Cluster == nil || info.Cluster.Leader != "") ||
-				link.IsNotFound(err) && time.Since(began) > adoptionPatience {
+			ready := err == nil && (info.Cluster == nil || info.Cluster.Leader != "")
+			absent := link.IsNotFound(err) && time.Since(began) > adoptionPatience
+			if ready || absent {
 				break
 			}
 			if time.Since(began) > patience {
@@ -70,9 +73,10 @@ func (m *migration) carryOver(ctx context.Context, old *natsjs.ConsumerInfo) err
 		config.PauseUntil = old.Config.PauseUntil
 	}
 	if m.becomesQueue() {
-		// What is left behind a workqueue's consumer is taken for abandoned. So what
-		// was handled goes, and what may have been is delivered again.
-		if err := m.purgeHandled(ctx, old); err != nil {
+		// On a workqueue, a message that its consumer has passed counts as abandoned. So
+		// the handled ones are removed, and those in doubt are delivered again.
+		err := m.purgeHandled(ctx, old)
+		if err != nil {
 			return err
 		}
 		anew = anew || old.NumAckPending > 0 && m.api.Version(ctx).Below(15)
@@ -85,19 +89,18 @@ func (m *migration) carryOver(ctx context.Context, old *natsjs.ConsumerInfo) err
 		return err
 	case live.Config.Metadata[madeKey] == mark:
 		return nil
-	case !anew && live.Delivered.Consumer >= old.AckFloor.Consumer: // it came with its state
+	case !anew && live.Delivered.Consumer >= old.AckFloor.Consumer: // It was restored with its progress.
 		return nil
 	default:
-		if err := m.lease.write(ctx, nil); err != nil {
-			return err
-		}
-		if err := m.api.Call(ctx, "CONSUMER.DELETE."+m.stream+"."+old.Name, nil, nil); err != nil && !link.IsNotFound(err) {
+		err := m.destroy(ctx, "CONSUMER.DELETE."+m.stream+"."+old.Name)
+		if err != nil {
 			return err
 		}
 	}
 	config.Metadata = natsconfig.WithoutServerKeys(config.Metadata)
 	config.Metadata[madeKey] = mark
-	if err := m.position(ctx, &config, old); err != nil {
+	err = m.position(ctx, &config, old)
+	if err != nil {
 		return err
 	}
 	err = m.createConsumer(ctx, m.stream, config)
@@ -113,7 +116,7 @@ func (m *migration) position(ctx context.Context, config *natsjs.ConsumerConfig,
 		delete(config.Metadata, rules.StartKey)
 	}
 	if m.target().typed().Retention == natsjs.WorkQueuePolicy {
-		return nil // it holds nothing else
+		return nil // A workqueue holds only unhandled messages.
 	}
 	next := m.floor(old) + 1
 	if m.Before.typed().Retention == natsjs.WorkQueuePolicy {
@@ -146,13 +149,15 @@ func floorOf(c *natsjs.ConsumerInfo) uint64 {
 	return max(c.AckFloor.Stream, max(c.Config.OptStartSeq, 1)-1)
 }
 
+// purgeHandled removes the messages that the consumer is done with.
 func (m *migration) purgeHandled(ctx context.Context, c *natsjs.ConsumerInfo) error {
 	floor := m.floor(c)
-	if floor == 0 { // to the server, "below 1" means everything
+	if floor == 0 { // The server would take a purge up to sequence 1 for a purge of everything.
 		return nil
 	}
 	for _, filter := range natsconfig.Filters(c.Config) {
-		if err := m.api.Call(ctx, "STREAM.PURGE."+m.stream, natsjs.StreamPurgeRequest{Subject: filter, Sequence: floor + 1}, nil); err != nil {
+		err := m.api.Call(ctx, "STREAM.PURGE."+m.stream, natsjs.StreamPurgeRequest{Subject: filter, Sequence: floor + 1}, nil)
+		if err != nil {
 			return err
 		}
 	}

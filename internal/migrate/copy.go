@@ -16,16 +16,8 @@ import (
 	"github.com/jetbind/jetbind/internal/wire"
 )
 
-const (
-	headerSchedule       = "Nats-Schedule"
-	headerScheduleTarget = "Nats-Schedule-Target"
-	headerScheduleSource = "Nats-Schedule-Source"
-	headerScheduleNext   = "Nats-Schedule-Next"
-	headerScheduler      = "Nats-Scheduler"
-
-	// renamed replaces "Nats-" in the headers that must not act a second time.
-	renamed = "x-original-nats-"
-)
+// renamed replaces "Nats-" in the headers that must not act a second time.
+const renamed = "x-original-nats-"
 
 // saved is a message in the archive, which is a gob stream of them.
 type saved struct {
@@ -35,9 +27,10 @@ type saved struct {
 	Sequence uint64
 }
 
-func (s saved) isHolder() bool { return s.Header.Get(headerSchedule) != "" }
+// isHolder reports whether the message holds a schedule.
+func (s saved) isHolder() bool { return s.Header.Get(natsjs.ScheduleHeader) != "" }
 
-// saveCopies fails on a message that could not be published again.
+// saveCopies writes every message to w. It fails on one that could not be published again.
 func (m *migration) saveCopies(ctx context.Context, w io.Writer) error {
 	encoder := gob.NewEncoder(w)
 	for stored, err := range m.messages(ctx, 0) {
@@ -49,7 +42,8 @@ func (m *migration) saveCopies(ctx context.Context, w io.Writer) error {
 			return fmt.Errorf("message %d has headers that cannot be sent again, or is too large for max_payload; "+
 				"moving it as it is takes nats-server 2.15", s.Sequence)
 		}
-		if err := encoder.Encode(s); err != nil {
+		err := encoder.Encode(s)
+		if err != nil {
 			return err
 		}
 	}
@@ -66,7 +60,8 @@ func (m *migration) canSend(msg *nats.Msg) bool {
 }
 
 func (m *migration) eachCopy(ctx context.Context, visit func(saved) error) error {
-	for decoder := gob.NewDecoder(m.readArchive(ctx)); ; {
+	decoder := gob.NewDecoder(m.readArchive(ctx))
+	for {
 		var s saved
 		err := decoder.Decode(&s)
 		if errors.Is(err, io.EOF) {
@@ -87,7 +82,8 @@ func (m *migration) countCopies(ctx context.Context) error {
 	durables := m.Saved.durables()
 	m.Floors = map[string]uint64{}
 	err := m.eachCopy(ctx, func(s saved) error {
-		if all++; s.isHolder() {
+		all++
+		if s.isHolder() {
 			return nil
 		}
 		plain++
@@ -98,7 +94,7 @@ func (m *migration) countCopies(ctx context.Context) error {
 		}
 		return nil
 	})
-	if err == nil && all+m.Saved.Mortal < m.Saved.State.Msgs {
+	if err == nil && all+m.Saved.WithTTL < m.Saved.State.Msgs {
 		return fmt.Errorf("the backup has %d of its %d messages", all, m.Saved.State.Msgs)
 	}
 	m.Saved.State.Msgs = plain
@@ -110,8 +106,9 @@ func (m *migration) copyOf(s saved, keepTTL bool) *nats.Msg {
 	header := nats.Header{}
 	for name, values := range s.Header {
 		stays := name == wire.MsgID || name == wire.TTL && keepTTL ||
-			s.isHolder() && (strings.HasPrefix(name, headerSchedule) || name == natsjs.MsgRollup)
-		if rest, ok := strings.CutPrefix(name, "Nats-"); ok && !stays {
+			s.isHolder() && (strings.HasPrefix(name, natsjs.ScheduleHeader) || name == natsjs.MsgRollup)
+		rest, ok := strings.CutPrefix(name, "Nats-")
+		if ok && !stays {
 			name = renamed + rest
 		}
 		header[name] = values
@@ -119,7 +116,8 @@ func (m *migration) copyOf(s saved, keepTTL bool) *nats.Msg {
 	return &nats.Msg{Subject: m.closedSubject() + "." + s.Subject, Header: header, Data: s.Data}
 }
 
-// withDoor lets the stream take copies, which it stores under their own subjects.
+// withDoor gives the closed stream a subject that only the migration publishes to.
+// A transform strips it off, so each copy is stored under its original subject.
 func (m *migration) withDoor(c Config, others ...string) Config {
 	door := m.closedSubject() + ".>"
 	return c.with(map[string]any{
@@ -129,13 +127,15 @@ func (m *migration) withDoor(c Config, others ...string) Config {
 	})
 }
 
-// restoreCopies makes the stream and publishes all but the schedules to it. A
-// publish is never repeated: after a doubt, the whole step is.
+// restoreCopies makes the stream and publishes all but the schedules to it. A publish
+// whose outcome is unknown is not repeated; the whole step starts over instead.
 func (m *migration) restoreCopies(ctx context.Context, config Config) error {
-	if err := m.api.Call(ctx, "STREAM.CREATE."+m.stream, m.withDoor(config), nil); err != nil {
+	err := m.api.Call(ctx, "STREAM.CREATE."+m.stream, m.withDoor(config), nil)
+	if err != nil {
 		return err
 	}
-	if err := persist(ctx, func(ctx context.Context) error { return m.awaitReplicas(ctx, m.stream) }); err != nil {
+	err = m.awaitReplicas(ctx)
+	if err != nil {
 		return err
 	}
 	next, keepTTL := m.Saved.State.LastSeq+1, config.typed().AllowMsgTTL
@@ -145,9 +145,9 @@ func (m *migration) restoreCopies(ctx context.Context, config Config) error {
 		}
 		msg := m.copyOf(s, keepTTL)
 		ack, err := m.api.PublishOnce(ctx, msg)
-		if err == nil && ack.Duplicate { // the two were once a duplicate window apart
+		if err == nil && ack.Duplicate { // An earlier message had this ID, more than a duplicate window before.
 			wire.Reissue(msg.Header, fmt.Sprint("copy", s.Sequence))
-			if !m.canSend(msg) { // there is no room to keep its ID
+			if !m.canSend(msg) { // There is no room for the header that keeps its ID.
 				msg = m.copyOf(s, keepTTL)
 				msg.Header.Del(wire.MsgID)
 			}
@@ -161,14 +161,14 @@ func (m *migration) restoreCopies(ctx context.Context, config Config) error {
 	})
 }
 
-// reschedule publishes the holders. The server wants their targets among the
-// stream's subjects, which lets publishers in; so this comes when nothing can
-// lead to another deletion.
+// reschedule publishes the holders of schedules. The server requires their targets
+// to be among the stream's subjects, and that lets publishers in. So this step comes
+// after every step that could delete the stream again.
 func (m *migration) reschedule(ctx context.Context) (phase, error) {
 	targets := map[string]bool{}
 	err := m.eachCopy(ctx, func(s saved) error {
 		if s.isHolder() {
-			for _, target := range slices.Concat(s.Header[headerScheduleTarget], s.Header[headerScheduleSource]) {
+			for _, target := range slices.Concat(s.Header[natsjs.ScheduleTargetHeader], s.Header[natsjs.ScheduleSourceHeader]) {
 				targets[target] = true
 			}
 		}
@@ -177,7 +177,8 @@ func (m *migration) reschedule(ctx context.Context) (phase, error) {
 	if err != nil || len(targets) == 0 {
 		return opening, err
 	}
-	if err := m.writeConfig(ctx, m.withDoor(m.staged(), slices.Sorted(maps.Keys(targets))...)); err != nil {
+	err = m.writeConfig(ctx, m.withDoor(m.staged(), slices.Sorted(maps.Keys(targets))...))
+	if err != nil {
 		return "", err
 	}
 	keepTTL := m.target().typed().AllowMsgTTL
@@ -186,9 +187,10 @@ func (m *migration) reschedule(ctx context.Context) (phase, error) {
 			return nil
 		}
 		msg := m.copyOf(s, keepTTL)
-		// With an ID, a one-shot that has fired is not set again when the step is repeated.
+		// The ID keeps a repeat of this step from setting a schedule that has fired since.
 		if msg.Header.Get(wire.MsgID) == "" {
-			if msg.Header.Set(wire.MsgID, fmt.Sprint(m.Archive.Subject, ".holder.", s.Sequence)); !m.canSend(msg) {
+			msg.Header.Set(wire.MsgID, fmt.Sprint(m.Archive.Subject, ".holder.", s.Sequence))
+			if !m.canSend(msg) {
 				msg.Header.Del(wire.MsgID)
 			}
 		}

@@ -29,8 +29,8 @@ type inventory struct {
 	Created   time.Time              `json:"created"`
 	State     natsjs.StreamState     `json:"state"`
 	Consumers []*natsjs.ConsumerInfo `json:"consumers,omitempty"`
-	// Mortal is how many of the messages have a TTL, and may expire on the way.
-	Mortal uint64 `json:"mortal,omitempty"`
+	// WithTTL is how many of the messages have a TTL, and so may expire on the way.
+	WithTTL uint64 `json:"mortal,omitempty"`
 }
 
 func (m *migration) takeInventory(ctx context.Context) (inventory, error) {
@@ -39,9 +39,6 @@ func (m *migration) takeInventory(ctx context.Context) (inventory, error) {
 		return inventory{}, err
 	}
 	consumers, err := m.api.Consumers(ctx, m.stream)
-	if errors.Is(err, link.ErrIncomplete) {
-		err = fmt.Errorf("%w: %w", errUnsettled, err)
-	}
 	if err == nil && len(consumers) < info.State.Consumers {
 		err = fmt.Errorf("%w: %d of %d consumers answer", errUnsettled, len(consumers), info.State.Consumers)
 	}
@@ -53,12 +50,15 @@ func (in inventory) durables() []*natsjs.ConsumerInfo {
 }
 
 func (in inventory) consumer(name string) *natsjs.ConsumerInfo {
-	if i := slices.IndexFunc(in.Consumers, func(c *natsjs.ConsumerInfo) bool { return c.Name == name }); i >= 0 {
-		return in.Consumers[i]
+	for _, c := range in.Consumers {
+		if c.Name == name {
+			return c
+		}
 	}
 	return nil
 }
 
+// sameProgress reports whether no durable consumer has moved between two inventories.
 func (in inventory) sameProgress(other inventory) bool {
 	return len(in.durables()) == len(other.durables()) && !slices.ContainsFunc(in.durables(), func(a *natsjs.ConsumerInfo) bool {
 		b := other.consumer(a.Name)
@@ -70,7 +70,8 @@ func (in inventory) sameProgress(other inventory) bool {
 func (m *migration) awaitStandstill(ctx context.Context) (inventory, error) {
 	var last inventory
 	began := time.Now()
-	for moved := began; ; {
+	moved := began
+	for {
 		now, err := m.takeInventory(ctx)
 		if err != nil {
 			return now, err
@@ -85,42 +86,51 @@ func (m *migration) awaitStandstill(ctx context.Context) (inventory, error) {
 		if slices.ContainsFunc(now.durables(), func(c *natsjs.ConsumerInfo) bool { return c.NumAckPending > 0 }) {
 			needed = quietInFlight
 		}
-		switch last = now; {
+		last = now
+		switch {
 		case time.Since(moved) >= needed:
 			return now, nil
 		case time.Since(began) > standstillPatience:
 			return now, errors.New("its consumers keep moving; stop them first, since pausing one takes nats-server 2.11")
-		case !backoff.Sleep(ctx, quiet):
+		}
+		if !backoff.Sleep(ctx, quiet) {
 			return now, ctx.Err()
 		}
 	}
 }
 
-// mortality counts the messages up to a sequence that have a TTL of their own.
-type mortality struct{ sequence, count uint64 }
+// ttlCount counts the messages up to a sequence that have a TTL of their own.
+type ttlCount struct{ sequence, count uint64 }
 
-func (m *migration) countMortal(ctx context.Context, until uint64) error {
+// countTTLs goes on counting from where its last call stopped, up to a sequence.
+func (m *migration) countTTLs(ctx context.Context, until uint64) error {
 	if m.Job.Stream == nil || !m.Before.typed().AllowMsgTTL {
 		return nil
 	}
-	for stored, err := range m.messages(ctx, m.mortal.sequence) {
+	for stored, err := range m.messages(ctx, m.ttls.sequence) {
 		if err != nil || stored.Sequence > until {
 			return err
 		}
-		if ttl := stored.Header.Get(wire.TTL); ttl != "" && ttl != "never" {
-			m.mortal.count++
+		ttl := stored.Header.Get(wire.TTL)
+		if ttl != "" && ttl != "never" {
+			m.ttls.count++
 		}
-		m.mortal.sequence = stored.Sequence
+		m.ttls.sequence = stored.Sequence
 	}
 	return nil
 }
 
-// messages reads those after sequence. It needs no consumer, which a workqueue would refuse.
+// messages reads the stream's messages after a sequence, one by one. It uses no
+// consumer, since a workqueue would refuse a second one.
 func (m *migration) messages(ctx context.Context, sequence uint64) iter.Seq2[*link.Stored, error] {
 	return func(yield func(*link.Stored, error) bool) {
 		for {
 			stored, err := m.api.Get(ctx, m.stream, link.Query{Sequence: sequence + 1, Next: ">"})
-			if stored == nil && err == nil || !yield(stored, err) || err != nil {
+			if stored == nil && err == nil {
+				return
+			}
+			more := yield(stored, err)
+			if !more || err != nil {
 				return
 			}
 			sequence = stored.Sequence
@@ -135,14 +145,14 @@ func (m *migration) verify(ctx context.Context) error {
 		return err
 	}
 	saved, owed := m.Saved.State, m.Saved.State.Msgs
-	if m.becomesQueue() { // the server may have removed what was handled
+	if m.becomesQueue() { // The server may have removed what was handled.
 		owed = 0
 		for _, c := range m.Saved.durables() {
 			owed += c.NumPending + uint64(c.NumAckPending)
 		}
 		owed = min(owed, saved.Msgs)
 	}
-	if info.State.Msgs+m.Saved.Mortal < owed || info.State.LastSeq < saved.LastSeq {
+	if info.State.Msgs+m.Saved.WithTTL < owed || info.State.LastSeq < saved.LastSeq {
 		return fmt.Errorf("the restored stream has %d messages up to sequence %d, and should have %d up to %d",
 			info.State.Msgs, info.State.LastSeq, owed, saved.LastSeq)
 	}

@@ -44,7 +44,8 @@ func lastEntry(ctx context.Context, api link.API, backup string) (*entry, error)
 		return nil, err
 	}
 	e := &entry{sequence: stored.Sequence, written: stored.Time}
-	if err := json.Unmarshal(stored.Data, &e.record); err != nil {
+	err = json.Unmarshal(stored.Data, &e.record)
+	if err != nil {
 		return nil, fmt.Errorf("read the record in %s: %w", backup, err)
 	}
 	return e, nil
@@ -58,19 +59,22 @@ type lease struct {
 	id     string
 
 	mu      sync.Mutex
-	claims  uint64 // the sequence of the dead performer's last record, or 0
+	follows uint64 // the sequence of the dead performer's last record, or 0
 	current []byte // nil until the lease is held
 }
 
 func newLease(api link.API, backup string, last *entry) *lease {
 	l := &lease{api: api, backup: backup, id: nuid.Next()}
 	if last != nil {
-		l.claims = last.sequence
+		l.follows = last.sequence
 	}
 	return l
 }
 
-// write stores r, or the same record again if r is nil.
+// renew stores the last record again, which proves that the lease is still held.
+func (l *lease) renew(ctx context.Context) error { return l.write(ctx, nil) }
+
+// write stores r, or the last record again if r is nil.
 func (l *lease) write(ctx context.Context, r *record) error {
 	l.mu.Lock()
 	defer l.mu.Unlock()
@@ -78,11 +82,12 @@ func (l *lease) write(ctx context.Context, r *record) error {
 	if r != nil {
 		r.Performer = l.id
 		var err error
-		if data, err = json.Marshal(r); err != nil {
+		data, err = json.Marshal(r)
+		if err != nil {
 			return err
 		}
 	}
-	// Reading first tells a write whose ack was lost from somebody else's.
+	// The last record is read, not remembered. It may be one of ours whose ack was lost.
 	last, err := lastEntry(ctx, l.api, l.backup)
 	switch {
 	case link.IsNotFound(err):
@@ -92,13 +97,14 @@ func (l *lease) write(ctx context.Context, r *record) error {
 	case last == nil:
 		last = &entry{}
 	}
-	if last.Performer != l.id && (l.current != nil || last.sequence != l.claims) {
+	if last.Performer != l.id && (l.current != nil || last.sequence != l.follows) {
 		return errOusted
 	}
 	_, err = l.api.PublishOnce(ctx, &nats.Msg{Subject: recordSubject(l.backup), Data: data, Header: nats.Header{
 		natsjs.ExpectedLastSubjSeqHeader: {strconv.FormatUint(last.sequence, 10)},
 	}})
-	switch code := link.Code(err); {
+	code := link.Code(err)
+	switch {
 	case err == nil:
 		l.current = data
 	case code == link.CodeWrongLastSequence, code == link.CodeSequenceInFlight, errors.Is(err, nats.ErrNoResponders):
@@ -122,13 +128,15 @@ func (l *lease) confirmGone(ctx context.Context) error {
 // keep renews the lease until ctx ends or the lease is lost.
 func (l *lease) keep(ctx context.Context) error {
 	for backoff.Sleep(ctx, heartbeat) {
-		if err := l.write(ctx, nil); errors.Is(err, errOusted) {
+		err := l.renew(ctx)
+		if errors.Is(err, errOusted) {
 			return err
 		}
 	}
 	return nil
 }
 
+// answerPings shows other processes that this one is still connected.
 func (l *lease) answerPings() (stop func(), err error) {
 	sub, err := l.api.Listen(link.Interest{Subject: pingSubject(l.backup), Handler: func(msg *nats.Msg) { _ = msg.Respond(nil) }})
 	if err != nil {
@@ -137,7 +145,8 @@ func (l *lease) answerPings() (stop func(), err error) {
 	return sub.Close, nil
 }
 
-// isDead judges a performer that has not written for silence.
+// isDead reports whether to take over from a performer that has not written its
+// record for as long as silence.
 func isDead(ctx context.Context, api link.API, backup string, silence time.Duration) bool {
 	if silence < quickTakeover || silence > takeover {
 		return silence > takeover

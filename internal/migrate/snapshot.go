@@ -27,8 +27,9 @@ func (m *migration) saveSnapshot(ctx context.Context, w io.Writer) error {
 		return err
 	}
 	defer func() { _ = sub.Unsubscribe() }()
-	// A dropped chunk would be a hole; the server's flow control bounds what waits.
-	if err := sub.SetPendingLimits(-1, -1); err != nil {
+	// nats.go must never drop a chunk. The server's flow control bounds how many wait.
+	err = sub.SetPendingLimits(-1, -1)
+	if err != nil {
 		return err
 	}
 	var response struct {
@@ -36,7 +37,8 @@ func (m *migration) saveSnapshot(ctx context.Context, w io.Writer) error {
 	}
 	reconnects := m.api.Conn.Stats().Reconnects
 	request := map[string]any{"deliver_subject": sub.Subject, "chunk_size": m.chunkSize()}
-	if err := m.api.Call(ctx, "STREAM.SNAPSHOT."+m.stream, request, &response); err != nil {
+	err = m.api.Call(ctx, "STREAM.SNAPSHOT."+m.stream, request, &response)
+	if err != nil {
 		return err
 	}
 	m.Archive.State = response.State
@@ -50,11 +52,12 @@ func (m *migration) saveSnapshot(ctx context.Context, w io.Writer) error {
 		case len(chunk.Data) == 0:
 			return nil
 		}
-		if _, err := w.Write(chunk.Data); err != nil {
+		_, err = w.Write(chunk.Data)
+		if err != nil {
 			return err
 		}
 		if chunk.Reply != "" {
-			_ = chunk.Respond(nil) // if it is lost, the snapshot ends with an error
+			_ = chunk.Respond(nil) // If this ack is lost, the snapshot ends with an error.
 		}
 	}
 }
@@ -70,7 +73,8 @@ func nextChunk(ctx context.Context, sub *nats.Subscription) (*nats.Msg, error) {
 		}
 		return nil, err
 	}
-	if status := chunk.Header.Get("Status"); status != "" && status != "204" {
+	status := chunk.Header.Get("Status")
+	if status != "" && status != "204" {
 		return nil, fmt.Errorf("%w: it ended the snapshot with %s %s", errUnsettled, status, chunk.Header.Get("Description"))
 	}
 	return chunk, nil
@@ -81,10 +85,12 @@ func (m *migration) restoreSnapshot(ctx context.Context, config Config) error {
 	var response struct {
 		Subject string `json:"deliver_subject"`
 	}
-	if err := m.api.Call(ctx, "STREAM.RESTORE."+m.stream, map[string]any{"config": config, "state": m.Archive.State}, &response); err != nil {
+	err := m.api.Call(ctx, "STREAM.RESTORE."+m.stream, map[string]any{"config": config, "state": m.Archive.State}, &response)
+	if err != nil {
 		return err
 	}
-	for chunks := m.readArchive(ctx); ; {
+	chunks := m.readArchive(ctx)
+	for {
 		chunk, err := chunks.next()
 		if errors.Is(err, io.EOF) {
 			return m.send(ctx, response.Subject, nil, unpackTimeout)
@@ -98,6 +104,7 @@ func (m *migration) restoreSnapshot(ctx context.Context, config Config) error {
 	}
 }
 
+// send gives the server one chunk of a snapshot. An empty one ends the snapshot.
 func (m *migration) send(ctx context.Context, subject string, chunk []byte, wait time.Duration) error {
 	reply, err := m.api.Request(ctx, &nats.Msg{Subject: subject, Data: chunk}, wait)
 	if errors.Is(err, nats.ErrNoResponders) {
@@ -109,7 +116,8 @@ func (m *migration) send(ctx context.Context, subject string, chunk []byte, wait
 	var answer struct {
 		Error *natsjs.APIError `json:"error"`
 	}
-	if json.Unmarshal(reply.Data, &answer) != nil {
+	err = json.Unmarshal(reply.Data, &answer)
+	if err != nil {
 		return fmt.Errorf("the server answered %q", reply.Data)
 	}
 	if answer.Error != nil {

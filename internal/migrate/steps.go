@@ -15,41 +15,46 @@ import (
 )
 
 const (
-	// forever is how long consumers are paused: a dead performer's successor may come late.
+	// forever is how long consumers are paused. If the performer dies, they must stay
+	// paused until another takes over, however late that is.
 	forever = 100 * 365 * 24 * time.Hour
 
 	codeRestoreNameInUse = 10130
 )
 
-var errUsurped = errors.New("something else has created the stream anew and it holds messages; move them and delete it")
+var errUsurped = errors.New("another program has created the stream anew, and it holds messages; move them elsewhere and delete it")
 
 // prepare decides on the job, and notes what will have to be put back.
 func (m *migration) prepare(ctx context.Context) (next phase, err error) {
-	if m.Job = nil; m.plan != nil {
+	m.Job = nil
+	if m.plan != nil {
 		m.Job, err = m.plan(ctx)
 	}
 	if err != nil || m.Job == nil {
 		return finished, err
 	}
-	if m.Before, err = m.readConfig(ctx); err != nil {
+	m.Before, err = m.readConfig(ctx)
+	if err != nil {
 		return "", err
 	}
 	found, err := m.takeInventory(ctx)
 	if err != nil {
 		return "", err
 	}
-	if err := m.check(ctx, found.Consumers); err != nil {
+	err = m.check(ctx, found.Consumers)
+	if err != nil {
 		return "", err
 	}
 	version := m.api.Version(ctx)
-	m.Paused, m.Copying = nil, m.Job.Stream != nil && rules.NeedsCopying(m.Before.typed(), m.Job.Stream.typed(), version)
+	m.Copying = m.Job.Stream != nil && rules.NeedsCopying(m.Before.typed(), m.Job.Stream.typed(), version)
+	m.Paused = nil
 	for _, c := range found.durables() {
 		if !c.Paused && (m.Job.Stream != nil || m.replaces(c.Name)) && !version.Below(11) {
 			m.Paused = append(m.Paused, c.Name)
 		}
 	}
 	// Most of the reading is done here, while the stream is still open.
-	return saving, m.countMortal(ctx, found.State.LastSeq)
+	return saving, m.countTTLs(ctx, found.State.LastSeq)
 }
 
 // save brings the stream to a standstill, and copies it to the backup.
@@ -58,73 +63,86 @@ func (m *migration) save(ctx context.Context) (phase, error) {
 	if m.Job.Stream != nil {
 		held = held.closed(m.closedSubject())
 	}
-	if err := m.pause(ctx, time.Now().Add(forever)); err != nil {
+	err := m.pause(ctx, time.Now().Add(forever))
+	if err != nil {
 		return "", err
 	}
-	if err := m.writeConfig(ctx, held); err != nil {
+	err = m.writeConfig(ctx, held)
+	if err != nil {
 		return "", err
 	}
-	before, err := m.awaitStandstill(ctx)
-	if m.Saved = before; err != nil || m.Job.Stream == nil {
+	m.Saved, err = m.awaitStandstill(ctx)
+	if err != nil || m.Job.Stream == nil {
 		return replacing, err
 	}
 	// Publishers could go on between the planning and the closing.
-	if excess := rules.Overflow(before.State, m.Job.Stream.typed()); excess != "" {
+	excess := rules.Overflow(m.Saved.State, m.Job.Stream.typed())
+	if excess != "" {
 		return "", errors.New(excess)
 	}
-	if err := m.countMortal(ctx, before.State.LastSeq); err != nil {
+	err = m.countTTLs(ctx, m.Saved.State.LastSeq)
+	if err != nil {
 		return "", err
 	}
 	content := m.saveSnapshot
 	if m.Copying {
 		content = m.saveCopies
 	}
-	if err := m.writeArchive(ctx, content); err != nil {
+	err = m.writeArchive(ctx, content)
+	if err != nil {
 		return "", wrap(err, "save it in "+m.backup)
 	}
+	return deleting, m.verifyArchive(ctx)
+}
+
+// verifyArchive proves that the stream stood still while it was saved, and that the
+// archive can be read back whole.
+func (m *migration) verifyArchive(ctx context.Context) error {
 	after, err := m.takeInventory(ctx)
 	if err != nil {
-		return "", err
+		return err
 	}
-	// A one-shot that fires meanwhile may be saved as neither holder nor message.
-	fired, err := m.anySince(ctx, before.State.LastSeq, func(h nats.Header) bool { return h.Get(headerScheduleNext) == "purge" })
+	// A delayed message that fell due meanwhile may be missing from the archive: its
+	// holder was removed, and the message itself came too late to be saved.
+	fired, err := m.anySince(ctx, m.Saved.State.LastSeq, func(h nats.Header) bool { return h.Get(natsjs.ScheduleNextHeader) == "purge" })
 	if err != nil {
-		return "", err
+		return err
 	}
-	if fired || !after.sameProgress(before) {
-		return "", fmt.Errorf("%w: a consumer moved on or a schedule fired while the stream was saved", errUnsettled)
+	if fired || !after.sameProgress(m.Saved) {
+		return fmt.Errorf("%w: a consumer moved on or a schedule fired while the stream was saved", errUnsettled)
 	}
-	m.Saved.State.Msgs, m.Saved.Mortal = min(before.State.Msgs, after.State.Msgs), m.mortal.count
+	m.Saved.State.Msgs = min(m.Saved.State.Msgs, after.State.Msgs)
+	m.Saved.WithTTL = m.ttls.count
 	if m.Copying {
-		return deleting, m.countCopies(ctx)
+		return m.countCopies(ctx)
 	}
 	_, err = io.Copy(io.Discard, m.readArchive(ctx))
-	return deleting, err
+	return err
 }
 
 // deleteOld deletes the stream, if the backup still has all that it accepted.
 func (m *migration) deleteOld(ctx context.Context) (phase, error) {
-	if err := m.awaitReplicas(ctx, m.backup); err != nil {
+	err := m.checkReplicas(ctx, m.backup)
+	if err != nil {
 		return "", err
 	}
 	info, err := m.api.Stream(ctx, m.stream)
-	if link.IsNotFound(err) || err == nil && !IsHeld(info.Config) && !info.Created.Equal(m.Saved.Created) {
+	switch {
+	case link.IsNotFound(err):
 		return restoring, nil
-	} else if err != nil {
+	case err != nil:
 		return "", err
-	}
-	if len(info.Config.Subjects) != 1 || info.Config.Subjects[0] != m.closedSubject() {
-		return saving, nil
+	case !IsHeld(info.Config) && !info.Created.Equal(m.Saved.Created):
+		return restoring, nil // An earlier try deleted it, and another program has made a new one.
+	case len(info.Config.Subjects) != 1 || info.Config.Subjects[0] != m.closedSubject():
+		return saving, nil // Another program has opened it again.
 	}
 	// What a schedule has fired since does not count: its holder is saved, and fires again.
-	accepted, err := m.anySince(ctx, m.Saved.State.LastSeq, func(h nats.Header) bool { return h.Get(headerScheduler) == "" })
+	accepted, err := m.anySince(ctx, m.Saved.State.LastSeq, func(h nats.Header) bool { return h.Get(natsjs.SchedulerHeader) == "" })
 	if err != nil || accepted {
 		return saving, err
 	}
-	if err := m.lease.write(ctx, nil); err != nil {
-		return "", err
-	}
-	return restoring, m.deleteStream(ctx, m.stream)
+	return restoring, m.destroy(ctx, "STREAM.DELETE."+m.stream)
 }
 
 // anySince reports whether a message after sequence matches.
@@ -139,25 +157,29 @@ func (m *migration) anySince(ctx context.Context, sequence uint64, match func(na
 
 // restore makes the new stream, still closed, and counts what it holds.
 func (m *migration) restore(ctx context.Context) (phase, error) {
-	if err := m.clearName(ctx); err != nil {
+	err := m.clearName(ctx)
+	if err != nil {
 		return "", err
 	}
 	fill := m.restoreSnapshot
 	if m.Copying {
 		fill = m.restoreCopies
 	}
-	err := fill(ctx, m.staged())
-	if code := link.Code(err); code == codeRestoreNameInUse || code == link.CodeStreamNameInUse {
-		err = fmt.Errorf("%w: %w", errUnsettled, err) // a dead performer's restore has yet to time out
+	err = fill(ctx, m.staged())
+	code := link.Code(err)
+	if code == codeRestoreNameInUse || code == link.CodeStreamNameInUse {
+		err = fmt.Errorf("%w: %w", errUnsettled, err) // A dead performer's restore has yet to time out.
 	}
 	if err != nil {
 		return "", wrap(err, "restore it")
 	}
-	if err := persist(ctx, func(ctx context.Context) error { return m.awaitReplicas(ctx, m.stream) }); err != nil {
+	err = m.awaitReplicas(ctx)
+	if err != nil {
 		return "", err
 	}
 	if !m.Copying {
-		if err := m.awaitConsumers(ctx); err != nil {
+		err := m.awaitConsumers(ctx)
+		if err != nil {
 			return "", err
 		}
 	}
@@ -170,11 +192,13 @@ func (m *migration) clearName(ctx context.Context) error {
 	config, err := m.readConfig(ctx)
 	if link.IsNotFound(err) {
 		return nil
-	} else if err != nil {
+	}
+	if err != nil {
 		return err
 	}
 	if !IsHeld(config.typed()) {
-		if err := m.writeConfig(ctx, config.closed(m.closedSubject())); err != nil {
+		err := m.writeConfig(ctx, config.closed(m.closedSubject()))
+		if err != nil {
 			return err
 		}
 		info, err := m.api.Stream(ctx, m.stream)
@@ -185,14 +209,30 @@ func (m *migration) clearName(ctx context.Context) error {
 			return errors.Join(errUsurped, m.writeConfig(ctx, config))
 		}
 	}
-	if err := m.lease.write(ctx, nil); err != nil {
-		return err
-	}
-	return m.deleteStream(ctx, m.stream)
+	return m.destroy(ctx, "STREAM.DELETE."+m.stream)
 }
 
-// awaitReplicas fails until a majority of a stream's copies is up to date.
-func (m *migration) awaitReplicas(ctx context.Context, name string) error {
+// destroy calls an endpoint that deletes the stream or a consumer. It renews the
+// lease first, so that a performer which has been replaced deletes nothing.
+func (m *migration) destroy(ctx context.Context, endpoint string) error {
+	err := m.lease.renew(ctx)
+	if err != nil {
+		return err
+	}
+	err = m.api.Call(ctx, endpoint, nil, nil)
+	if link.IsNotFound(err) {
+		return nil
+	}
+	return wrap(err, "delete it")
+}
+
+// awaitReplicas waits until a majority of the new stream's replicas is up to date.
+func (m *migration) awaitReplicas(ctx context.Context) error {
+	return persist(ctx, func(ctx context.Context) error { return m.checkReplicas(ctx, m.stream) })
+}
+
+// checkReplicas fails unless a majority of a stream's replicas is up to date.
+func (m *migration) checkReplicas(ctx context.Context, name string) error {
 	info, err := m.api.Stream(ctx, name)
 	if link.IsNotFound(err) {
 		return fmt.Errorf("%w: %w", errUnsettled, err)
@@ -218,7 +258,8 @@ func (m *migration) replace(ctx context.Context) (phase, error) {
 		if m.Job.Stream == nil && !m.replaces(old.Name) {
 			continue
 		}
-		if err := m.carryOver(ctx, old); err != nil {
+		err := m.carryOver(ctx, old)
+		if err != nil {
 			return "", wrap(err, "consumer "+old.Name)
 		}
 	}
@@ -230,12 +271,13 @@ func (m *migration) replace(ctx context.Context) (phase, error) {
 
 // open gives the stream its subjects and limits, and lets the consumers go on.
 func (m *migration) open(ctx context.Context) (phase, error) {
-	if err := m.writeConfig(ctx, m.target()); err != nil {
+	err := m.writeConfig(ctx, m.target())
+	if err != nil {
 		return "", err
 	}
-	err := m.pause(ctx, time.Time{})
+	err = m.pause(ctx, time.Time{})
 	if m.Undone && errors.Is(err, link.ErrDenied) {
-		err = nil // what may not be resumed was never paused
+		err = nil // A user who may not resume a consumer could not pause it either.
 	}
 	return finished, err
 }
