@@ -14,7 +14,7 @@ import (
 func Options(storeDir string) *server.Options {
 	return &server.Options{
 		Host: "127.0.0.1", Port: server.RANDOM_PORT, NoSigs: true, JetStream: true, StoreDir: storeDir,
-		// Streams reserve their max_bytes, which says nothing of what a test writes.
+		// These are large because each stream reserves its max_bytes, however little it holds.
 		JetStreamMaxStore: 1 << 40, JetStreamMaxMemory: 4 << 30,
 	}
 }
@@ -28,14 +28,17 @@ func Start(opts *server.Options) (*server.Server, error) {
 	var log fatalLog
 	s.SetLogger(&log, false, false)
 	s.Start()
-	err = errors.New("it did not become ready")
-	if fatal := log.first.Load(); fatal != nil {
-		err = *fatal
-	} else if s.ReadyForConnections(30 * time.Second) {
-		return s, nil
+	fatal := log.first.Load()
+	if fatal != nil {
+		Stop(s)
+		return nil, fmt.Errorf("start nats-server: %w", *fatal)
 	}
-	Stop(s)
-	return nil, fmt.Errorf("start nats-server: %w", err)
+	ready := s.ReadyForConnections(30 * time.Second)
+	if !ready {
+		Stop(s)
+		return nil, errors.New("start nats-server: it did not become ready")
+	}
+	return s, nil
 }
 
 // Stop returns once the server has let go of its port and files.

@@ -15,13 +15,14 @@ const maxSafeInteger = 1 << 53
 // [json.Number], whichever first holds it.
 func Exact(data []byte) (any, error) {
 	// A Decoder would stop after the first value, and not see what follows it.
-	if err := json.Unmarshal(data, new(json.RawMessage)); err != nil {
+	err := json.Unmarshal(data, new(json.RawMessage))
+	if err != nil {
 		return nil, err
 	}
 	decoder := json.NewDecoder(bytes.NewReader(data))
 	decoder.UseNumber()
 	var value any
-	err := decoder.Decode(&value)
+	err = decoder.Decode(&value)
 	return convertNumbers(value), err
 }
 
@@ -42,16 +43,19 @@ func convertNumbers(value any) any {
 }
 
 func convertNumber(number json.Number) any {
-	if signed, err := number.Int64(); err == nil {
-		if -maxSafeInteger <= signed && signed <= maxSafeInteger {
-			return float64(signed)
-		}
+	signed, err := number.Int64()
+	switch {
+	case err == nil && -maxSafeInteger <= signed && signed <= maxSafeInteger:
+		return float64(signed)
+	case err == nil:
 		return signed
 	}
-	if unsigned, err := strconv.ParseUint(number.String(), 10, 64); err == nil {
+	unsigned, err := strconv.ParseUint(number.String(), 10, 64)
+	if err == nil {
 		return unsigned
 	}
-	if float, err := number.Float64(); err == nil && strings.ContainsAny(number.String(), ".eE") {
+	float, err := number.Float64()
+	if err == nil && strings.ContainsAny(number.String(), ".eE") {
 		return float
 	}
 	return number

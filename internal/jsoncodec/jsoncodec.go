@@ -30,30 +30,33 @@ var encoders = sync.Pool{New: func() any {
 // Marshal is json.Marshal without the escaping for HTML.
 func (Codec) Marshal(v any) ([]byte, error) {
 	e := encoders.Get().(*encoder)
-	if err := e.Encode(v); err != nil {
+	err := e.Encode(v)
+	if err != nil {
 		return nil, err
 	}
 	data := bytes.Clone(bytes.TrimSuffix(e.Bytes(), []byte("\n")))
-	if e.Reset(); e.Cap() <= 64<<10 {
+	e.Reset()
+	if e.Cap() <= 64<<10 { // One large payload should not keep its memory for ever.
 		encoders.Put(e)
 	}
 	return data, nil
 }
 
-// Wording errors the old way costs a second pass over every valid input.
+// fastOptions make the fast decoder read as encoding/json does. They leave out its
+// way of reporting errors, which would cost a second pass over every valid input.
 var fastOptions = jsonv2.JoinOptions(jsonv1.DefaultOptionsV1(), jsonv1.ReportErrorsWithLegacySemantics(false))
 
-// Unmarshal is json.Unmarshal into a zero value. encoding/json has the last word
-// on every input that the faster decoder refuses, so the errors are its own.
-// Unlike it, the faster one reads a time whose text has JSON escapes.
+// Unmarshal is json.Unmarshal into a zero value. It tries a faster decoder first,
+// and gives whatever that refuses to encoding/json, so the errors are the usual ones.
+// The one difference is that it accepts a time whose text has JSON escapes.
 func (Codec) Unmarshal(data []byte, v any) error {
-	if t := reflect.TypeOf(v); t != nil && t.Kind() == reflect.Pointer && decodesAlike(t) {
-		if jsonv2.Unmarshal(data, v, fastOptions) == nil {
+	target := reflect.ValueOf(v)
+	if target.Kind() == reflect.Pointer && !target.IsNil() && decodesAlike(target.Type()) {
+		err := jsonv2.Unmarshal(data, v, fastOptions)
+		if err == nil {
 			return nil
 		}
-		if target := reflect.ValueOf(v); !target.IsNil() {
-			target.Elem().SetZero()
-		}
+		target.Elem().SetZero() // It may be partly filled.
 	}
 	return json.Unmarshal(data, v)
 }
@@ -71,12 +74,15 @@ func decodesAlike(t reflect.Type) bool {
 
 var plainTag = regexp.MustCompile(`^[\w-]*(,omitempty|,omitzero)*$`)
 
+// isPlain does the work of decodesAlike. The decoders differ on json.Number, on maps
+// whose keys are not plain strings, and on tags that plainTag does not match.
 func isPlain(t reflect.Type, seen map[reflect.Type]bool) bool {
 	if seen[t] {
 		return true
 	}
 	seen[t] = true
-	switch pointer := reflect.PointerTo(t); {
+	pointer := reflect.PointerTo(t)
+	switch {
 	case t == reflect.TypeFor[json.Number](), pointer.Implements(reflect.TypeFor[jsonv2.UnmarshalerFrom]()):
 		return false
 	case pointer.Implements(reflect.TypeFor[json.Unmarshaler]()) && t.Name() != "":
@@ -89,7 +95,8 @@ func isPlain(t reflect.Type, seen map[reflect.Type]bool) bool {
 		return isPlain(t.Elem(), seen)
 	case reflect.Struct:
 		for field := range t.Fields() {
-			if !plainTag.MatchString(field.Tag.Get("json")) || (field.IsExported() || field.Anonymous) && !isPlain(field.Type, seen) {
+			isDecoded := field.IsExported() || field.Anonymous
+			if !plainTag.MatchString(field.Tag.Get("json")) || isDecoded && !isPlain(field.Type, seen) {
 				return false
 			}
 		}

@@ -1,16 +1,15 @@
 package subject
 
 import (
-	"regexp"
 	"slices"
-	"strconv"
 	"strings"
 )
 
 // Set is a union of patterns. The zero value is empty.
 type Set []term
 
-// A term has exceptions because a transform takes subjects out of a pattern.
+// A term is a pattern without the subjects that its exceptions match. Exceptions
+// arise when a transform moves some of a pattern's subjects elsewhere.
 type term struct {
 	pattern string
 	except  []string
@@ -41,9 +40,10 @@ func (s Set) Uncovered(patterns []string) []string {
 
 // Covers reports whether every subject that p matches is in the set.
 //
-// Tokens are unbounded, so it is enough to try the least special subjects: p
-// with a token that no pattern names in place of each wildcard, at every length
-// that the set can tell apart, and the same inside each exception.
+// A wildcard stands for infinitely many tokens, and patterns name only a few. So if
+// any subject is missing, a plain one is: one that has, for each wildcard, a token
+// that no pattern names. It is enough to try the plain subjects of p, and those of
+// each region where p meets an exception.
 func (s Set) Covers(p string) bool {
 	if IsLiteral(p) {
 		return s.has(p)
@@ -54,7 +54,8 @@ func (s Set) Covers(p string) bool {
 		for _, e := range t.except {
 			depth = max(depth, strings.Count(e, ".")+1)
 			for _, r := range regions {
-				if both, ok := Intersect(r, e); ok && !slices.Contains(regions, both) {
+				both, ok := Intersect(r, e)
+				if ok && !slices.Contains(regions, both) {
 					regions = append(regions, both)
 				}
 			}
@@ -63,8 +64,10 @@ func (s Set) Covers(p string) bool {
 	return !slices.ContainsFunc(regions, func(r string) bool { return !s.hasPlainest(r, depth) })
 }
 
+// hasPlainest reports whether the set has the plain subjects of p. For a final ">",
+// it tries each length up to one more than depth, that of the set's longest pattern.
 func (s Set) hasPlainest(p string, depth int) bool {
-	const unnamed = " " // no valid pattern has a space
+	const unnamed = " " // No valid pattern has a space.
 	tokens := strings.Split(p, ".")
 	longest := len(tokens)
 	if tokens[longest-1] == ">" {
@@ -94,7 +97,8 @@ func (s Set) has(literal string) bool {
 func (s Set) Within(filter string) Set {
 	var within Set
 	for _, t := range s {
-		if both, ok := Intersect(t.pattern, filter); ok {
+		both, ok := Intersect(t.pattern, filter)
+		if ok {
 			within = append(within, term{both, t.except})
 		}
 	}
@@ -110,57 +114,4 @@ func (s Set) Without(filter string) Set {
 		}
 	}
 	return without
-}
-
-// Transform returns what a subject transform makes of the part of the set that
-// source matches. It reports false if the result depends on the tokens' values,
-// as it does with partition and split functions, or if a token is used twice.
-func (s Set) Transform(source, destination string) (Set, bool) {
-	var image Set
-	for _, t := range s.Within(source) {
-		pattern, dropped, ok := rewrite(source, destination, t.pattern)
-		if !ok {
-			return nil, false
-		}
-		mapped := term{pattern: pattern}
-		for _, e := range t.except {
-			if both, overlap := Intersect(e, t.pattern); overlap {
-				// If the hole is narrower in a dropped token, other subjects fill it.
-				if hole, its, _ := rewrite(source, destination, both); slices.Equal(its, dropped) {
-					mapped.except = append(mapped.except, hole)
-				}
-			}
-		}
-		image = append(image, mapped)
-	}
-	return image, true
-}
-
-var wildcardReference = regexp.MustCompile(`^(?:\$(\d+)|\{\{\s*[wW]ildcard\s*\(\s*(\d+)\s*\)\s*\}\})$`)
-
-// rewrite also returns the captured tokens that destination leaves out.
-func rewrite(source, destination, p string) (image string, dropped []string, ok bool) {
-	captured := Captures(source, p)
-	used := make([]bool, len(captured))
-	tokens := strings.Split(destination, ".")
-	for i, token := range tokens {
-		n := len(captured)
-		if match := wildcardReference.FindStringSubmatch(token); match != nil {
-			n, _ = strconv.Atoi(match[1] + match[2])
-		} else if strings.HasPrefix(token, "{{") {
-			return "", nil, false
-		} else if token != ">" {
-			continue
-		}
-		if n < 1 || n > len(captured) || used[n-1] {
-			return "", nil, false
-		}
-		tokens[i], used[n-1] = captured[n-1], true
-	}
-	for i, token := range captured {
-		if !used[i] {
-			dropped = append(dropped, token)
-		}
-	}
-	return strings.Join(tokens, "."), dropped, true
 }

@@ -12,7 +12,7 @@ type Tree[V any] struct {
 type node[V any] struct {
 	children map[string]*node[V]
 	value    V
-	ends     bool
+	ends     bool // whether a pattern ends at this node
 }
 
 // Put adds a pattern, or replaces its value.
@@ -34,7 +34,8 @@ func (t *Tree[V]) Put(pattern string, value V) {
 		}
 		n = n.children[token]
 	}
-	n.value, n.ends = value, true
+	n.value = value
+	n.ends = true
 }
 
 // Find returns the value of the best match for s. It is safe for concurrent use
@@ -44,7 +45,8 @@ func (t *Tree[V]) Find(s string) (V, bool) {
 	if ok {
 		return value, true
 	}
-	if n := t.root.find(s); n != nil {
+	n := t.root.find(s)
+	if n != nil {
 		return n.value, true
 	}
 	return value, false
@@ -53,7 +55,7 @@ func (t *Tree[V]) Find(s string) (V, bool) {
 func (n *node[V]) find(s string) *node[V] {
 	token, rest, more := strings.Cut(s, ".")
 	candidates := []string{token, "*"}
-	if isWildcard(token) { // the server stores such subjects as they are
+	if isWildcard(token) { // A message can be published with such a token. Only a wildcard matches it.
 		candidates = candidates[1:]
 	}
 	for _, key := range candidates {

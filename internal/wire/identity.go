@@ -28,17 +28,16 @@ const (
 var (
 	// reissueMarks matches what [Reissue] appends to an ID, once or several times.
 	reissueMarks = regexp.MustCompile(`^(~(copy\d+)?)+$`)
-	// randomHolder matches the subject of a one-shot holder that ends in a NUID.
-	// Any other may be used again for a different message.
+	// randomHolder matches the subject of a delayed message's holder if it ends in a
+	// random NUID. Any other subject may be used again for a different message.
 	randomHolder = regexp.MustCompile(`\._sch\..+\.([0-9A-Za-z]{22})$`)
 )
 
 // FirstID returns the ID that a message was first published with, or "".
 //
-// That is its [MsgID], unless the message shows that it lost that on the way: to
-// a retry from the DLQ, to [Reissue] or to a schedule. Only then is [OriginalID]
-// believed, since on any other message it is the publisher's own header and need
-// not be unique.
+// That is its [MsgID], unless a retry from the DLQ, [Reissue] or a schedule has
+// replaced it. Only then is [OriginalID] believed. On any other message it is the
+// publisher's own header, and need not be unique.
 func FirstID(h nats.Header) string {
 	current, kept := h.Get(MsgID), keptID(h)
 	redriven := h.Get(RedriveCount) != ""
@@ -57,7 +56,7 @@ func FirstID(h nats.Header) string {
 // lose its [MsgID]. It leaves a publisher's own [OriginalID] as it is.
 func KeepID(h nats.Header, id string) {
 	h.Del(displacedID)
-	switch present := h.Get(OriginalID); present {
+	switch h.Get(OriginalID) {
 	case id:
 	case "":
 		h.Set(OriginalID, id)
@@ -76,7 +75,8 @@ func Reissue(h nats.Header, label string) {
 
 // keptID returns what [KeepID] noted.
 func keptID(h nats.Header) string {
-	if _, displaced := h[displacedID]; displaced {
+	_, displaced := h[displacedID]
+	if displaced {
 		return h.Get(displacedID)
 	}
 	return h.Get(OriginalID)
@@ -94,10 +94,12 @@ func scheduledID(h nats.Header) string {
 	if holder == "" {
 		return ""
 	}
-	if kept := keptID(h); kept != "" {
+	kept := keptID(h)
+	if kept != "" {
 		return kept
 	}
-	if match := randomHolder.FindStringSubmatch(holder); match != nil {
+	match := randomHolder.FindStringSubmatch(holder)
+	if match != nil {
 		return match[1]
 	}
 	return ""

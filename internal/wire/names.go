@@ -2,6 +2,7 @@ package wire
 
 import (
 	"errors"
+	"fmt"
 	"strings"
 	"unicode"
 	"unicode/utf8"
@@ -19,4 +20,16 @@ func ValidateName(name string) error {
 		return errors.New(`it may not contain white space or any of . * > / \`)
 	}
 	return nil
+}
+
+// Identity is the root of a service's subjects and entity names.
+func Identity(service string) string { return service + "__microservice" }
+
+// Backup names the stream that holds a stream's messages during its migration.
+func Backup(stream string) string { return stream + "__migration_backup" }
+
+// AckSubject returns the subject on which to ack a message that we do not hold. The
+// numbers other than its sequence are made up.
+func AckSubject(stream, consumer string, sequence uint64) string {
+	return fmt.Sprintf("$JS.ACK.%s.%s.1.%d.%d.0.0", stream, consumer, sequence, sequence)
 }

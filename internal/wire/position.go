@@ -5,8 +5,8 @@ import (
 	"time"
 )
 
-// Headers that a retry from the DLQ adds, so that the copy can be told for the
-// message that it was. A second retry leaves them as they are.
+// Headers that a retry from the DLQ adds, to say which message the copy was made
+// from. A second retry leaves them as they are.
 const (
 	// FirstStored holds the [Position] of the message that first failed.
 	FirstStored = "x-first-stored"
@@ -25,7 +25,7 @@ type Position struct {
 	StoredAt time.Time
 }
 
-// String has the time in milliseconds, as nestjs-jetstream's letters have no more.
+// String gives the time in milliseconds, which is all that nestjs-jetstream records.
 func (p Position) String() string {
 	return fmt.Sprintf("%s %d %d", p.Stream, p.Sequence, p.StoredAt.UnixMilli())
 }
@@ -34,7 +34,8 @@ func (p Position) String() string {
 func ParsePosition(s string) (Position, bool) {
 	var p Position
 	var millis int64
-	if _, err := fmt.Sscanf(s, "%s %d %d", &p.Stream, &p.Sequence, &millis); err != nil {
+	_, err := fmt.Sscanf(s, "%s %d %d", &p.Stream, &p.Sequence, &millis)
+	if err != nil {
 		return Position{}, false
 	}
 	p.StoredAt = time.UnixMilli(millis).UTC()

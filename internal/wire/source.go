@@ -17,7 +17,7 @@ type Source struct {
 // account or domain, and of one that is read through a named consumer.
 var sourceHashes = regexp.MustCompile(`(:[0-9A-Za-z]{8})?(:C=[0-9A-Za-z]{8})?$`)
 
-// ParseSource reads a [StreamSource] header. Each server adds to the one before:
+// ParseSource reads a [StreamSource] header. Newer servers write more fields:
 //
 //	{stream} {sequence}                                           stored before 2.10
 //	{stream} {sequence} {filters} {destinations}                  2.10 and 2.11
@@ -31,7 +31,7 @@ func ParseSource(header string) (Source, bool) {
 	if strings.Contains(name, ":") {
 		name = sourceHashes.ReplaceAllLiteralString(name, "")
 	}
-	fields := strings.SplitN(rest, " ", 5) // not Fields: a form feed separates the filters
+	fields := strings.SplitN(rest, " ", 5) // strings.Fields would also split at the form feeds between filters.
 	sequence, err := strconv.ParseUint(fields[0], 10, 64)
 	if err != nil || name == "" {
 		return Source{}, false

@@ -2,14 +2,7 @@
 // nestjs-jetstream, and the rules for what a header can carry.
 package wire
 
-import (
-	"fmt"
-	"strconv"
-	"strings"
-	"time"
-	"unicode"
-	"unicode/utf8"
-)
+import "strings"
 
 // Headers of ordinary messages. Names are case-sensitive on the wire.
 const (
@@ -38,13 +31,17 @@ const (
 	// Keep marks a log that Auto trims, and holds how long a handled message
 	// stays in it, as a Go duration. A stream without the mark is never trimmed.
 	Keep = "jetbind-keep"
+	// WidenedAt is on a consumer whose filters Auto has widened. It holds the stream's
+	// first sequence at that moment. What had left the stream by then may have been
+	// on subjects that the consumer did not ask for.
+	WidenedAt = "jetbind-widened-at"
 )
 
 // Reasons of a Term.
 const (
-	// Dropped starts the reason of one that a handler asked for.
+	// Dropped starts the reason when a handler asked to drop the message.
 	Dropped = "dropped: "
-	// DeadLettered is the reason of one that follows a dead letter.
+	// DeadLettered is the reason when the message has been copied to the DLQ.
 	DeadLettered = "Moved to DLQ stream"
 )
 
@@ -53,28 +50,6 @@ const (
 	MaxDeliveries = "$JS.EVENT.ADVISORY.CONSUMER.MAX_DELIVERIES."
 	Terminated    = "$JS.EVENT.ADVISORY.CONSUMER.MSG_TERMINATED."
 )
-
-// Identity is the root of a service's subjects and entity names.
-func Identity(service string) string { return service + "__microservice" }
-
-// Backup names the stream that holds a stream's messages during its migration.
-func Backup(stream string) string { return stream + "__migration_backup" }
-
-// Time formats t as JavaScript's toISOString does.
-func Time(t time.Time) string { return t.UTC().Format("2006-01-02T15:04:05.000Z") }
-
-// Duration formats d in its largest whole unit, rounded up to a millisecond.
-func Duration(d time.Duration) string {
-	switch {
-	case d%time.Hour == 0:
-		return fmt.Sprintf("%dh", d/time.Hour)
-	case d%time.Minute == 0:
-		return fmt.Sprintf("%dm", d/time.Minute)
-	case d%time.Second == 0:
-		return fmt.Sprintf("%ds", d/time.Second)
-	}
-	return fmt.Sprintf("%dms", (d-1)/time.Millisecond+1)
-}
 
 // IsServerHeader reports whether the name is in the server's namespace.
 func IsServerHeader(name string) bool {
@@ -101,29 +76,4 @@ func ValidHeaderName(name string) bool {
 // ValidHeaderValue reports whether the value arrives as it was sent.
 func ValidHeaderValue(value string) bool {
 	return !strings.ContainsAny(value, "\r\n") && strings.Trim(value, " \t") == value
-}
-
-// Line makes text safe for a header or a terminal: control characters and bytes
-// that are not UTF-8 become Go escapes, and the text is cut after limit bytes.
-func Line(text string, limit int) string {
-	var line strings.Builder
-	for len(text) > 0 {
-		if line.Len() >= limit {
-			return line.String() + "…"
-		}
-		r, size := utf8.DecodeRuneInString(text)
-		if unicode.IsGraphic(r) && (r != utf8.RuneError || size > 1) {
-			line.WriteString(text[:size])
-		} else {
-			quoted := strconv.Quote(text[:size])
-			line.WriteString(quoted[1 : len(quoted)-1])
-		}
-		text = text[size:]
-	}
-	return line.String()
-}
-
-// AckSubject makes up the subject on which to ack a message that we do not hold.
-func AckSubject(stream, consumer string, sequence uint64) string {
-	return fmt.Sprintf("$JS.ACK.%s.%s.1.%d.%d.0.0", stream, consumer, sequence, sequence)
 }

@@ -13,7 +13,8 @@ import (
 const (
 	maxText = 64 << 10
 	maxDump = 2 << 10
-	// maxIndenting bounds brackets times bytes, which is what indenting can cost.
+	// maxIndenting bounds the number of brackets times the number of bytes. Indenting
+	// deeply nested JSON can make it about that large.
 	maxIndenting = 1 << 24
 )
 
@@ -23,10 +24,13 @@ func Payload(data []byte) (text string, whole bool) {
 	if !utf8.Valid(data) || bytes.IndexByte(data, 0) >= 0 {
 		return strings.TrimSuffix(hex.Dump(data[:min(len(data), maxDump)]), "\n"), len(data) <= maxDump
 	}
-	var indented bytes.Buffer
 	brackets := bytes.Count(data, []byte("{")) + bytes.Count(data, []byte("["))
-	if brackets <= maxIndenting/(len(data)+1) && json.Indent(&indented, data, "", "  ") == nil {
-		data = indented.Bytes()
+	if brackets <= maxIndenting/(len(data)+1) {
+		var indented bytes.Buffer
+		err := json.Indent(&indented, data, "", "  ")
+		if err == nil {
+			data = indented.Bytes()
+		}
 	}
 	shown := strings.ToValidUTF8(string(data[:min(len(data), maxText)]), "")
 	lines := strings.Split(shown, "\n")

@@ -12,10 +12,11 @@ import (
 
 var layouts = []string{time.RFC3339Nano, "2006-01-02T15:04:05", "2006-01-02T15:04", time.DateOnly}
 
-// ParseTime reads a time, which is in UTC unless it says otherwise, or how long
-// before now it was. Empty text is the zero time.
+// ParseTime reads either a time, which is in UTC unless it has an offset, or an age
+// such as "2h", which counts back from now. Empty text is the zero time.
 func ParseTime(text string, now time.Time) (time.Time, error) {
-	if text = strings.TrimSpace(text); text == "" {
+	text = strings.TrimSpace(text)
+	if text == "" {
 		return time.Time{}, nil
 	}
 	ago, err := units.ParseDuration(text)
@@ -26,7 +27,8 @@ func ParseTime(text string, now time.Time) (time.Time, error) {
 		return now.Add(-ago), nil
 	}
 	for _, layout := range layouts {
-		if t, err := time.Parse(layout, strings.Replace(strings.ToUpper(text), " ", "T", 1)); err == nil {
+		t, err := time.Parse(layout, strings.Replace(strings.ToUpper(text), " ", "T", 1))
+		if err == nil {
 			return t, nil
 		}
 	}

@@ -16,11 +16,13 @@ const MaxBytes = 256 << 20
 // ErrTooLarge means that the input is longer than [MaxBytes].
 var ErrTooLarge = errors.New("the input is larger than 256 MiB")
 
-// ReadAll returns the text of r as UTF-8, without a byte order mark. PowerShell
-// redirects to UTF-16 with one.
+// ReadAll returns the text of r as UTF-8, without a byte order mark. It also reads
+// UTF-16 that starts with such a mark, as PowerShell writes when output is redirected.
 func ReadAll(r io.Reader) ([]byte, error) {
-	if file, ok := r.(interface{ Stat() (fs.FileInfo, error) }); ok {
-		if info, err := file.Stat(); err == nil && info.Size() > MaxBytes {
+	file, ok := r.(interface{ Stat() (fs.FileInfo, error) })
+	if ok {
+		info, err := file.Stat()
+		if err == nil && info.Size() > MaxBytes {
 			return nil, ErrTooLarge
 		}
 	}

@@ -1,8 +1,8 @@
 // Package units reads durations and sizes as people type them, in a config file,
 // a flag or a form. It refuses what could mean two things.
 //
-// An error does not quote the text, which may have come from a secret. It reads
-// on from the text: `"6M" ` + err.Error().
+// An error does not quote the text, which may have come from a secret. It is worded
+// so that the caller can put the text, or the name of its key, in front of it.
 package units
 
 import (
