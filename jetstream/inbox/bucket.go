@@ -24,7 +24,8 @@ const (
 	minBucketBytes = 1024
 )
 
-// openBucket takes a config whose Bucket, Management and Retention are filled in.
+// openBucket provisions the bucket if it is Auto, and checks it. The Bucket,
+// Management and Retention of cfg must be filled in.
 func openBucket(ctx context.Context, nc *nats.Conn, cfg KVConfig, log *slog.Logger) (natsjs.KeyValue, error) {
 	js, err := natsjs.NewWithAPIPrefix(nc, link.API{Domain: cfg.Domain}.Subject(""))
 	if err != nil {
@@ -40,8 +41,9 @@ func openBucket(ctx context.Context, nc *nats.Conn, cfg KVConfig, log *slog.Logg
 		}
 	case err == nil:
 		// The bucket works as it is, so a user who may not update it can still boot.
-		if err := provision(ctx, nc, cfg, log); err != nil {
-			log.Warn("the inbox's bucket was not brought up to date", "bucket", cfg.Bucket, "error", err)
+		updateErr := provision(ctx, nc, cfg, log)
+		if updateErr != nil {
+			log.Warn("the inbox's bucket was not brought up to date", "bucket", cfg.Bucket, "error", updateErr)
 		}
 	}
 	if err != nil {

@@ -54,8 +54,9 @@ func PayloadField[T any, F ~string | ~int | ~int32 | ~int64 | ~uint | ~uint32 | 
 		return nil
 	}
 	return func(msg *jetstream.Message[T]) (string, error) {
-		// By its kind, since a String method may abbreviate or redact.
-		value, prefix := reflect.ValueOf(field(msg.Data)), "payload_field "+msg.Subject+" "
+		// Reflection gets at the raw value. A String method might abbreviate or redact it.
+		value := reflect.ValueOf(field(msg.Data))
+		prefix := "payload_field " + msg.Subject + " "
 		switch {
 		case value.IsZero():
 			return "", fmt.Errorf("%w: the payload's field is absent, empty or 0", ErrNoKey)
@@ -68,7 +69,8 @@ func PayloadField[T any, F ~string | ~int | ~int32 | ~int64 | ~uint | ~uint32 | 
 	}
 }
 
-// digest returns the message's key as it is stored, or what to return for it.
+// digest returns the message's key as it is stored. An error is fit to be returned
+// from the handler.
 func (key Key[T]) digest(msg *jetstream.Message[T]) (string, error) {
 	text, err := key(msg)
 	if err == nil && text == "" {

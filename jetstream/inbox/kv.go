@@ -27,7 +27,8 @@ const kvTimeout = 5 * time.Second
 
 // KVConfig describes a [KV] inbox. Only Scope is required.
 type KVConfig struct {
-	// Scope is as in [SQLConfig].
+	// Scope keeps these keys apart from others in the bucket. Give the replicas of
+	// a service one scope, and each service its own.
 	Scope string
 	// Bucket is "jetbind_inbox" by default, and Domain the JetStream domain, if any.
 	Bucket, Domain string
@@ -37,14 +38,15 @@ type KVConfig struct {
 	// Replicas is by default 3 on a cluster, or as many as the system allows.
 	Replicas int
 	// MaxBytes is by default 256 MiB, which is about two million keys. A full bucket
-	// fails the handlers. Services share a bucket, so Auto only ever raises these two.
+	// fails the handlers. Services share a bucket, so Auto may raise its Replicas and
+	// MaxBytes, but never lowers them.
 	MaxBytes int64
 	// Retention is how long a key is kept, at least. The default is 30 days.
 	Retention time.Duration
 	// Lease is how long after a key was claimed its handler is taken for dead. The
 	// default is 30 s. The server's clock must agree with ours to well within it.
 	Lease time.Duration
-	// Logger is as in [SQLConfig].
+	// Logger defaults to [slog.Default]. Duplicates are logged at debug level.
 	Logger *slog.Logger
 }
 
@@ -52,7 +54,9 @@ type KVConfig struct {
 //
 // It cannot commit with the handler's effect, and so promises less than [SQL]: an
 // effect repeats if the process dies between it and the recording of its key, or
-// if a handler outlasts the lease. The zero value is as that of [SQL].
+// if a handler outlasts the lease.
+//
+// The zero value lets handlers be registered, for a plan file. They must not run.
 type KV struct {
 	bucket natsjs.KeyValue
 	scope  string
@@ -64,7 +68,8 @@ type KV struct {
 // keys for long enough. The caller keeps nc and closes it. A mistake in cfg
 // matches [jetstream.ErrInvalidConfig].
 func OpenKV(ctx context.Context, nc *nats.Conn, cfg KVConfig) (*KV, error) {
-	cfg.Management, cfg.Bucket = cmp.Or(cfg.Management, jetstream.Auto), cmp.Or(cfg.Bucket, "jetbind_inbox")
+	cfg.Management = cmp.Or(cfg.Management, jetstream.Auto)
+	cfg.Bucket = cmp.Or(cfg.Bucket, "jetbind_inbox")
 	cfg.Retention = cmp.Or(cfg.Retention, defaultRetention)
 	err := errors.Join(checkScope(cfg.Scope), checkManagement(cfg.Management), checkBucketSize(cfg),
 		checkDuration("Retention", cfg.Retention), checkDuration("Lease", cfg.Lease))
@@ -105,7 +110,7 @@ func KVHandler[T any](box *KV, key Key[T], fn func(context.Context, *jetstream.M
 			logDuplicate(ctx, box.log, msg)
 			return nil
 		}
-		handled := false // also after a panic
+		handled := false // This stands if fn panics.
 		defer func() { box.settle(ctx, name, revision, handled) }()
 		err = fn(ctx, msg)
 		handled = err == nil
@@ -113,10 +118,13 @@ func KVHandler[T any](box *KV, key Key[T], fn func(context.Context, *jetstream.M
 	}
 }
 
-// claim returns the revision of its claim, or 0 if the key is recorded.
+// claim marks the key as being handled, and waits while another handler has it. It
+// returns the revision of the claim, or 0 if the key is recorded as done.
 func (box *KV) claim(ctx context.Context, name string) (uint64, error) {
 	delay := backoff.Backoff{Min: 2 * time.Millisecond, Max: 200 * time.Millisecond}
-	for seen, vacant := uint64(0), true; ; {
+	var seen uint64 // the key's revision when it was last read
+	vacant := true
+	for {
 		if vacant {
 			revision, err := box.bucket.Update(ctx, name, []byte(claimed), seen)
 			if !isContested(err) {
@@ -138,8 +146,10 @@ func (box *KV) claim(ctx context.Context, name string) (uint64, error) {
 		case err != nil || string(entry.Value()) == done:
 			return 0, err
 		}
-		// By the claim's own time, since one attempt may end before the lease does.
-		seen, vacant = entry.Revision(), string(entry.Value()) != claimed || time.Since(entry.Created()) >= box.lease
+		// The lease counts from when the claim was stored. Counting from the start of
+		// this call would never get there if each attempt is shorter than the lease.
+		seen = entry.Revision()
+		vacant = string(entry.Value()) != claimed || time.Since(entry.Created()) >= box.lease
 	}
 }
 
@@ -150,13 +160,17 @@ func isContested(err error) bool {
 	return errors.Is(err, natsjs.ErrKeyExists) || code == link.CodeWrongLastSequence || code == link.CodeSequenceInFlight
 }
 
-// settle only logs a failure, since failing a message that was handled would repeat it.
+// settle records the key as done, or releases it. It only logs a failure, since
+// failing a message that was handled would make it run again.
 func (box *KV) settle(ctx context.Context, name string, revision uint64, handled bool) {
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), kvTimeout)
 	defer cancel()
 	if !handled {
-		_, _ = box.bucket.Update(ctx, name, []byte(released), revision) // or the lease ends the claim
-	} else if _, err := box.bucket.Put(ctx, name, []byte(done)); err != nil {
+		_, _ = box.bucket.Update(ctx, name, []byte(released), revision) // If this fails, the lease ends the claim.
+		return
+	}
+	_, err := box.bucket.Put(ctx, name, []byte(done))
+	if err != nil {
 		box.log.Warn("a handled message's key was not recorded, so a duplicate of it would run", "bucket", box.bucket.Bucket(), "error", err)
 	}
 }

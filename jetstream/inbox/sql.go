@@ -14,7 +14,8 @@ import (
 )
 
 const (
-	// A sweep is due after this many new keys, or at the first after this long.
+	// A sweep deletes expired keys. One is due after sweepKeys new keys, or at the
+	// first message after sweepInterval.
 	sweepKeys     = 1000
 	sweepInterval = time.Minute
 	sweepTimeout  = 5 * time.Second
@@ -73,10 +74,12 @@ func OpenSQL(ctx context.Context, db *sql.DB, cfg SQLConfig) (*SQL, error) {
 		return nil, err
 	}
 	box := &SQL{db: db, table: newTable(cfg), isolation: cfg.Isolation, log: cmp.Or(cfg.Logger, slog.Default()).With("inbox", cfg.Scope)}
-	if err := box.table.open(ctx, db, cfg.Management); err != nil {
+	err = box.table.open(ctx, db, cfg.Management)
+	if err != nil {
 		return nil, fmt.Errorf("open the inbox's table %s: %w", box.table.name, err)
 	}
-	if err := box.proveIsolation(ctx); err != nil {
+	err = box.proveIsolation(ctx)
+	if err != nil {
 		return nil, err
 	}
 	return box, nil
@@ -90,7 +93,7 @@ func (box *SQL) proveIsolation(ctx context.Context) error {
 		return tx.Rollback()
 	}
 	tx, err := box.db.BeginTx(ctx, nil)
-	if err != nil { // the level is not the cause
+	if err != nil { // The default level fails too, so the level is not the cause.
 		return fmt.Errorf("begin the inbox's transaction: %w", err)
 	}
 	_ = tx.Rollback()
@@ -134,10 +137,12 @@ func (box *SQL) transact(ctx context.Context, digests []string, fn func(tx *sql.
 	if err != nil {
 		return fmt.Errorf("record keys in %s: %w", box.table.name, err)
 	}
-	if err := fn(tx, fresh); err != nil {
+	err = fn(tx, fresh)
+	if err != nil {
 		return err
 	}
-	if err := tx.Commit(); err != nil {
+	err = tx.Commit()
+	if err != nil {
 		return fmt.Errorf("commit the inbox's transaction: %w", err)
 	}
 	box.sweep(ctx, len(fresh))
@@ -152,7 +157,8 @@ func (box *SQL) sweep(ctx context.Context, recorded int) {
 	limit := 2 * max(box.unswept, sweepKeys)
 	due := box.unswept >= sweepKeys || time.Since(box.sweptAt) >= min(sweepInterval, box.table.retention)
 	if due {
-		box.unswept, box.sweptAt = 0, time.Now()
+		box.unswept = 0
+		box.sweptAt = time.Now()
 	}
 	box.mu.Unlock()
 	if !due {
@@ -160,7 +166,8 @@ func (box *SQL) sweep(ctx context.Context, recorded int) {
 	}
 	ctx, cancel := context.WithTimeout(ctx, sweepTimeout)
 	defer cancel()
-	if err := box.table.expire(ctx, box.db, limit); err != nil {
+	err := box.table.expire(ctx, box.db, limit)
+	if err != nil {
 		box.log.Warn("expired keys were not deleted; a later message will try again", "table", box.table.name, "error", err)
 	}
 }

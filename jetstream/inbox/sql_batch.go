@@ -25,7 +25,7 @@ var (
 // fn may simply fail each message whose statement fails. PostgreSQL refuses every
 // statement that follows a bad one, so when several fail that way, fn is called
 // again with halves of the batch, each in a transaction of its own, until it is
-// clear which are to blame. If the connection was lost, none is.
+// clear which are to blame. If the connection was lost, the whole batch is retried.
 func SQLBatchHandler[T any](box *SQL, key Key[T], fn func(context.Context, *sql.Tx, *jetstream.Batch[T]) error) func(context.Context, *jetstream.Batch[T]) error {
 	if box == nil || key == nil || fn == nil {
 		return nil
@@ -70,7 +70,8 @@ func (b sqlBatch[T]) commit(ctx context.Context, digests []string) error {
 			digests = slices.DeleteFunc(slices.Clone(digests), func(digest string) bool { return len(b.waiting[digest]) == 0 })
 		case errors.Is(err, errBlameUnclear):
 			half := len(digests) / 2
-			if err := b.commit(ctx, digests[:half]); err != nil {
+			err := b.commit(ctx, digests[:half])
+			if err != nil {
 				return err
 			}
 			digests = digests[half:]
@@ -97,10 +98,10 @@ func (b sqlBatch[T]) handle(ctx context.Context, tx *sql.Tx, digests []string) e
 		return err
 	}
 
-	// From here on fn's own error is left out: it may be of the broken transaction.
+	// From here on fn's own error is ignored, as the aborted transaction may have caused it.
 	aborted, err := abandon(ctx, tx)
 	if err != nil {
-		// As text, so that a verdict on the message does not come with it.
+		// The message's error is not wrapped, or its verdict would apply to the whole batch.
 		return fmt.Errorf("the inbox's transaction was lost: %w; the handler reported: %s", err, fmt.Sprint(failureOf(failed[0])))
 	}
 	if aborted && len(failed) > 1 {
@@ -117,5 +118,6 @@ func (b sqlBatch[T]) handle(ctx context.Context, tx *sql.Tx, digests []string) e
 // an error if the transaction was gone already, with its connection or its context.
 func abandon(ctx context.Context, tx *sql.Tx) (aborted bool, err error) {
 	_, refusal := tx.ExecContext(ctx, "SELECT 1")
-	return refusal != nil, tx.Rollback()
+	err = tx.Rollback()
+	return refusal != nil, err
 }

@@ -26,7 +26,7 @@ const (
 		SELECT $1::text, decode(d, 'hex'), now() FROM unnest(string_to_array($2, ',')) AS d
 		ON CONFLICT (scope, digest) DO NOTHING RETURNING encode(digest, 'hex')`
 
-	// It waits for no row, and so takes no part in a deadlock.
+	// expireKeys skips locked rows, so that it can take no part in a deadlock.
 	expireKeys = `DELETE FROM %[1]s WHERE scope = $1 AND digest = ANY (ARRAY(
 		SELECT digest FROM %[1]s WHERE scope = $1 AND recorded_at < now() - make_interval(secs => $2)
 		ORDER BY recorded_at LIMIT $3 FOR UPDATE SKIP LOCKED))`
@@ -59,19 +59,22 @@ func (t table) open(ctx context.Context, db *sql.DB, mode jetstream.ManagementMo
 	case !exists && mode == jetstream.Manual:
 		return fmt.Errorf("it does not exist, and is Manual; create it with: %s; %s", t.statement(createTable), t.statement(createIndex))
 	case !exists:
-		if err := t.create(ctx, db); err != nil {
-			// Of replicas that boot at once, all but one fail here.
-			if exists, _ = t.exists(ctx, db); !exists {
+		err = t.create(ctx, db)
+		if err != nil {
+			// When replicas boot at once, all but one fail because the table now exists.
+			exists, _ = t.exists(ctx, db)
+			if !exists {
 				return fmt.Errorf("create it: %w", err)
 			}
 		}
 	}
 	// With no keys these change nothing, but need every column, index and privilege.
-	if _, err = t.record(ctx, db, nil); err == nil {
+	_, err = t.record(ctx, db, nil)
+	if err == nil {
 		err = t.expire(ctx, db, 0)
 	}
 	if err != nil {
-		return fmt.Errorf("%w; it takes SELECT, INSERT, UPDATE and DELETE on a table as from: %s", err, t.statement(createTable))
+		return fmt.Errorf("%w; the inbox needs SELECT, INSERT, UPDATE and DELETE on a table made with: %s", err, t.statement(createTable))
 	}
 	return nil
 }
@@ -88,7 +91,8 @@ func (t table) create(ctx context.Context, db *sql.DB) error {
 	}
 	defer func() { _ = tx.Rollback() }()
 	for _, format := range []string{createTable, createIndex} {
-		if _, err := tx.ExecContext(ctx, t.statement(format)); err != nil {
+		_, err := tx.ExecContext(ctx, t.statement(format))
+		if err != nil {
 			return err
 		}
 	}
@@ -110,7 +114,8 @@ func (t table) record(ctx context.Context, q querier, digests []string) (map[str
 	fresh := make(map[string]bool, len(digests))
 	for rows.Next() {
 		var digest string
-		if err := rows.Scan(&digest); err != nil {
+		err := rows.Scan(&digest)
+		if err != nil {
 			return nil, errors.Join(err, rows.Close())
 		}
 		fresh[digest] = true

@@ -138,7 +138,8 @@ func (g gauges) health(h jetstream.ConnectionHealth) {
 		for _, state := range loopStates {
 			g.set(loopState, one(l.State == state), string(l.Kind), string(state))
 		}
-		if labels := []string{l.Stream, l.Consumer, string(l.Kind)}; l.Stream != "" {
+		if l.Stream != "" {
+			labels := []string{l.Stream, l.Consumer, string(l.Kind)}
 			g.set(pending, float64(l.Lag), labels...)
 			g.set(inFlight, float64(l.InFlight), labels...)
 			g.set(redelivered, float64(l.Redelivered), labels...)

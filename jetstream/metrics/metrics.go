@@ -36,12 +36,13 @@ func Install(m *jetstream.Module, cfg Config) error {
 		cfg.Buckets = []float64{.001, .005, .01, .025, .05, .1, .25, .5, 1, 2.5, 5, 10, 30, 60}
 	}
 	for i := 1; i < len(cfg.Buckets); i++ {
-		if !(cfg.Buckets[i-1] < cfg.Buckets[i]) { // Prometheus would panic at the first message
+		if !(cfg.Buckets[i-1] < cfg.Buckets[i]) { // Prometheus would panic at the first message.
 			return fmt.Errorf("%w: the metrics' buckets must rise", jetstream.ErrInvalidConfig)
 		}
 	}
 	c := newCollector(m, cfg.Buckets)
-	if err := cfg.Registerer.Register(c); err != nil {
+	err := cfg.Registerer.Register(c)
+	if err != nil {
 		return fmt.Errorf("register the metrics: %w", err)
 	}
 	m.Use(jetstream.Middleware{Handle: c.handle, Send: c.send})
@@ -49,24 +50,32 @@ func Install(m *jetstream.Module, cfg Config) error {
 	return nil
 }
 
+// isCall reports whether a kind's messages are answered, and so measured as calls.
+// It is the only place where the metrics depend on a kind other than as a label.
+func isCall(kind jetstream.Kind) bool { return kind == jetstream.KindCommand }
+
 func (c *collector) handle(next jetstream.HandlerFunc) jetstream.HandlerFunc {
 	return func(ctx context.Context, msg *jetstream.Message[[]byte]) error {
-		labels := []string{msg.Stream, msg.Pattern, string(msg.Kind), "error"} // unless next returns
-		c.received.WithLabelValues(labels[:3]...).Inc()
-		defer func(began time.Time) {
-			c.processed.WithLabelValues(labels...).Inc()
-			c.handling.WithLabelValues(labels...).Observe(time.Since(began).Seconds())
-		}(time.Now())
+		stream, pattern, kind := msg.Stream, msg.Pattern, string(msg.Kind)
+		c.received.WithLabelValues(stream, pattern, kind).Inc()
+		began := time.Now()
+		status := "error" // This stands if next panics.
+		defer func() {
+			c.processed.WithLabelValues(stream, pattern, kind, status).Inc()
+			c.handling.WithLabelValues(stream, pattern, kind, status).Observe(time.Since(began).Seconds())
+		}()
 		err := next(ctx, msg)
-		if labels[3] = handlerStatus(err); msg.Kind == jetstream.KindCommand && errors.Is(ctx.Err(), context.DeadlineExceeded) {
-			c.timeouts.WithLabelValues(msg.Pattern, "server").Inc()
+		status = handlerStatus(err)
+		if isCall(msg.Kind) && errors.Is(ctx.Err(), context.DeadlineExceeded) {
+			c.timeouts.WithLabelValues(pattern, "server").Inc()
 		}
 		return err
 	}
 }
 
 func handlerStatus(err error) string {
-	switch verdict := jetstream.VerdictOf(err); {
+	verdict := jetstream.VerdictOf(err)
+	switch {
 	case err == nil:
 		return "success"
 	case verdict == jetstream.Retried:
@@ -79,13 +88,15 @@ func handlerStatus(err error) string {
 
 func (c *collector) send(next jetstream.SendFunc) jetstream.SendFunc {
 	return func(ctx context.Context, out *jetstream.Outgoing) (jetstream.Receipt, error) {
-		subject, began := c.subjects.of(out), time.Now()
+		subject := c.subjects.of(out)
+		began := time.Now()
 		receipt, err := next(ctx, out)
-		took, status := time.Since(began).Seconds(), "success"
+		took := time.Since(began).Seconds()
+		status := "success"
 		if err != nil {
 			status = "error"
 		}
-		if out.Kind != jetstream.KindCommand {
+		if !isCall(out.Kind) {
 			c.published.WithLabelValues(subject, string(out.Kind), status).Inc()
 			c.publishing.WithLabelValues(subject, string(out.Kind), status).Observe(took)
 			return receipt, err
@@ -103,7 +114,8 @@ func (c *collector) send(next jetstream.SendFunc) jetstream.SendFunc {
 
 func (c *collector) onResult(r jetstream.Result) {
 	if r.Pattern == "" {
-		if r.Pattern = unmatched; r.Outcome == jetstream.Skipped || errors.Is(r.Err, jetstream.ErrNoHandler) {
+		r.Pattern = unmatched
+		if r.Outcome == jetstream.Skipped || errors.Is(r.Err, jetstream.ErrNoHandler) {
 			c.unhandled.WithLabelValues(unmatched).Inc()
 		}
 	}
@@ -129,15 +141,18 @@ func (c *collector) onState(state jetstream.State) {
 	}
 }
 
+// onLoop counts each fault of a loop once, and each recovery from one.
 func (c *collector) onLoop(l jetstream.LoopHealth) {
 	key := [2]string{l.Connection, string(l.Kind)}
 	switch l.State {
 	case jetstream.LoopRecovering, jetstream.LoopWaiting:
-		if _, known := c.faulted.LoadOrStore(key, true); !known {
+		_, known := c.faulted.LoadOrStore(key, true)
+		if !known {
 			c.errors.WithLabelValues("consume").Inc()
 		}
 	default:
-		if _, known := c.faulted.LoadAndDelete(key); known {
+		_, known := c.faulted.LoadAndDelete(key)
+		if known {
 			c.recovered.WithLabelValues(string(l.Kind)).Inc()
 		}
 	}

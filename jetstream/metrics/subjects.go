@@ -13,7 +13,8 @@ const (
 	other         = "<other>"
 )
 
-// subjects chooses the label of what is sent.
+// subjects chooses the subject label of what is sent. That is the contract's pattern
+// if one was declared, and otherwise the subject itself.
 type subjects struct {
 	mu         sync.Mutex
 	undeclared map[string]bool

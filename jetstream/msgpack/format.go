@@ -35,8 +35,9 @@ var familyNames = map[family]string{
 	list: "an array", object: "a map", timestamp: "a timestamp",
 }
 
-// format says what follows a value's first byte: a count of width bytes or, if
-// width is 0, nothing but the content. It counts bytes, elements or pairs.
+// format says what follows a value's first byte. The count is that of the value's
+// bytes, elements or pairs. It is stored in the next width bytes, unless width is 0
+// and the first byte itself implies it.
 type format struct {
 	family       family
 	width, count uint64

@@ -29,17 +29,18 @@ func newHandle() *codec.MsgpackHandle {
 	h.TypeInfos = codec.NewTypeInfos([]string{"json"})
 	h.MapType = reflect.TypeFor[map[string]any]()
 	h.CheckCircularRef = true
-	h.MaxDepth = 8 * maxDepth // it counts pointers and interfaces too; screen sets the limit
+	h.MaxDepth = 8 * maxDepth // This counts pointers and interfaces too. The real limit is in screen.
 	return h
 }
 
 // Marshal encodes v. A [time.Time] becomes a timestamp, and a []byte binary data.
 func (Codec) Marshal(v any) (data []byte, err error) {
-	if err = checkType(reflect.TypeOf(v)); err == nil {
+	err = checkType(reflect.TypeOf(v))
+	if err == nil {
 		err = codec.NewEncoderBytes(&data, handle).Encode(v)
 	}
 	if err == nil {
-		_, err = screen(data, nil) // the sender should hear of what no receiver would take
+		_, err = screen(data, nil) // Refuse here what every receiver would refuse.
 	}
 	if err != nil {
 		return nil, fmt.Errorf("msgpack: %w", err)

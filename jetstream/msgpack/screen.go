@@ -14,14 +14,16 @@ const maxDepth = 100
 
 var errTruncated = errors.New("the body is shorter than it claims")
 
-// screen proves that data is one whole value of bounded depth, so that the decoder
-// can trust its lengths, and that it has the wanted shape. It returns data, or a
-// copy with what the decoder would refuse or misread in a form that it reads well.
+// screen checks data before the decoder sees it. It proves that data is one whole
+// value of bounded depth and of the wanted shape. Values that the decoder would refuse
+// or misread are rewritten, in a copy, to a form that it reads correctly.
 func screen(data []byte, want *shape) ([]byte, error) {
 	s := screener{data: data}
 	_, err := s.value(want, 0)
-	if _, isMisfit := errors.AsType[*misfit](err); isMisfit {
-		// To a struct, a body of JSON is first of all a number. Tell the real cause.
+	_, isMisfit := errors.AsType[*misfit](err)
+	if isMisfit {
+		// A body that is not MessagePack at all also fails to fit: the "{" of JSON reads
+		// as a number. If the body is malformed, report that instead.
 		_, malformed := screen(data, nil)
 		err = cmp.Or(malformed, err)
 	}
@@ -39,7 +41,7 @@ func screen(data []byte, want *shape) ([]byte, error) {
 type screener struct {
 	data []byte
 	at   int
-	// rewritten stands for data[:copied].
+	// rewritten is data[:copied], with the replacements made so far.
 	rewritten []byte
 	copied    int
 }
@@ -58,7 +60,8 @@ func (m *misfit) Error() string {
 
 // within puts a step at the start of a misfit's path.
 func within(step string, err error) error {
-	if m, ok := errors.AsType[*misfit](err); ok {
+	m, ok := errors.AsType[*misfit](err)
+	if ok {
 		m.path = step + m.path
 	}
 	return err
@@ -74,7 +77,9 @@ func (s *screener) take(n uint64) ([]byte, error) {
 
 // replace puts with in place of the value that has just been read.
 func (s *screener) replace(start int, with ...byte) {
-	s.rewritten, s.copied = append(append(s.rewritten, s.data[s.copied:start]...), with...), s.at
+	s.rewritten = append(s.rewritten, s.data[s.copied:start]...)
+	s.rewritten = append(s.rewritten, with...)
+	s.copied = s.at
 }
 
 // head reads a value's first byte, and the count that may follow it.
@@ -147,17 +152,20 @@ func (s *screener) members(f format, want *shape, depth int) error {
 	return nil
 }
 
-// number deals with those that the decoder gets wrong. It checks the others itself.
+// number rewrites or refuses the numbers that the decoder would get wrong.
 func (s *screener) number(start int, content []byte, want *shape) error {
-	switch kind := want.kind(); s.data[start] {
+	kind := want.kind()
+	switch s.data[start] {
 	case codeFloat64:
 		// The decoder takes JavaScript's largest safe integers for fractions.
-		if f := math.Float64frombits(binary.BigEndian.Uint64(content)); 1<<52 <= math.Abs(f) && math.Abs(f) <= 1<<53 {
+		f := math.Float64frombits(binary.BigEndian.Uint64(content))
+		if 1<<52 <= math.Abs(f) && math.Abs(f) <= 1<<53 {
 			s.replace(start, binary.BigEndian.AppendUint64([]byte{codeInt64}, uint64(int64(f)))...)
 		}
 	case codeUint64:
 		// Anywhere but in an unsigned field, the decoder lets these turn negative.
-		switch n := binary.BigEndian.Uint64(content); {
+		n := binary.BigEndian.Uint64(content)
+		switch {
 		case n <= math.MaxInt64:
 		case reflect.Int <= kind && kind <= reflect.Int64:
 			return &misfit{what: "an integer above the range of int64", into: want.of}
@@ -168,13 +176,14 @@ func (s *screener) number(start int, content []byte, want *shape) error {
 	return nil
 }
 
-// extension reads the rest of one, and returns the family that it stands for.
+// extension reads the rest of an extension, and returns the family that it stands for.
 func (s *screener) extension(start int, size uint64) (family, error) {
 	content, err := s.take(1 + size)
 	if err != nil {
 		return invalid, err
 	}
-	switch kind := content[0]; {
+	kind := content[0]
+	switch {
 	case kind == extRecord:
 		return invalid, ErrRecords
 	case kind == extUndefined && size == 1:

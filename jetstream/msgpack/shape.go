@@ -16,7 +16,7 @@ import (
 type shape struct {
 	of    reflect.Type
 	takes family
-	// key and element are for a map, element also for a list, and fields for a struct.
+	// A map has a key and an element, a list has an element, and a struct has fields.
 	key, element *shape
 	fields       map[string]*shape
 }
@@ -41,15 +41,17 @@ func (b shapeBuilder) build(t reflect.Type) *shape {
 	for t.Kind() == reflect.Pointer {
 		t = t.Elem()
 	}
-	if begun, ok := b[t]; ok {
+	begun, ok := b[t]
+	if ok {
 		return begun
 	}
-	if has[codec.Selfer](t) { // it reads whatever it likes
+	if has[codec.Selfer](t) { // It decodes itself, from any value.
 		return nil
 	}
 	s := &shape{of: t}
 	b[t] = s
-	switch kind := t.Kind(); {
+	kind := t.Kind()
+	switch {
 	case t == reflect.TypeFor[time.Time]():
 		s.takes = timestamp
 	case has[binaryForm](t):
@@ -61,16 +63,23 @@ func (b shapeBuilder) build(t reflect.Type) *shape {
 	case reflect.Int <= kind && kind <= reflect.Complex128:
 		s.takes = number
 	case kind == reflect.Slice || kind == reflect.Array:
-		s.takes, s.element = list, b.build(t.Elem())
+		s.takes = list
+		s.element = b.build(t.Elem())
 		if t.Elem().Kind() == reflect.Uint8 {
 			s.takes |= binaryData
 		}
 	case kind == reflect.Map:
-		s.takes, s.key, s.element = object, b.build(t.Key()), b.build(t.Elem())
+		s.takes = object
+		s.key = b.build(t.Key())
+		s.element = b.build(t.Elem())
 	case kind == reflect.Struct:
-		s.takes, s.key, s.fields = object, b.build(reflect.TypeFor[string]()), b.fields(t)
+		s.takes = object
+		s.key = b.build(reflect.TypeFor[string]())
+		s.fields = b.fields(t)
 	case kind == reflect.Interface:
-		s.takes, s.key, s.element = anyFamily, b.build(reflect.TypeFor[string]()), s
+		s.takes = anyFamily
+		s.key = b.build(reflect.TypeFor[string]())
+		s.element = s
 	}
 	return s
 }

@@ -30,6 +30,7 @@ func checkType(t reflect.Type) error {
 	return err
 }
 
+// findOpaque does the work of checkType, for t and every type that it contains.
 func findOpaque(t reflect.Type, seen map[reflect.Type]bool) error {
 	if seen[t] || has[binaryForm](t) {
 		return nil
@@ -39,7 +40,8 @@ func findOpaque(t reflect.Type, seen map[reflect.Type]bool) error {
 	case reflect.Pointer, reflect.Slice, reflect.Array:
 		return findOpaque(t.Elem(), seen)
 	case reflect.Map:
-		if err := findOpaque(t.Key(), seen); err != nil {
+		err := findOpaque(t.Key(), seen)
+		if err != nil {
 			return err
 		}
 		return findOpaque(t.Elem(), seen)
@@ -51,12 +53,14 @@ func findOpaque(t reflect.Type, seen map[reflect.Type]bool) error {
 
 func findOpaqueField(t reflect.Type, seen map[reflect.Type]bool) error {
 	for field := range t.Fields() {
-		switch hidden := !field.IsExported() && !field.Anonymous; {
+		hidden := !field.IsExported() && !field.Anonymous
+		switch {
 		case hidden && (has[json.Marshaler](t) || has[encoding.TextMarshaler](t)):
 			return fmt.Errorf("%v has only a JSON or text form; it needs MarshalBinary and UnmarshalBinary", t)
 		case hidden || field.Tag.Get("json") == "-":
 		default:
-			if err := findOpaque(field.Type, seen); err != nil {
+			err := findOpaque(field.Type, seen)
+			if err != nil {
 				return err
 			}
 		}
@@ -64,6 +68,7 @@ func findOpaqueField(t reflect.Type, seen map[reflect.Type]bool) error {
 	return nil
 }
 
+// has reports whether t, or a pointer to it, implements an interface.
 func has[Methods any](t reflect.Type) bool {
 	return reflect.PointerTo(t).Implements(reflect.TypeFor[Methods]())
 }

@@ -13,7 +13,7 @@ import (
 
 const deadLetter = "dead_letter"
 
-// What the conventions have no name for.
+// These attributes have no name in the semantic conventions.
 const (
 	kindKey       = attribute.Key("jetstream.kind")
 	connectionKey = attribute.Key("jetstream.connection")
@@ -52,7 +52,8 @@ func (a attributes) count(key attribute.Key, value int64) attributes {
 
 func (a attributes) delivery(stream string, attempt int, h jetstream.Header) attributes {
 	a = a.text(streamKey, stream).count(attemptKey, int64(attempt))
-	if text := h.Get(wire.RedriveCount); text != "" {
+	text := h.Get(wire.RedriveCount)
+	if text != "" {
 		redrives, _ := strconv.ParseInt(text, 10, 64)
 		a = a.count(redrivesKey, redrives)
 	}

@@ -10,15 +10,16 @@ import (
 	"github.com/jetbind/jetbind/jetstream"
 )
 
-// carrier writes names in lower case, the only one that nestjs-jetstream reads.
-// It reads them in any, since Go's HTTP carrier writes "Traceparent" and only some
-// servers lower that.
+// carrier lets a propagator use a message's headers. It writes names in lower case,
+// the only case that nestjs-jetstream reads. It reads them in any case, since Go's
+// HTTP carrier writes "Traceparent" and only some servers lower that.
 type carrier jetstream.Header
 
 var _ propagation.ValuesGetter = carrier{}
 
 func (c carrier) Values(name string) []string {
-	if values := c[name]; values != nil {
+	values := c[name]
+	if values != nil {
 		return values
 	}
 	for found, values := range c {
@@ -30,7 +31,8 @@ func (c carrier) Values(name string) []string {
 }
 
 func (c carrier) Get(name string) string {
-	if values := c.Values(name); len(values) > 0 {
+	values := c.Values(name)
+	if len(values) > 0 {
 		return values[0]
 	}
 	return ""

@@ -52,8 +52,8 @@ func end(span trace.Span, err error) {
 }
 
 func errorType(err error) (name attribute.KeyValue) {
-	// An error's methods are user code, and a typed nil's panic. Tracing must not
-	// change what becomes of the message.
+	// An error's methods are user code and may panic, as those of a typed nil do.
+	// Tracing must not change what becomes of the message.
 	defer func() {
 		if recover() != nil {
 			name = semconv.ErrorTypeOther
@@ -64,11 +64,12 @@ func errorType(err error) (name attribute.KeyValue) {
 			return semconv.ErrorTypeKey.String(known.name)
 		}
 	}
-	if answer, ok := errors.AsType[*jetstream.CommandError](err); ok && answer.Code != "" {
+	answer, ok := errors.AsType[*jetstream.CommandError](err)
+	if ok && answer.Code != "" {
 		return semconv.ErrorTypeKey.String(wire.Line(answer.Code, maxDescription))
 	}
 	for jetstream.VerdictOf(err) != "" {
-		err = errors.Unwrap(err) // to the cause that the handler gave
+		err = errors.Unwrap(err) // The type of interest is that of the verdict's cause.
 	}
 	return semconv.ErrorType(err)
 }

@@ -47,29 +47,24 @@ type tracer struct {
 
 func (t *tracer) send(next jetstream.SendFunc) jetstream.SendFunc {
 	return func(ctx context.Context, out *jetstream.Outgoing) (receipt jetstream.Receipt, err error) {
-		operation, kind := "publish", trace.SpanKindProducer
-		switch out.Kind {
-		case jetstream.KindCommand:
-			operation, kind = "call", trace.SpanKindClient
-		case jetstream.KindSchedule:
-			operation = "schedule"
-		}
+		c := conventionOf(out.Kind)
 		// A message that brings its own context, as one from an outbox does, keeps it.
 		carried := t.propagator.Extract(context.Background(), carrier(out.Header))
 		own := trace.SpanContextFromContext(carried)
 		if own.IsValid() {
-			kind = trace.SpanKindClient
+			c.sender = trace.SpanKindClient
 		}
-		ctx, span := t.spans.Start(ctx, operation+" "+cmp.Or(out.Template, out.Pattern),
-			trace.WithSpanKind(kind), linkTo(own), trace.WithAttributes(sendAttributes(operation, out)...))
+		ctx, span := t.spans.Start(ctx, c.operation+" "+cmp.Or(out.Template, out.Pattern),
+			trace.WithSpanKind(c.sender), linkTo(own), trace.WithAttributes(sendAttributes(c.operation, out)...))
 		if !own.IsValid() {
 			carried = ctx
 		}
 		t.propagator.Inject(carried, carrier(out.Header))
 
-		err = errPanic // unless next returns
+		err = errPanic // This stands if next panics.
 		defer func() { end(span, err) }()
-		if receipt, err = next(ctx, out); span.IsRecording() {
+		receipt, err = next(ctx, out)
+		if span.IsRecording() {
 			span.SetAttributes(receiptAttributes(receipt)...)
 		}
 		return receipt, err
@@ -78,15 +73,11 @@ func (t *tracer) send(next jetstream.SendFunc) jetstream.SendFunc {
 
 func (t *tracer) handle(next jetstream.HandlerFunc) jetstream.HandlerFunc {
 	return func(ctx context.Context, msg *jetstream.Message[[]byte]) (err error) {
-		kind := trace.SpanKindConsumer
-		if msg.Kind == jetstream.KindCommand {
-			kind = trace.SpanKindServer
-		}
 		ctx, sender := t.receive(ctx, msg.Kind, msg.Header)
 		ctx, span := t.spans.Start(ctx, "process "+msg.Pattern,
-			trace.WithSpanKind(kind), linkTo(sender), trace.WithAttributes(processAttributes(msg)...))
+			trace.WithSpanKind(conventionOf(msg.Kind).receiver), linkTo(sender), trace.WithAttributes(processAttributes(msg)...))
 
-		err = errPanic // unless next returns
+		err = errPanic // This stands if next panics.
 		defer func() { end(span, err) }()
 		return next(ctx, msg)
 	}
@@ -107,13 +98,13 @@ func (t *tracer) onResult(r jetstream.Result) {
 	end(span, r.Err)
 }
 
-// receive returns the context in which to start a message's span, and its sender's.
+// receive returns the context in which to start a message's span, and the sender's span.
 func (t *tracer) receive(ctx context.Context, kind jetstream.Kind, h jetstream.Header) (context.Context, trace.SpanContext) {
-	// A handler has the values of Start's context, whose span is not its parent.
+	// A handler's context inherits from that of Start, whose span must not become its parent.
 	ctx = t.propagator.Extract(withoutSpan(ctx), carrier(h))
 	sender := trace.SpanContextFromContext(ctx)
-	if kind == jetstream.KindSchedule {
-		ctx = withoutSpan(ctx) // or the ticks would make one trace that never ends
+	if conventionOf(kind).newTrace {
+		ctx = withoutSpan(ctx)
 	}
 	return ctx, sender
 }
