@@ -95,3 +95,12 @@ func (a API) Explain(err error) error {
 	}
 	return err
 }
+
+// WithDefaultTimeout limits a context that has no deadline to [PublishTimeout].
+func WithDefaultTimeout(ctx context.Context) (context.Context, context.CancelFunc) {
+	_, hasDeadline := ctx.Deadline()
+	if hasDeadline {
+		return ctx, func() {}
+	}
+	return context.WithTimeout(ctx, PublishTimeout)
+}

@@ -26,12 +26,8 @@ const (
 
 // Republish goes on with a publish whose first try failed with err.
 func (a API) Republish(ctx context.Context, msg *nats.Msg, err error) (Ack, error) {
-	_, hasDeadline := ctx.Deadline()
-	if !hasDeadline {
-		var cancel context.CancelFunc
-		ctx, cancel = context.WithTimeout(ctx, PublishTimeout)
-		defer cancel()
-	}
+	ctx, cancel := WithDefaultTimeout(ctx)
+	defer cancel()
 	r := retry{api: a, msg: msg}
 	delay := backoff.Backoff{Min: 20 * time.Millisecond, Max: 500 * time.Millisecond}
 	var ack Ack
