@@ -132,10 +132,13 @@ func (c *collector) onState(state jetstream.State) {
 	c.faulted.Clear()
 	plan, _ := c.module.Plan() // Start has just made it
 	for _, connection := range plan.Connections {
-		for _, s := range connection.Streams {
-			for _, handled := range s.Handled {
-				c.deadLetters.WithLabelValues(s.Name(), handled[len(s.Prefix):])
-				c.deadLetters.WithLabelValues(s.Name(), unmatched)
+		for _, s := range connection.Subscriptions {
+			if s.Stream == "" {
+				continue
+			}
+			c.deadLetters.WithLabelValues(s.Stream, unmatched)
+			for _, route := range s.Routes {
+				c.deadLetters.WithLabelValues(s.Stream, route.Pattern)
 			}
 		}
 	}

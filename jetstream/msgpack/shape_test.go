@@ -95,7 +95,7 @@ func TestEveryKindOfFieldSurvivesARoundTrip(t *testing.T) {
 		*Deep
 		Named    `json:"named"`
 		Shadowed string
-		Dash     bool `json:"-,"`
+		Dash     bool `json:"-,"` //nolint:staticcheck // The field's name is a dash on purpose.
 		Address  netip.Addr
 		IP       net.IP
 		Digest   [4]byte

@@ -37,7 +37,8 @@ func IsLive(backup natsjs.StreamInfo) bool {
 		return true
 	}
 	key, window := NestStartedAt, nestStartWindow
-	if _, beats := backup.Config.Metadata[NestHeartbeat]; beats {
+	_, beats := backup.Config.Metadata[NestHeartbeat]
+	if beats {
 		key, window = NestHeartbeat, nestHeartbeatWindow
 	}
 	at, err := time.Parse(time.RFC3339, backup.Config.Metadata[key])
@@ -95,8 +96,9 @@ func StartOf(c natsjs.ConsumerConfig) string {
 	return start
 }
 
-// KeepStart gives next the start of live, if a migration put that in the place of
-// the wanted one.
+// KeepStart keeps an update from undoing a migration. A migration changes a
+// consumer's start so that it goes on where it was. If live was made that way from
+// the start that is still wanted, next gets the start of live.
 func KeepStart(next *natsjs.ConsumerConfig, live, wanted natsjs.ConsumerConfig) {
 	if live.Metadata[StartKey] == StartOf(wanted) {
 		natsconfig.Copy(next, live, "deliver_policy", "opt_start_seq", "opt_start_time")
