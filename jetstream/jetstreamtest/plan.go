@@ -23,7 +23,8 @@ import (
 func KeepPlanFile(t testing.TB, m *jetstream.Module, path string) {
 	t.Helper()
 	inCI, _ := strconv.ParseBool(os.Getenv("CI"))
-	switch wrote, err := keepPlanFile(m, path, !inCI); {
+	wrote, err := keepPlanFile(m, path, !inCI)
+	switch {
 	case err != nil:
 		t.Errorf("%s: %v", path, err)
 	case wrote:
@@ -37,7 +38,8 @@ func keepPlanFile(m *jetstream.Module, path string, mayWrite bool) (wrote bool, 
 		return false, err
 	}
 	var wanted bytes.Buffer
-	if err := provisioning.WritePlan(&wanted, plan); err != nil {
+	err = provisioning.WritePlan(&wanted, plan)
+	if err != nil {
 		return false, err
 	}
 	found, err := readNormalized(path)
@@ -47,7 +49,8 @@ func keepPlanFile(m *jetstream.Module, path string, mayWrite bool) (wrote bool, 
 	case !mayWrite:
 		return false, fmt.Errorf("%s; run this test outside CI, and commit the file", describeDifference(found, wanted.String()))
 	}
-	if err := os.MkdirAll(filepath.Dir(path), 0o777); err != nil {
+	err = os.MkdirAll(filepath.Dir(path), 0o777)
+	if err != nil {
 		return false, err
 	}
 	return true, os.WriteFile(path, wanted.Bytes(), 0o666)

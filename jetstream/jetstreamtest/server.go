@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/nats-io/nats.go"
+	natsjs "github.com/nats-io/nats.go/jetstream"
 
 	"github.com/jetbind/jetbind/dlq"
 	"github.com/jetbind/jetbind/internal/backoff"
@@ -16,7 +17,7 @@ import (
 	"github.com/jetbind/jetbind/internal/letter"
 	"github.com/jetbind/jetbind/internal/link"
 	"github.com/jetbind/jetbind/jetstream"
-	"github.com/jetbind/jetbind/provisioning"
+	"github.com/jetbind/jetbind/provisioning/plan"
 )
 
 // patience is how long a queue may make no progress before a wait fails.
@@ -80,11 +81,13 @@ func (s *Server) Config(service string) jetstream.Config {
 // Start starts m, and stops it when the test ends.
 func (s *Server) Start(m *jetstream.Module) {
 	s.t.Helper()
-	if err := m.Start(s.t.Context()); err != nil {
+	err := m.Start(s.t.Context())
+	if err != nil {
 		s.t.Fatal(err)
 	}
 	s.t.Cleanup(func() {
-		if err := m.Stop(context.Background()); err != nil {
+		err := m.Stop(context.Background())
+		if err != nil {
 			s.t.Errorf("stop: %v", err)
 		}
 	})
@@ -95,78 +98,102 @@ func (s *Server) Start(m *jetstream.Module) {
 // It fails the test after 30 s without progress.
 func (s *Server) WaitDrained(m *jetstream.Module) {
 	s.t.Helper()
-	s.eachStream(m, func(api link.API, stream provisioning.Stream) {
-		s.t.Helper()
-		if stream.Consumer != nil {
-			s.waitDrained(api, stream.Name(), stream.Consumer.Name())
+	for _, c := range s.connections(m) {
+		for _, subscription := range c.Subscriptions {
+			if subscription.Consumer != nil {
+				s.waitDrained(s.api(c), subscription.Stream, subscription.Consumer.Name())
+			}
 		}
-	})
+	}
 }
 
 func (s *Server) waitDrained(api link.API, stream, consumer string) {
 	s.t.Helper()
 	var left uint64
-	// A consumer hears of a message a moment after the publisher has its ack,
-	// so it must be found empty twice.
-	for empty, moved := 0, time.Now(); empty < 2; backoff.Sleep(s.t.Context(), 10*time.Millisecond) {
+	moved := time.Now()
+	wasEmpty := false
+	for {
 		info, err := api.Consumer(s.t.Context(), stream, consumer)
-		if empty++; err == nil && info.NumPending+uint64(info.NumAckPending) != left {
-			left, moved = info.NumPending+uint64(info.NumAckPending), time.Now()
+		if err == nil && unsettled(info) != left {
+			left = unsettled(info)
+			moved = time.Now()
 		}
-		if err != nil || left > 0 {
-			empty = 0
+		// A consumer hears of a message a moment after the publisher has its ack,
+		// so it must be found empty twice in a row.
+		empty := err == nil && left == 0
+		if empty && wasEmpty {
+			return
 		}
+		wasEmpty = empty
 		if time.Since(moved) > patience {
 			s.t.Fatalf("consumer %s/%s still has %d messages after %v without progress (error: %v)", stream, consumer, left, patience, err)
 		}
+		backoff.Sleep(s.t.Context(), 10*time.Millisecond)
 	}
 }
+
+func unsettled(info *natsjs.ConsumerInfo) uint64 { return info.NumPending + uint64(info.NumAckPending) }
 
 // DeadLetters returns what the dead letter stream of m holds, oldest first.
 func (s *Server) DeadLetters(m *jetstream.Module) []dlq.Letter {
 	s.t.Helper()
 	var letters []dlq.Letter
-	s.eachStream(m, func(api link.API, stream provisioning.Stream) {
-		s.t.Helper()
-		var decoder letter.Decoder
-		for sequence := uint64(0); stream.Kind == provisioning.KindDLQ; {
-			stored, err := api.Get(s.t.Context(), stream.Name(), link.Query{Sequence: sequence + 1, Next: ">"})
-			if err != nil {
-				s.t.Fatalf("read %s: %v", stream.Name(), err)
-			}
-			if stored == nil {
-				return
-			}
-			if entry, whole := decoder.Add(*stored); whole && entry.Fault == nil {
-				letters = append(letters, dlq.Letter(entry.Letter))
-			}
-			sequence = stored.Sequence
+	seen := map[string]bool{}
+	for _, c := range s.connections(m) {
+		stream, found := c.DLQ()
+		if found && !seen[stream.Name()] {
+			seen[stream.Name()] = true
+			letters = append(letters, s.lettersIn(s.api(c), stream.Name())...)
 		}
-	})
+	}
 	return letters
 }
 
-// eachStream visits the streams of m; of several connections, it takes those
-// whose streams this server has.
-func (s *Server) eachStream(m *jetstream.Module, visit func(link.API, provisioning.Stream)) {
+func (s *Server) lettersIn(api link.API, stream string) []dlq.Letter {
 	s.t.Helper()
-	plan, err := m.Plan()
+	var letters []dlq.Letter
+	var decoder letter.Decoder
+	next := link.Query{Sequence: 1, Next: ">"}
+	for {
+		stored, err := api.Get(s.t.Context(), stream, next)
+		if err != nil {
+			s.t.Fatalf("read %s: %v", stream, err)
+		}
+		if stored == nil {
+			return letters
+		}
+		entry, whole := decoder.Add(*stored)
+		if whole && entry.Fault == nil {
+			letters = append(letters, dlq.Letter(entry.Letter))
+		}
+		next.Sequence = stored.Sequence + 1
+	}
+}
+
+// connections returns the plan of m. Where m has several connections, some lead to
+// other servers, so the plan is cut down to the streams that this server has.
+func (s *Server) connections(m *jetstream.Module) []plan.Connection {
+	s.t.Helper()
+	needs, err := m.Plan()
 	if err != nil {
 		s.t.Fatal(err)
 	}
-	seen := map[string]bool{}
-	for _, c := range plan.Connections {
-		api := link.API{Link: s.link, Domain: c.Domain}
+	if len(needs.Connections) == 1 {
+		return needs.Connections
+	}
+	var here []plan.Connection
+	for _, c := range needs.Connections {
+		present := plan.Connection{Domain: c.Domain}
 		for _, stream := range c.Streams {
-			if len(plan.Connections) > 1 {
-				if _, err := api.Stream(s.t.Context(), stream.Name()); link.IsNotFound(err) {
-					continue
-				}
-			}
-			if key := string(stream.Kind) + " " + stream.Name(); !seen[key] {
-				seen[key] = true
-				visit(api, stream)
+			_, err := s.api(c).Stream(s.t.Context(), stream.Name())
+			if !link.IsNotFound(err) {
+				present.Streams = append(present.Streams, stream)
+				present.Subscriptions = append(present.Subscriptions, c.SubscriptionsOn(stream.Name())...)
 			}
 		}
+		here = append(here, present)
 	}
+	return here
 }
+
+func (s *Server) api(c plan.Connection) link.API { return link.API{Link: s.link, Domain: c.Domain} }

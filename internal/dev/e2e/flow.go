@@ -29,7 +29,8 @@ func (w *World) StartOrderFlow() *OrderFlow {
 		var err error
 		for ; err == nil && !f.stopping.Load(); <-pace.C {
 			ctx, cancel := context.WithTimeout(w.T.Context(), Patience)
-			if _, err = OrderCreated.Publish(ctx, m.Target("orders"), Order{int(f.sent.Load()) + 1}); err == nil {
+			_, err = OrderCreated.Publish(ctx, m.Target("orders"), Order{int(f.sent.Load()) + 1})
+			if err == nil {
 				f.sent.Add(1)
 			}
 			cancel()

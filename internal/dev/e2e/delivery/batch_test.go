@@ -37,8 +37,10 @@ func serveBatches(w *e2e.World, yaml string, limits jetstream.BatchLimits, judge
 	w.T.Helper()
 	m, s := w.Module(yaml, e2e.RetrySoon, e2e.Quietly), &sink{}
 	e2e.OrderCreated.HandleBatch(m, limits, func(ctx context.Context, b *orderBatch) error {
-		if s.calls.Add(1); judge != nil {
-			if err := judge(ctx, b); err != nil {
+		s.calls.Add(1)
+		if judge != nil {
+			err := judge(ctx, b)
+			if err != nil {
 				return err
 			}
 		}

@@ -41,7 +41,8 @@ func TestEachServiceGetsABroadcastOnceWithItsOwnFailures(t *testing.T) {
 	listenToPrices(w, "", healthy.Handle)
 	billing := listenToPrices(w, "{name: billing, broadcast: {retry: [1ms], consumer: {max_deliver: 3}}}",
 		func(ctx context.Context, msg *jetstream.Message[int]) error {
-			if _ = failing.Handle(ctx, msg); msg.Data == 2 {
+			_ = failing.Handle(ctx, msg)
+			if msg.Data == 2 {
 				return errors.New("no such currency")
 			}
 			return nil

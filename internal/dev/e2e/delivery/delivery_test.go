@@ -122,7 +122,8 @@ func TestRetriesFollowTheCurve(t *testing.T) {
 			w.PlatformQueue(natsjs.WorkQueuePolicy, natsjs.ConsumerConfig{MaxDeliver: 5, BackOff: steps})
 			runs := make(chan time.Time, 5)
 			m := w.ServeOrders(e2e.BoundOrders+"events: {retry: [300ms, 1500ms]}", func(_ context.Context, msg *jetstream.Message[e2e.Order]) error {
-				if runs <- time.Now(); msg.Attempt < 3 {
+				runs <- time.Now()
+				if msg.Attempt < 3 {
 					return errors.New("not yet")
 				}
 				return nil

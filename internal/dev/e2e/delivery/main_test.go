@@ -1,5 +1,5 @@
-// These tests cover what becomes of a stored message: handling, retries,
-// batches, order, crashes, outages and dead letters.
+// These tests cover what becomes of a stored message: handling, retries, batches,
+// order and dead letters, while its service starts, crashes, heals and stops.
 package delivery_test
 
 import (

@@ -102,7 +102,8 @@ func TestOrderedGoesOnWhereItWas(t *testing.T) {
 			var got e2e.Recorder[int]
 			resume := make(chan struct{})
 			m := followLedger(w, "ordered: {consumer: {inactive_threshold: 1s}}", func(ctx context.Context, msg *jetstream.Message[int]) error {
-				if _ = got.Handle(ctx, msg); msg.Data == 50 {
+				_ = got.Handle(ctx, msg)
+				if msg.Data == 50 {
 					<-resume
 				}
 				return nil
@@ -142,7 +143,8 @@ func TestOrderedFollowsAClusteredMemoryStreamThatStartsOver(t *testing.T) {
 	var got e2e.Recorder[int]
 	resume := make(chan struct{})
 	followLedger(w, "ordered: {stream: {storage: memory}}", func(ctx context.Context, msg *jetstream.Message[int]) error {
-		if _ = got.Handle(ctx, msg); msg.Data == 3 {
+		_ = got.Handle(ctx, msg)
+		if msg.Data == 3 {
 			<-resume
 		}
 		return nil
@@ -248,7 +250,8 @@ func TestFailingOrderedMessageIsRetriedInPlaceAndIsOneDeadLetter(t *testing.T) {
 	for range 2 {
 		var got e2e.Recorder[int]
 		m = followLedger(w, "ordered: {retry: [1ms], consumer: {max_deliver: 3}}", func(ctx context.Context, msg *jetstream.Message[int]) error {
-			switch _ = got.Handle(ctx, msg); {
+			_ = got.Handle(ctx, msg)
+			switch {
 			case msg.Data == 1 && msg.Attempt == 1:
 				panic("once")
 			case msg.Data == 2:
@@ -271,7 +274,8 @@ func TestOrderedWaitsForAFullDLQ(t *testing.T) {
 	w := e2e.NewWorld(t)
 	var got e2e.Recorder[int]
 	m := followLedger(w, "dlq: {stream: {max_msgs: 1}}", func(ctx context.Context, msg *jetstream.Message[int]) error {
-		if _ = got.Handle(ctx, msg); msg.Data < 3 {
+		_ = got.Handle(ctx, msg)
+		if msg.Data < 3 {
 			return jetstream.DeadLetter(errors.New("bad"))
 		}
 		return nil

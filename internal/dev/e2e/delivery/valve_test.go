@@ -72,7 +72,8 @@ func TestAPausedOrderedHandlerSpendsNoAttempts(t *testing.T) {
 	var seen e2e.Recorder[string]
 	m := w.Module("")
 	e2e.Ledger.Handle(m, func(ctx context.Context, msg *jetstream.Message[string]) error {
-		if _ = seen.Handle(ctx, msg); msg.Attempt == 1 {
+		_ = seen.Handle(ctx, msg)
+		if msg.Attempt == 1 {
 			valve.Pause()
 			return errors.New("db is down")
 		}

@@ -17,7 +17,8 @@ func TestEveryRecordedNestLetterIsACaseThatCanBeRetried(t *testing.T) {
 	var reasons []string
 	for _, c := range nestCases(t, func(c *nestCase) bool { return c.file == "dlq" }) {
 		for _, m := range c.Wire {
-			if msg := m.msg(); m.Subject == e2e.DLQStream && msg.Header.Get("x-original-stream") == e2e.EventStream {
+			msg := m.msg()
+			if m.Subject == e2e.DLQStream && msg.Header.Get("x-original-stream") == e2e.EventStream {
 				w.PublishRaw(msg.Subject, string(msg.Data), msg.Header)
 				reasons = append(reasons, msg.Header.Get("x-dead-letter-reason"))
 			}

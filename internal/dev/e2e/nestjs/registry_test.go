@@ -42,7 +42,8 @@ func readRegistry(w *e2e.World, bucket string) map[string]string {
 	keys, err := kv.ListKeys(w.T.Context())
 	require.NoError(w.T, err)
 	for key := range keys.Keys() {
-		if entry, err := kv.Get(w.T.Context(), key); !errors.Is(err, natsjs.ErrKeyNotFound) {
+		entry, err := kv.Get(w.T.Context(), key)
+		if !errors.Is(err, natsjs.ErrKeyNotFound) {
 			require.NoError(w.T, err)
 			entries[key] = string(entry.Value())
 		}

@@ -111,7 +111,8 @@ func nestCases(t *testing.T, keep func(*nestCase) bool) (cases []*nestCase) {
 		var file struct{ Cases []*nestCase }
 		require.NoError(t, json.Unmarshal(data, &file), path)
 		for _, c := range file.Cases {
-			if c.file = strings.TrimSuffix(filepath.Base(path), ".json"); keep(c) {
+			c.file = strings.TrimSuffix(filepath.Base(path), ".json")
+			if keep(c) {
 				cases = append(cases, c)
 			}
 		}

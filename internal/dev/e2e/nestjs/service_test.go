@@ -89,7 +89,8 @@ func (s *nestService) handler(outcome func(any) error) func(context.Context, *je
 }
 
 func (s *nestService) answer(ctx context.Context, msg *jetstream.Message[any]) (any, error) {
-	switch s.note(msg); msg.Pattern {
+	s.note(msg)
+	switch msg.Pattern {
 	case "order.get":
 		return map[string]any{"id": msg.Data.(map[string]any)["id"], "status": "paid"}, nil
 	case "fail":

@@ -78,7 +78,8 @@ func ourStreamDefaults(s natsjs.StreamConfig, minor int) natsjs.StreamConfig {
 	} else {
 		s.Discard = natsjs.DiscardNew
 	}
-	if isLog := s.Name == "broadcast-stream" || strings.HasSuffix(s.Name, "_ordered-stream"); isLog && minor >= 12 {
+	isLog := s.Name == "broadcast-stream" || strings.HasSuffix(s.Name, "_ordered-stream")
+	if isLog && minor >= 12 {
 		s.MaxConsumers = 100_000
 	}
 	return s
@@ -147,7 +148,8 @@ func TestWhatNestCreatedIsAdoptedWithItsBacklog(t *testing.T) {
 			return all
 		}
 		want := entities()
-		if config := want[0].config.(natsjs.StreamConfig); config.AllowMsgSchedules {
+		config := want[0].config.(natsjs.StreamConfig)
+		if config.AllowMsgSchedules {
 			config.SubjectDeleteMarkerTTL = time.Second // or a restart would apply Nest's max_age to the schedules
 			want[0].config = config
 		}

@@ -41,7 +41,8 @@ func newNestTap(w *e2e.World, subjects ...string) *nestTap {
 func (tap *nestTap) all() []*nats.Msg {
 	require.NoError(tap.w.T, tap.w.Conn().Flush())
 	for len(tap.inbox) > 0 {
-		if msg := <-tap.inbox; string(msg.Data) != "+WPI" {
+		msg := <-tap.inbox
+		if string(msg.Data) != "+WPI" {
 			tap.heard = append(tap.heard, msg)
 		}
 	}
@@ -60,7 +61,8 @@ func nestSteady(text string) string {
 
 // nestElide cuts got where want ends in "…".
 func nestElide(want, got string) string {
-	if start, open := strings.CutSuffix(want, "…"); open && strings.HasPrefix(got, start) {
+	start, open := strings.CutSuffix(want, "…")
+	if open && strings.HasPrefix(got, start) {
 		return want
 	}
 	return got
@@ -189,7 +191,8 @@ func TestWeHandleWhatNestHandled(t *testing.T) {
 			}
 		}
 		require.Equal(t, want, got)
-		if trace := request.Header["Traceparent"]; trace != nil && (w.Minor() == 11 || w.Minor() == 12) {
+		trace := request.Header["Traceparent"]
+		if trace != nil && (w.Minor() == 11 || w.Minor() == 12) {
 			request.Header = nats.Header{"traceparent": trace} // these servers rewrite the name
 		}
 		if len(want) > 0 && c.Handled[0].Headers != nil {
@@ -222,7 +225,8 @@ func nestSend(w *e2e.World, m *jetstream.Module, c *nestCase) (any, error) {
 	}
 	to, data := m.Target(c.Nest.Target), nestValue(w.T, c.Nest.Data)
 	var err error
-	switch kind, pattern, _ := strings.Cut(c.Nest.Pattern.(string), ":"); {
+	kind, pattern, _ := strings.Cut(c.Nest.Pattern.(string), ":")
+	switch {
 	case c.Nest.Op == "send":
 		return jetstream.Command[any, any](c.Nest.Pattern.(string)).Call(ctx, to, data, opts...)
 	case kind == "broadcast":
@@ -262,7 +266,8 @@ func assertNestError(t *testing.T, recorded any, err error) {
 	}
 	delete(want, "status")
 	fields := maps.Collect(maps.All(got.Details))
-	if fields["message"] = got.Message; got.Code != "" {
+	fields["message"] = got.Message
+	if got.Code != "" {
 		fields["code"] = got.Code
 	}
 	assert.Equal(t, want, fields)
@@ -288,7 +293,8 @@ func TestWeSendWhatNestSent(t *testing.T) {
 		}
 
 		result, err := nestSend(w, m, c)
-		switch sentinel := nestSendErrors[c.id()]; {
+		sentinel := nestSendErrors[c.id()]
+		switch {
 		case sentinel != nil:
 			require.ErrorIs(t, err, sentinel)
 			if c.file == "ttl" && tap != nil {
@@ -347,7 +353,8 @@ func TestWeUnderstandNestsReplies(t *testing.T) {
 		require.NoError(t, w.Conn().Flush())
 
 		result, err := jetstream.Command[any, any]("q").Call(t.Context(), startNestCaller(w, c).Target("billing"), 1)
-		switch failed := reply.Header[wire.Error] != nil; {
+		failed := reply.Header[wire.Error] != nil
+		switch {
 		case strings.HasPrefix(string(reply.Data), "\xd4\x72"):
 			assert.ErrorContains(t, err, "useRecords: false")
 		case failed:

@@ -133,7 +133,8 @@ func useEveryFeature(ctx context.Context, w *e2e.World, m, billing *jetstream.Mo
 			}
 		}
 	}
-	if err := m.Start(ctx); err != nil {
+	err = m.Start(ctx)
+	if err != nil {
 		return err
 	}
 	self, peer := m.Target("orders"), m.Target("billing")

@@ -37,6 +37,7 @@ func TestAnExportedBroadcastStreamFreesItsOwnSpace(t *testing.T) {
 	exportedPrice.Handle(billing, late.Handle)
 	both := connectionOf(t, orders)
 	both.Streams = append(both.Streams, connectionOf(t, billing).Streams...)
+	both.Subscriptions = append(both.Subscriptions, connectionOf(t, billing).Subscriptions...)
 	w.ApplyExport(both)
 	w.Start(orders)
 	publish := func(n int) error {

@@ -160,7 +160,8 @@ func (w *tripwire) Dial(network, address string) (_ net.Conn, err error) {
 func (w *tripwire) Write(data []byte) (int, error) {
 	n, err := w.Conn.Write(data)
 	for _, request := range aWrite.FindAll(data, -1) {
-		if isProbe := bytes.HasSuffix(request, []byte("{\r\n")); !isProbe && !w.sent(strings.Fields(string(request))[1]) {
+		isProbe := bytes.HasSuffix(request, []byte("{\r\n"))
+		if !isProbe && !w.sent(strings.Fields(string(request))[1]) {
 			return n, w.Close()
 		}
 	}

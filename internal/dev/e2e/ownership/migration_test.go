@@ -305,7 +305,8 @@ func TestMigrationUnderLoadLosesNothing(t *testing.T) {
 				for id := 1; ctx.Err() == nil; id++ {
 					<-pace.C
 					quick, cancel := context.WithTimeout(ctx, time.Second)
-					if _, err := e.JS.Publish(quick, e.prefix+"order.created", fmt.Appendf(nil, `{"id":%d}`, id), natsjs.WithRetryAttempts(0)); err == nil {
+					_, err := e.JS.Publish(quick, e.prefix+"order.created", fmt.Appendf(nil, `{"id":%d}`, id), natsjs.WithRetryAttempts(0))
+					if err == nil {
 						accepted = append(accepted, e2e.Order{ID: id})
 					}
 					cancel()

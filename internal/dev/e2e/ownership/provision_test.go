@@ -227,7 +227,8 @@ func TestWideningAFilterStrandsNothing(t *testing.T) {
 	next, after := w.ServiceFor(e2e.ExtPrefix, "a", "b")
 	w.Start(next)
 	e2e.Eventually(t, "the queue is empty", func() bool { return w.Stream(e2e.EventStream).State.Msgs == 0 })
-	if letters := w.DeadLetters(next); w.Minor() >= 14 || len(letters) == 0 {
+	letters := w.DeadLetters(next)
+	if w.Minor() >= 14 || len(letters) == 0 {
 		assert.Equal(t, []e2e.Order{{ID: 1}}, after.Data())
 		assert.Empty(t, letters)
 	} else { // the server cannot rewind a consumer

@@ -35,15 +35,18 @@ func createAsFirstRelease(w *e2e.World) {
 	defer func() { _ = file.Close() }()
 	plan, err := provisioning.ReadPlan(file)
 	require.NoError(w.T, err)
-	for _, s := range plan.Connections[0].Streams {
-		if s.Scheduling && w.Minor() < 14 {
+	needs := plan.Connections[0]
+	for _, s := range needs.Streams {
+		if s.Scheduling() && w.Minor() < 14 {
 			continue
 		}
 		_, err := w.JS.CreateStream(w.T.Context(), s.Config)
 		require.NoError(w.T, err)
-		if s.Consumer != nil {
-			_, err = w.JS.CreateConsumer(w.T.Context(), s.Name(), s.Consumer.Config)
-			require.NoError(w.T, err)
+		for _, subscription := range needs.SubscriptionsOn(s.Name()) {
+			if subscription.Consumer != nil {
+				_, err = w.JS.CreateConsumer(w.T.Context(), s.Name(), subscription.Consumer.Config)
+				require.NoError(w.T, err)
+			}
 		}
 	}
 }
@@ -107,11 +110,7 @@ ordered: {stream: {max_bytes: 1GiB}, consumer: {deliver_policy: new}}`)
 	w.Provide(needs)
 	assert.Empty(t, writes())
 
-	mending := w.NeedsOfEveryKind(storedCalls)
-	for i, s := range mending.Streams {
-		mending.Streams[i] = s.Essentials()
-	}
-	w.Provide(mending)
+	w.Provide(w.NeedsOfEveryKind(storedCalls).Essentials())
 	assert.Empty(t, writes(), "healing moves nothing")
 
 	w.Provide(w.NeedsOfEveryKind("broadcast: {keep: 2h, stream: {discard: new, max_age: 0s, max_msgs_per_subject: -1}}"))
@@ -146,11 +145,7 @@ func TestAnOrderedStreamIsMarkedOnlyWhileNobodyReplaysIt(t *testing.T) {
 		w.Provide(w.NeedsOfEveryKind(step.yaml))
 		assert.Equal(t, step.want, w.Stream(ownLog).Config.Metadata[wire.Keep], step.yaml)
 	}
-	older := w.NeedsOfEveryKind(fromNow)
-	for i, s := range older.Streams {
-		older.Streams[i] = s.Essentials()
-	}
-	w.Provide(older)
+	w.Provide(w.NeedsOfEveryKind(fromNow).Essentials())
 	assert.NotContains(t, w.Stream(ownLog).Config.Metadata, wire.Keep, "an older replica that heals")
 }
 

@@ -50,7 +50,8 @@ func holdersIn(w *e2e.World, stream, pattern string) (holders []*natsjs.RawStrea
 			return holders
 		}
 		require.NoError(w.T, err)
-		if next = msg.Sequence + 1; msg.Header.Get("Nats-Schedule") != "" {
+		next = msg.Sequence + 1
+		if msg.Header.Get("Nats-Schedule") != "" {
 			holders = append(holders, msg)
 		}
 	}
@@ -131,7 +132,8 @@ func TestBoundOneShotsNeedNoPurge(t *testing.T) {
 				w := e2e.NewGrantingWorld(t, "_orders.>", slices.Concat(e2e.BindGrants, []string{"DLQ", "ext._sch.>"})...)
 				w.Needs(12)
 				platformSchedules(w, func(s *natsjs.StreamConfig) {
-					if s.AllowMsgTTL = ttl; key == "broadcast" {
+					s.AllowMsgTTL = ttl
+					if key == "broadcast" {
 						s.Retention = natsjs.LimitsPolicy
 					}
 				})

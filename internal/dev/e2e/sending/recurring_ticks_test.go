@@ -102,7 +102,8 @@ func TestSchedulesDueWhileTheAccountIsFullAreReportedAndFireLater(t *testing.T) 
 	w.Start(m)
 	receipt := sendLater(w, m, e2e.OrderCreated, 1, jetstream.After(2*time.Second))
 	for size := 512 << 10; size > 0; {
-		if _, err := w.JS.PublishMsg(t.Context(), &nats.Msg{Subject: "BALLAST", Data: make([]byte, size)}); err != nil {
+		_, err := w.JS.PublishMsg(t.Context(), &nats.Msg{Subject: "BALLAST", Data: make([]byte, size)})
+		if err != nil {
 			require.ErrorContains(t, err, "resource limits exceeded")
 			size /= 2
 		}

@@ -1,4 +1,4 @@
-package lifecycle_test
+package network_test
 
 import (
 	"context"

@@ -1,4 +1,4 @@
-package lifecycle_test
+package delivery_test
 
 import (
 	"context"
