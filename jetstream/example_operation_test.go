@@ -7,13 +7,14 @@ import (
 	"net/http/httptest"
 	"time"
 
+	"github.com/jetbind/jetbind/internal/dev/testbed"
 	"github.com/jetbind/jetbind/jetstream"
 )
 
 // A thousand orders are published in bulk, and handled in batches.
 func ExampleEvent_HandleBatch() {
 	ctx := context.Background()
-	url, stopServer := exampleServer()
+	url, stopServer := testbed.ExampleServer()
 	defer stopServer()
 	m, err := jetstream.NewModule(jetstream.Config{Name: "orders", Servers: []string{url}})
 	exitOn(err)
@@ -44,7 +45,7 @@ func ExampleEvent_HandleBatch() {
 
 func ExampleValve() {
 	ctx := context.Background()
-	url, stopServer := exampleServer()
+	url, stopServer := testbed.ExampleServer()
 	defer stopServer()
 	m, err := jetstream.NewModule(jetstream.Config{Name: "orders", Servers: []string{url}})
 	exitOn(err)

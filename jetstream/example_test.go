@@ -5,12 +5,11 @@ import (
 	"errors"
 	"fmt"
 	"log"
-	"os"
 	"time"
 
 	"github.com/jetbind/jetbind/binder"
 	"github.com/jetbind/jetbind/dlq"
-	"github.com/jetbind/jetbind/internal/embedded"
+	"github.com/jetbind/jetbind/internal/dev/testbed"
 	"github.com/jetbind/jetbind/jetstream"
 )
 
@@ -24,7 +23,7 @@ const OrderCreated jetstream.Event[Order] = "order.created"
 // One service handles an event that another sends.
 func Example() {
 	ctx := context.Background()
-	url, stopServer := exampleServer()
+	url, stopServer := testbed.ExampleServer()
 	defer stopServer()
 
 	orders, err := jetstream.NewModule(jetstream.Config{Name: "orders", Servers: []string{url}})
@@ -49,7 +48,7 @@ func Example() {
 
 func ExampleEvent_Handle_wildcards() {
 	ctx := context.Background()
-	url, stopServer := exampleServer()
+	url, stopServer := testbed.ExampleServer()
 	defer stopServer()
 	m, err := jetstream.NewModule(jetstream.Config{Name: "orders", Servers: []string{url}})
 	exitOn(err)
@@ -76,7 +75,7 @@ func ExampleEvent_Handle_wildcards() {
 
 func ExampleEvent_Publish() {
 	ctx := context.Background()
-	url, stopServer := exampleServer()
+	url, stopServer := testbed.ExampleServer()
 	defer stopServer()
 	m, err := jetstream.NewModule(jetstream.Config{Name: "orders", Servers: []string{url}})
 	exitOn(err)
@@ -100,7 +99,7 @@ func ExampleEvent_Publish() {
 
 func ExampleDeadLetter() {
 	ctx := context.Background()
-	url, stopServer := exampleServer()
+	url, stopServer := testbed.ExampleServer()
 	defer stopServer()
 
 	letters := make(chan dlq.Letter, 1)
@@ -129,7 +128,7 @@ func ExampleDeadLetter() {
 
 func ExampleModule_Observe() {
 	ctx := context.Background()
-	url, stopServer := exampleServer()
+	url, stopServer := testbed.ExampleServer()
 	defer stopServer()
 	m, err := jetstream.NewModule(jetstream.Config{Name: "orders", Servers: []string{url}})
 	exitOn(err)
@@ -158,7 +157,7 @@ func ExampleModule_Observe() {
 
 func ExampleModule_Use() {
 	ctx := context.Background()
-	url, stopServer := exampleServer()
+	url, stopServer := testbed.ExampleServer()
 	defer stopServer()
 	m, err := jetstream.NewModule(jetstream.Config{Name: "orders", Servers: []string{url}})
 	exitOn(err)
@@ -185,7 +184,7 @@ func ExampleModule_Use() {
 
 func ExampleModule_Check() {
 	ctx := context.Background()
-	url, stopServer := exampleServer()
+	url, stopServer := testbed.ExampleServer()
 	defer stopServer()
 	m, err := jetstream.NewModule(jetstream.Config{
 		Name:         "orders",
@@ -240,17 +239,5 @@ func acceptOrder(context.Context, *jetstream.Message[Order]) error { return nil 
 func exitOn(err error) {
 	if err != nil {
 		log.Fatal(err)
-	}
-}
-
-// exampleServer stands in for a real deployment. A test uses jetstreamtest.
-func exampleServer() (url string, stop func()) {
-	dir, err := os.MkdirTemp("", "jetbind-example-")
-	exitOn(err)
-	server, err := embedded.Start(embedded.Options(dir))
-	exitOn(err)
-	return server.ClientURL(), func() {
-		embedded.Stop(server)
-		exitOn(os.RemoveAll(dir))
 	}
 }
