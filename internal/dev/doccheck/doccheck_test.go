@@ -20,7 +20,7 @@ import (
 func TestGoBlocksAreCompiled(t *testing.T) {
 	t.Parallel()
 	code := compiledCode(t)
-	for _, p := range manual(t) {
+	for _, p := range manual(t, repository) {
 		for _, block := range uncompiled(p, code) {
 			t.Errorf("%s: no compiled Go file has these lines:\n%s", p.path, block)
 		}
@@ -36,7 +36,7 @@ func uncompiled(p page, code []string) []string {
 
 // It sets the environment, and so is not parallel.
 func TestConfigsAreValid(t *testing.T) {
-	for _, p := range manual(t) {
+	for _, p := range manual(t, repository) {
 		for _, err := range invalidConfigs(t, p) {
 			t.Errorf("%s: %v", p.path, err)
 		}
@@ -71,7 +71,7 @@ func invalidConfigs(t *testing.T, p page) (faults []error) {
 func TestEveryConfigKeyIsDocumented(t *testing.T) {
 	t.Parallel()
 	var documented []string
-	for _, p := range manual(t) {
+	for _, p := range manual(t, repository) {
 		for _, span := range p.spans {
 			documented = append(documented, strings.Split(span, ".")...)
 		}
@@ -87,7 +87,8 @@ func keysOf(t reflect.Type) (keys []string) {
 		return keysOf(t.Elem())
 	case reflect.Struct:
 		for field := range t.Fields() {
-			if key, _, _ := strings.Cut(field.Tag.Get("json"), ","); key != "" && key != "-" {
+			key, _, _ := strings.Cut(field.Tag.Get("json"), ",")
+			if key != "" && key != "-" {
 				keys = append(append(keys, key), keysOf(field.Type)...)
 			}
 		}
@@ -97,7 +98,7 @@ func keysOf(t reflect.Type) (keys []string) {
 
 func TestLinksResolve(t *testing.T) {
 	t.Parallel()
-	for _, p := range manual(t) {
+	for _, p := range manual(t, repository) {
 		for _, link := range brokenLinks(p, repository) {
 			t.Errorf("%s: the link to %s leads nowhere", p.path, link)
 		}
@@ -162,7 +163,8 @@ stream:
 
 	assert.Equal(t, []string{"un()\n"}, uncompiled(p, []string{flatten("\tif ok {\r\n\t\trun()\r\n\r\n\t}\r\n")}))
 	assert.Equal(t, []string{"gone.md", "page.md#gone"}, brokenLinks(p, fstest.MapFS{"LICENSE": {}, p.path: {Data: source}}))
-	if faults := invalidConfigs(t, p); assert.Len(t, faults, 2) {
+	faults := invalidConfigs(t, p)
+	if assert.Len(t, faults, 2) {
 		assert.ErrorContains(t, faults[0], "servers: is required")
 		assert.ErrorContains(t, faults[1], "unknown key")
 	}

@@ -29,14 +29,14 @@ type page struct {
 	anchors []string
 }
 
-func manual(t *testing.T) []page {
+func manual(t *testing.T, files fs.FS) []page {
 	t.Helper()
-	paths, err := fs.Glob(repository, "docs/*.md")
+	paths, err := fs.Glob(files, "docs/*.md")
 	require.NoError(t, err)
 	require.NotEmpty(t, paths)
 	var pages []page
 	for _, name := range append(paths, "README.md") {
-		source, err := fs.ReadFile(repository, name)
+		source, err := fs.ReadFile(files, name)
 		require.NoError(t, err)
 		pages = append(pages, parse(name, source))
 	}
@@ -69,7 +69,8 @@ func parse(name string, source []byte) page {
 }
 
 func plainText(node ast.Node, source []byte) string {
-	if leaf, ok := node.(*ast.Text); ok {
+	leaf, ok := node.(*ast.Text)
+	if ok {
 		return string(leaf.Value(source))
 	}
 	var joined strings.Builder
@@ -101,7 +102,8 @@ func compiledCode(t *testing.T) []string {
 		if path.Ext(base) != ".go" {
 			return nil
 		}
-		if compiled, err := build.Default.MatchFile(path.Join(root, path.Dir(name)), base); !compiled {
+		compiled, err := build.Default.MatchFile(path.Join(root, path.Dir(name)), base)
+		if !compiled {
 			return err
 		}
 		source, err := fs.ReadFile(repository, name)
@@ -116,7 +118,8 @@ func compiledCode(t *testing.T) []string {
 func flatten(code string) string {
 	flat := []string{""}
 	for line := range strings.Lines(code) {
-		if line = strings.TrimSpace(line); line != "" {
+		line = strings.TrimSpace(line)
+		if line != "" {
 			flat = append(flat, line)
 		}
 	}
