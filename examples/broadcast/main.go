@@ -19,21 +19,24 @@ func run(ctx context.Context, servers []string) (err error) {
 	heard := make(chan string, len(listeners))
 	var m *jetstream.Module
 	for _, name := range listeners {
-		if m, err = jetstream.NewModule(jetstream.Config{Name: name, Servers: servers}); err != nil {
+		m, err = jetstream.NewModule(jetstream.Config{Name: name, Servers: servers})
+		if err != nil {
 			return err
 		}
 		priceChanged.Handle(m, func(_ context.Context, msg *jetstream.Message[int]) error {
 			heard <- fmt.Sprint(name, " now charges ", msg.Data)
 			return nil
 		})
-		if err := m.Start(ctx); err != nil {
+		err = m.Start(ctx)
+		if err != nil {
 			return err
 		}
 		defer func(m *jetstream.Module) { err = errors.Join(err, m.Stop(ctx)) }(m)
 	}
 
 	// The sender names itself as the target, and hears its own broadcast too.
-	if _, err := priceChanged.Publish(ctx, m.Target("billing"), 42); err != nil {
+	_, err = priceChanged.Publish(ctx, m.Target("billing"), 42)
+	if err != nil {
 		return err
 	}
 	for range listeners {

@@ -25,7 +25,8 @@ func run(ctx context.Context, servers []string) (err error) {
 		}
 		return 12, nil
 	})
-	if err := stock.Start(ctx); err != nil {
+	err = stock.Start(ctx)
+	if err != nil {
 		return err
 	}
 	defer func() { err = errors.Join(err, stock.Stop(ctx)) }()
@@ -34,7 +35,8 @@ func run(ctx context.Context, servers []string) (err error) {
 	if err != nil {
 		return err
 	}
-	if err := shop.Start(ctx); err != nil {
+	err = shop.Start(ctx)
+	if err != nil {
 		return err
 	}
 	defer func() { err = errors.Join(err, shop.Stop(ctx)) }()
@@ -43,7 +45,8 @@ func run(ctx context.Context, servers []string) (err error) {
 
 func ask(ctx context.Context, shop *jetstream.Module, item string) error {
 	count, err := countStock.Call(ctx, shop.Target("stock"), item)
-	if answer, ok := errors.AsType[*jetstream.CommandError](err); ok && answer.Code == "NOT_FOUND" {
+	answer, ok := errors.AsType[*jetstream.CommandError](err)
+	if ok && answer.Code == "NOT_FOUND" {
 		fmt.Println(answer.Message)
 		return nil
 	}

@@ -42,12 +42,14 @@ func run(ctx context.Context, servers []string) (err error) {
 		_, err := orderAudited.Publish(ctx, m.Target("orders").Via("audit"), msg.Data, jetstream.WithID(msg.ID()))
 		return err
 	})
-	if err := m.Start(ctx); err != nil {
+	err = m.Start(ctx)
+	if err != nil {
 		return err
 	}
 	defer func() { err = errors.Join(err, m.Stop(ctx)) }()
 
-	if _, err := orderCreated.Publish(ctx, m.Target("orders"), "42"); err != nil {
+	_, err = orderCreated.Publish(ctx, m.Target("orders"), "42")
+	if err != nil {
 		return err
 	}
 	select {

@@ -40,7 +40,8 @@ func main() {
 
 func run(ctx context.Context, url string, log *slog.Logger, out io.Writer) error {
 	cfg := jetstream.Config{Name: "orders", Servers: []string{url}, Logger: log}
-	if err := leaveBacklog(ctx, cfg); err != nil {
+	err := leaveBacklog(ctx, cfg)
+	if err != nil {
 		return err
 	}
 
@@ -69,7 +70,8 @@ func leaveBacklog(ctx context.Context, cfg jetstream.Config) error {
 	if err != nil {
 		return err
 	}
-	if err := first.Stop(ctx); err != nil {
+	err = first.Stop(ctx)
+	if err != nil {
 		return err
 	}
 	shop, err := jetstream.NewModule(jetstream.Config{Name: "shop", Servers: cfg.Servers, Logger: cfg.Logger})

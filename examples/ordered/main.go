@@ -16,7 +16,8 @@ const booked jetstream.Ordered[int] = "account.booked"
 func main() { demo.Play(1, run) }
 
 func run(ctx context.Context, servers []string) error {
-	if err := runReplica(ctx, servers, 100, -30); err != nil {
+	err := runReplica(ctx, servers, 100, -30)
+	if err != nil {
 		return err
 	}
 	fmt.Println("restarting")
@@ -37,14 +38,16 @@ func runReplica(ctx context.Context, servers []string, amounts ...int) (err erro
 		applied <- msg.Sequence
 		return nil
 	})
-	if err := m.Start(ctx); err != nil {
+	err = m.Start(ctx)
+	if err != nil {
 		return err
 	}
 	defer func() { err = errors.Join(err, m.Stop(ctx)) }()
 
 	var last jetstream.Receipt
 	for _, amount := range amounts {
-		if last, err = booked.Publish(ctx, m.Target("accounts"), amount); err != nil {
+		last, err = booked.Publish(ctx, m.Target("accounts"), amount)
+		if err != nil {
 			return err
 		}
 	}

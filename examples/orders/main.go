@@ -22,7 +22,8 @@ import (
 
 func main() {
 	slog.SetDefault(demo.Logger())
-	if err := run(); err != nil {
+	err := run()
+	if err != nil {
 		slog.Error(err.Error())
 		os.Exit(1)
 	}
@@ -50,7 +51,8 @@ func run() (err error) {
 
 	cfg := jetstream.Config{Name: name, Servers: []string{url}}
 	cfg.Events.Retry = []time.Duration{100 * time.Millisecond}
-	if err := owning(ctx, cfg, team); err != nil {
+	err = owning(ctx, cfg, team)
+	if err != nil {
 		return err
 	}
 	return bound(ctx, cfg, team)
@@ -64,10 +66,12 @@ func owning(ctx context.Context, cfg jetstream.Config, team *platform) (err erro
 	if err != nil {
 		return err
 	}
-	if err := team.deleteLater(s.Module); err != nil {
+	err = team.deleteLater(s.Module)
+	if err != nil {
 		return err
 	}
-	if err := s.Start(ctx); err != nil {
+	err = s.Start(ctx)
+	if err != nil {
 		return err
 	}
 	defer func() { err = errors.Join(err, s.Stop(context.Background())) }()
@@ -86,7 +90,8 @@ func bound(ctx context.Context, cfg jetstream.Config, team *platform) (err error
 		return err
 	}
 	defer func() { err = errors.Join(err, s.Stop(context.Background())) }()
-	if err := team.provisionBadly(ctx); err != nil {
+	err = team.provisionBadly(ctx)
+	if err != nil {
 		return err
 	}
 	err = s.Start(ctx)
@@ -97,21 +102,26 @@ func bound(ctx context.Context, cfg jetstream.Config, team *platform) (err error
 	fmt.Println(refusal)
 
 	step("3. The platform team mends it, and the service binds")
-	if err := team.mend(ctx); err != nil {
+	err = team.mend(ctx)
+	if err != nil {
 		return err
 	}
-	if err := s.Start(ctx); err != nil {
+	err = s.Start(ctx)
+	if err != nil {
 		return err
 	}
-	if err := s.sendAndAwait(ctx, orderCancelled, order{ID: "B-1"}, jetstream.Acked); err != nil {
+	err = s.sendAndAwait(ctx, orderCancelled, order{ID: "B-1"}, jetstream.Acked)
+	if err != nil {
 		return err
 	}
 
 	step("4. A poison order uses up its attempts and reaches the DLQ")
-	if err := s.sendAndAwait(ctx, orderCreated, order{ID: "B-2", Cents: -1}, jetstream.DeadLettered); err != nil {
+	err = s.sendAndAwait(ctx, orderCreated, order{ID: "B-2", Cents: -1}, jetstream.DeadLettered)
+	if err != nil {
 		return err
 	}
-	if err := team.printDeadLetter(ctx); err != nil {
+	err = team.printDeadLetter(ctx)
+	if err != nil {
 		return err
 	}
 	return outage(ctx, s, team)
@@ -119,22 +129,27 @@ func bound(ctx context.Context, cfg jetstream.Config, team *platform) (err error
 
 func outage(ctx context.Context, s *service, team *platform) error {
 	step("5. The consumer is deleted; an order waits in the stream")
-	if err := team.deleteConsumer(ctx); err != nil {
+	err := team.deleteConsumer(ctx)
+	if err != nil {
 		return err
 	}
-	if err := await(ctx, s.loopStates, jetstream.LoopWaiting); err != nil {
+	err = await(ctx, s.loopStates, jetstream.LoopWaiting)
+	if err != nil {
 		return err
 	}
 	fmt.Println("ready:", s.Health().Ready)
-	if _, err := orderCreated.Publish(ctx, s.self, order{ID: "B-3", Cents: 990}); err != nil {
+	_, err = orderCreated.Publish(ctx, s.self, order{ID: "B-3", Cents: 990})
+	if err != nil {
 		return err
 	}
 
 	step("6. The consumer is restored, and work resumes without a restart")
-	if err := team.provisionConsumer(ctx, "order.*"); err != nil {
+	err = team.provisionConsumer(ctx, "order.*")
+	if err != nil {
 		return err
 	}
-	if err := errors.Join(await(ctx, s.loopStates, jetstream.LoopConsuming), await(ctx, s.outcomes, jetstream.Acked)); err != nil {
+	err = errors.Join(await(ctx, s.loopStates, jetstream.LoopConsuming), await(ctx, s.outcomes, jetstream.Acked))
+	if err != nil {
 		return err
 	}
 	fmt.Println("ready:", s.Health().Ready)

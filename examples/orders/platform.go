@@ -30,7 +30,8 @@ func newPlatform(url, service string) (*platform, error) {
 	nc, err := nats.Connect(url)
 	if err != nil {
 		// The cause can quote the URL, and so its password.
-		if _, quotesURL := errors.AsType[*neturl.Error](err); quotesURL {
+		_, quotesURL := errors.AsType[*neturl.Error](err)
+		if quotesURL {
 			return nil, errors.New("NATS_URL is not a URL such as nats://host:4222")
 		}
 		return nil, fmt.Errorf("connect to NATS: %w", err)
@@ -48,7 +49,8 @@ func newPlatform(url, service string) (*platform, error) {
 // provisionBadly makes three mistakes: the stream evicts when it is full, the
 // filter misses cancellations, and there is no dead letter stream.
 func (p *platform) provisionBadly(ctx context.Context) error {
-	if err := p.provisionQueue(ctx, natsjs.DiscardOld); err != nil {
+	err := p.provisionQueue(ctx, natsjs.DiscardOld)
+	if err != nil {
 		return err
 	}
 	return p.provisionConsumer(ctx, "order.created")
@@ -117,7 +119,8 @@ func (p *platform) deleteLater(m *jetstream.Module) error {
 func (p *platform) cleanUp() error {
 	defer p.js.Conn().Close()
 	for _, stream := range p.made {
-		if err := p.js.DeleteStream(context.Background(), stream); err != nil && !errors.Is(err, natsjs.ErrStreamNotFound) {
+		err := p.js.DeleteStream(context.Background(), stream)
+		if err != nil && !errors.Is(err, natsjs.ErrStreamNotFound) {
 			return fmt.Errorf("clean up %v: %w", p.made, err)
 		}
 	}

@@ -57,7 +57,8 @@ func newService(cfg jetstream.Config) (*service, error) {
 }
 
 func (s *service) sendAndAwait(ctx context.Context, event jetstream.Event[order], o order, want jetstream.Outcome) error {
-	if _, err := event.Publish(ctx, s.self, o); err != nil {
+	_, err := event.Publish(ctx, s.self, o)
+	if err != nil {
 		return err
 	}
 	return await(ctx, s.outcomes, want)

@@ -46,13 +46,15 @@ func run(url string, out io.Writer) (err error) {
 		return nil
 	})
 	reportDue.Declare(m, schedule.Spec{When: "0 9 1 jan *", Zone: "Europe/Berlin"}, report{Tenant: "all"})
-	if err := m.Start(ctx); err != nil {
+	err = m.Start(ctx)
+	if err != nil {
 		return err
 	}
 	defer func() { err = errors.Join(err, m.Stop(context.Background())) }()
 
 	self := m.Target("example-reports")
-	if err := reportDue.Set(ctx, self, "acme", schedule.Spec{When: "@every 1s"}, report{Tenant: "acme"}); err != nil {
+	err = reportDue.Set(ctx, self, "acme", schedule.Spec{When: "@every 1s"}, report{Tenant: "acme"})
+	if err != nil {
 		return err
 	}
 	entries, err := reportDue.List(ctx, self)

@@ -46,7 +46,8 @@ func run(url string, out io.Writer) (err error) {
 		reminded <- msg.Data
 		return nil
 	})
-	if err := m.Start(ctx); err != nil {
+	err = m.Start(ctx)
+	if err != nil {
 		return err
 	}
 	defer func() { err = errors.Join(err, m.Stop(context.Background())) }()
@@ -56,11 +57,13 @@ func run(url string, out io.Writer) (err error) {
 		_, err := cartAbandoned.Publish(ctx, self, c, jetstream.After(delay), jetstream.WithKey(c.ID))
 		return err
 	}
-	if err := errors.Join(remind(cart{"A"}, time.Hour), remind(cart{"B"}, time.Hour)); err != nil {
+	err = errors.Join(remind(cart{"A"}, time.Hour), remind(cart{"B"}, time.Hour))
+	if err != nil {
 		return err
 	}
 	// Cart A is paid for. The same key moves the reminder of cart B.
-	if err := errors.Join(cartAbandoned.Cancel(ctx, self, "A"), remind(cart{"B"}, time.Second)); err != nil {
+	err = errors.Join(cartAbandoned.Cancel(ctx, self, "A"), remind(cart{"B"}, time.Second))
+	if err != nil {
 		return err
 	}
 	select {

@@ -23,7 +23,8 @@ func openDatabase(ctx context.Context, dsn string) (*database, error) {
 	if err != nil {
 		return nil, err
 	}
-	if _, err := db.ExecContext(ctx, `CREATE TABLE IF NOT EXISTS example_payments (id text, cents bigint)`); err != nil {
+	_, err = db.ExecContext(ctx, `CREATE TABLE IF NOT EXISTS example_payments (id text, cents bigint)`)
+	if err != nil {
 		return nil, errors.Join(err, db.Close())
 	}
 	box, err := inbox.OpenSQL(ctx, db, inbox.SQLConfig{Scope: "archive"})

@@ -46,12 +46,14 @@ func (f files) write(_ context.Context, batch *jetstream.Batch[payment]) error {
 	for _, msg := range batch.Messages {
 		origin, _ := msg.Origin()
 		data, err := json.Marshal(line{msg.Data, fmt.Sprint(origin.Stream, "/", origin.Sequence)})
-		if batch.Fail(msg, err); err == nil {
+		batch.Fail(msg, err)
+		if err == nil {
 			lines = append(append(lines, data...), '\n')
 		}
 	}
 	_, err = file.Write(lines)
-	if err := errors.Join(err, file.Sync(), file.Close()); err != nil {
+	err = errors.Join(err, file.Sync(), file.Close())
+	if err != nil {
 		return err
 	}
 	return errors.Join(os.Rename(file.Name(), file.Name()+".jsonl"), f.dir.Sync())
@@ -76,7 +78,8 @@ func readIDs(path string, ids map[string]bool) error {
 	defer func() { _ = file.Close() }()
 	for lines := json.NewDecoder(file); ; {
 		var l line
-		if err := lines.Decode(&l); errors.Is(err, io.EOF) {
+		err := lines.Decode(&l)
+		if errors.Is(err, io.EOF) {
 			return nil
 		} else if err != nil {
 			return err

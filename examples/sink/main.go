@@ -77,10 +77,12 @@ func run(ctx context.Context, url, dir, dsn string, out io.Writer) (err error) {
 		return err
 	}
 	paymentSettled.HandleBatch(m, jetstream.BatchLimits{Size: 200, Wait: 250 * time.Millisecond}, s.write)
-	if err := m.Start(ctx); err != nil {
+	err = m.Start(ctx)
+	if err != nil {
 		return err
 	}
-	if err := errors.Join(p.settle(ctx, 500), m.Stop(ctx)); err != nil {
+	err = errors.Join(p.settle(ctx, 500), m.Stop(ctx))
+	if err != nil {
 		return err
 	}
 	report, err := s.report(ctx)

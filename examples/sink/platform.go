@@ -42,14 +42,16 @@ func openPlatform(ctx context.Context, url string) (p platform, err error) {
 // settle publishes each payment twice, and returns once the sink has acked them all.
 func (p platform) settle(ctx context.Context, payments int) error {
 	for i := range 2 * payments {
-		if _, err := p.Publish(ctx, "payments.settled", fmt.Appendf(nil, `{"id":"pay-%d","cents":%d}`, i%payments, 100+i%payments)); err != nil {
+		_, err := p.Publish(ctx, "payments.settled", fmt.Appendf(nil, `{"id":"pay-%d","cents":%d}`, i%payments, 100+i%payments))
+		if err != nil {
 			return err
 		}
 	}
 	poll := time.NewTicker(20 * time.Millisecond)
 	defer poll.Stop()
 	for ; ; <-poll.C {
-		if info, err := p.sink.Info(ctx); err != nil || info.AckFloor.Stream == uint64(2*payments) {
+		info, err := p.sink.Info(ctx)
+		if err != nil || info.AckFloor.Stream == uint64(2*payments) {
 			return err
 		}
 	}

@@ -26,7 +26,8 @@ func Logger() *slog.Logger {
 // Server returns NATS_URL if it is set. Otherwise it starts a server on
 // loopback, which stop ends and whose files it removes.
 func Server() (url string, stop func(), err error) {
-	if url := os.Getenv("NATS_URL"); url != "" {
+	url = os.Getenv("NATS_URL")
+	if url != "" {
 		return url, func() {}, nil
 	}
 	dir, err := os.MkdirTemp("", "jetbind-example-")

@@ -13,7 +13,8 @@ import (
 // It gives run their URLs, and exits with status 1 if run fails.
 func Play(servers int, run func(ctx context.Context, urls []string) error) {
 	slog.SetDefault(Logger())
-	if err := play(servers, run); err != nil {
+	err := play(servers, run)
+	if err != nil {
 		slog.Error(err.Error())
 		os.Exit(1)
 	}

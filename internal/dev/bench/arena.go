@@ -37,10 +37,12 @@ type arena struct {
 
 func newArena(r race) (a *arena, err error) {
 	a = &arena{race: r}
-	if a.dir, err = os.MkdirTemp("", "jetbind-bench"); err != nil {
+	a.dir, err = os.MkdirTemp("", "jetbind-bench")
+	if err != nil {
 		return nil, err
 	}
-	if err := a.startServers(); err != nil {
+	err = a.startServers()
+	if err != nil {
 		a.close()
 		return nil, err
 	}
@@ -87,7 +89,8 @@ func (a *arena) stage(ctx context.Context, c contestant, scale float64) (s sampl
 		}
 		a.closers = nil
 	}()
-	if a.js, err = a.connect(); err != nil {
+	a.js, err = a.connect()
+	if err != nil {
 		return s, err
 	}
 	m := a.module()
@@ -136,7 +139,8 @@ func (a *arena) awaitAcked(ctx context.Context, messages int) error {
 		if err != nil {
 			return err
 		}
-		switch info := c.CachedInfo(); {
+		info := c.CachedInfo()
+		switch {
 		case info.Delivered.Consumer > uint64(messages):
 			return fmt.Errorf("%d deliveries of %d messages", info.Delivered.Consumer, messages)
 		case info.Delivered.Consumer == uint64(messages) && info.NumAckPending == 0:

@@ -31,7 +31,8 @@ func withCases(work func(context.Context, *arena, *dlq.Desk, int) (sample, error
 			return s, err
 		}
 		defer desk.Close()
-		if err = failOrders(ctx, a.js, cases); err == nil {
+		err = failOrders(ctx, a.js, cases)
+		if err == nil {
 			s, err = work(ctx, a, desk, cases)
 		}
 		for _, name := range caseStreams {
@@ -70,7 +71,8 @@ var (
 func search(f dlq.Filter, warm bool) func(context.Context, *arena, int) (sample, error) {
 	return withCases(func(ctx context.Context, _ *arena, desk *dlq.Desk, cases int) (sample, error) {
 		if warm {
-			if _, err := desk.List(ctx, dlq.Filter{}, dlq.Page{Limit: 1}); err != nil {
+			_, err := desk.List(ctx, dlq.Filter{}, dlq.Page{Limit: 1})
+			if err != nil {
 				return sample{}, err
 			}
 		}

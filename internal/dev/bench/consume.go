@@ -128,13 +128,15 @@ func withoutDecoding(_ context.Context, a *arena, _ int, handle func(*order)) er
 			return
 		}
 		handle(nil)
-		if unacked = append(unacked, msg.Reply); len(unacked) == 100 || strings.HasSuffix(msg.Reply, ".0") {
+		unacked = append(unacked, msg.Reply)
+		if len(unacked) == 100 || strings.HasSuffix(msg.Reply, ".0") {
 			for _, subject := range unacked {
 				_ = nc.Publish(subject, nil) // the run does not end without it
 			}
 			unacked = unacked[:0]
 		}
-		if received++; received%batch == 0 {
+		received++
+		if received%batch == 0 {
 			_ = pull()
 		}
 	})
@@ -144,7 +146,8 @@ func withoutDecoding(_ context.Context, a *arena, _ int, handle func(*order)) er
 // drain times a consumer from its start until the server has every ack.
 func drain(l load, start consumer) func(context.Context, *arena, int) (sample, error) {
 	return func(ctx context.Context, a *arena, messages int) (sample, error) {
-		if err := fill(ctx, a.js, messages, l.padding); err != nil {
+		err := fill(ctx, a.js, messages, l.padding)
+		if err != nil {
 			return sample{}, err
 		}
 		var handled atomic.Int64
@@ -174,13 +177,15 @@ func drain(l load, start consumer) func(context.Context, *arena, int) (sample, e
 func trickle(start consumer) func(context.Context, *arena, int) (sample, error) {
 	return func(ctx context.Context, a *arena, messages int) (s sample, err error) {
 		arrived := make(chan time.Time, 1)
-		if err := start(ctx, a, instant.workers, func(*order) { arrived <- time.Now() }); err != nil {
+		err = start(ctx, a, instant.workers, func(*order) { arrived <- time.Now() })
+		if err != nil {
 			return s, err
 		}
 		for i := range messages {
 			time.Sleep(500 * time.Microsecond)
 			msg, sent := natsMsg(i, 0), time.Now()
-			if _, err := a.js.PublishMsg(ctx, msg); err != nil {
+			_, err := a.js.PublishMsg(ctx, msg)
+			if err != nil {
 				return s, err
 			}
 			select {
@@ -198,7 +203,8 @@ func trickle(start consumer) func(context.Context, *arena, int) (sample, error) 
 func idle(start consumer) func(context.Context, *arena, int) (sample, error) {
 	return func(ctx context.Context, a *arena, millis int) (sample, error) {
 		before := runtime.NumGoroutine()
-		if err := start(ctx, a, instant.workers, func(*order) {}); err != nil {
+		err := start(ctx, a, instant.workers, func(*order) {})
+		if err != nil {
 			return sample{}, err
 		}
 		s := sample{cpu: -processCPU(), elapsed: time.Duration(millis) * time.Millisecond}

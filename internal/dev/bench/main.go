@@ -34,7 +34,8 @@ func main() {
 	flag.TextVar(o.only, "only", o.only, "runs only the races whose names match this `regexp`")
 	profile := flag.String("cpuprofile", "", "writes a CPU profile to this `file`")
 	flag.Parse()
-	if err := profiled(*profile, func() error { return run(context.Background(), os.Stdout, o) }); err != nil {
+	err := profiled(*profile, func() error { return run(context.Background(), os.Stdout, o) })
+	if err != nil {
 		log.Fatal(err)
 	}
 }

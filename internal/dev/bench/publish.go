@@ -96,7 +96,8 @@ func natsAsync(ctx context.Context, a *arena, messages int) (sample, error) {
 
 func jetbindBulk(ctx context.Context, a *arena, messages int) (sample, error) {
 	m := a.module()
-	if err := a.start(ctx, m); err != nil {
+	err := a.start(ctx, m)
+	if err != nil {
 		return sample{}, err
 	}
 	s, err := measure(ctx, messages, func() error {

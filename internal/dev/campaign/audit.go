@@ -19,7 +19,8 @@ func (s *site) audit(ctx context.Context) (balance, error) {
 	err := insist(ctx, "the queue is empty", func(ctx context.Context) error {
 		stream, err := s.js.Stream(ctx, queue)
 		if err == nil {
-			if left = stream.CachedInfo().State.Msgs; left > 0 {
+			left = stream.CachedInfo().State.Msgs
+			if left > 0 {
 				err = errors.New("it is not")
 			}
 		}
@@ -32,7 +33,8 @@ func (s *site) audit(ctx context.Context) (balance, error) {
 		r.stop(syscall.SIGTERM)
 	}
 	reasons, err := s.readDeadLetters(ctx)
-	if err := errors.Join(err, s.readEffects(ctx)); err != nil {
+	err = errors.Join(err, s.readEffects(ctx))
+	if err != nil {
 		return balance{}, err
 	}
 	b := s.ledger.balance(s.db != nil)
@@ -49,20 +51,23 @@ func (s *site) readDeadLetters(ctx context.Context) (map[string]int, error) {
 	reasons := map[string]int{}
 	for sequence := range stream.CachedInfo().State.LastSeq {
 		var letter *nats.Msg
-		if err := insist(ctx, "a dead letter is read", func(ctx context.Context) (err error) {
+		err := insist(ctx, "a dead letter is read", func(ctx context.Context) (err error) {
 			letter, err = s.readLetter(ctx, sequence+1)
 			return err
-		}); err != nil {
+		})
+		if err != nil {
 			return nil, err
 		}
 		if letter == nil {
 			continue
 		}
 		var p posting
-		if err := json.Unmarshal(letter.Data, &p); err != nil {
+		err = json.Unmarshal(letter.Data, &p)
+		if err != nil {
 			return nil, err
 		}
-		if s.ledger.note(p.ID, func(e *entry) { e.deadLettered = true }); !p.Poison {
+		s.ledger.note(p.ID, func(e *entry) { e.deadLettered = true })
+		if !p.Poison {
 			reasons[letter.Header.Get("x-dead-letter-reason")]++
 		}
 	}
@@ -81,7 +86,8 @@ func (s *site) readLetter(ctx context.Context, sequence uint64) (*nats.Msg, erro
 		Error   *natsjs.APIError
 		Message struct{ Hdrs, Data []byte }
 	}
-	switch err := json.Unmarshal(reply.Data, &answer); {
+	err = json.Unmarshal(reply.Data, &answer)
+	switch {
 	case err != nil:
 		return nil, err
 	case answer.Error == nil:
@@ -103,7 +109,8 @@ func (s *site) readEffects(ctx context.Context) error {
 	}
 	for rows.Next() {
 		var id int
-		if err := rows.Scan(&id); err != nil {
+		err := rows.Scan(&id)
+		if err != nil {
 			return errors.Join(err, rows.Close())
 		}
 		s.ledger.note(id, func(e *entry) { e.effects++ })

@@ -35,7 +35,8 @@ func TestTheLedgerFailsForALossAnEffectTwiceOrAStuckMessage(t *testing.T) {
 		"twice":                   {entry{acknowledged: true, effects: 2}, "1 with two effects [0]"},
 	} {
 		l := ledger{entries: []entry{c.entry}}
-		if err := l.balance(true).err(); c.fault == "" {
+		err := l.balance(true).err()
+		if c.fault == "" {
 			assert.NoError(t, err, name)
 		} else {
 			assert.ErrorContains(t, err, c.fault, name)

@@ -65,7 +65,8 @@ func (s *site) wreak(ctx context.Context, out io.Writer, count int) (recoveries,
 		}
 		recovery := time.Since(mended)
 		// The next fault must not take the only node that has the latest messages.
-		if err = errors.Join(err, s.awaitCluster()); err != nil {
+		err = errors.Join(err, s.awaitCluster())
+		if err != nil {
 			return nil, fmt.Errorf("fault %d, %s: %w", n, f.name, err)
 		}
 		took[f.name] = append(took[f.name], recovery)
@@ -150,12 +151,14 @@ func (s *site) slowLinks(ctx context.Context, last func()) (err error) {
 
 // deleteConsumer leaves the mending to an Auto service.
 func (s *site) deleteConsumer(ctx context.Context, last func()) error {
-	if err := insist(ctx, "the consumer is deleted", func(ctx context.Context) error {
-		if err := s.js.DeleteConsumer(ctx, queue, consumer); !errors.Is(err, natsjs.ErrConsumerNotFound) {
+	err := insist(ctx, "the consumer is deleted", func(ctx context.Context) error {
+		err := s.js.DeleteConsumer(ctx, queue, consumer)
+		if !errors.Is(err, natsjs.ErrConsumerNotFound) {
 			return err
 		}
 		return nil
-	}); err != nil || s.mode == jetstream.Auto {
+	})
+	if err != nil || s.mode == jetstream.Auto {
 		return err
 	}
 	last()
@@ -176,7 +179,8 @@ func (s *site) fillDLQ(ctx context.Context, last func()) error {
 			return err
 		})
 	}
-	if err := limit(func(held uint64) int64 { return int64(held) + room }); err != nil {
+	err := limit(func(held uint64) int64 { return int64(held) + room })
+	if err != nil {
 		return err
 	}
 	poison := make([]posting, 3*room)

@@ -78,10 +78,12 @@ func (l *ledger) balance(database bool) (b balance) {
 			b.unconfirmed++
 			continue
 		}
-		if b.acknowledged++; e.runs > 1 {
+		b.acknowledged++
+		if e.runs > 1 {
 			b.repeated++
 		}
-		switch handled := e.effects > 0 || !database && e.runs > 0; {
+		handled := e.effects > 0 || !database && e.runs > 0
+		switch {
 		case handled && e.deadLettered:
 			b.handled, b.needless = b.handled+1, b.needless+1
 		case handled:

@@ -40,7 +40,8 @@ func main() {
 	flag.Parse()
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
 	err := errors.Join(run(ctx, os.Stdout, o, jetstream.Auto), run(ctx, os.Stdout, o, jetstream.Manual))
-	if stop(); err != nil {
+	stop()
+	if err != nil {
 		log.Fatal(err)
 	}
 }
@@ -48,7 +49,8 @@ func main() {
 func playIfChild() {
 	testbed.ServeIfChild()
 	if len(os.Args) == 3 && os.Args[1] == replicaRole {
-		if err := playReplica(os.Args[2]); err != nil {
+		err := playReplica(os.Args[2])
+		if err != nil {
 			log.Fatal(err)
 		}
 		os.Exit(0)
@@ -66,13 +68,15 @@ func run(ctx context.Context, out io.Writer, o options, mode jetstream.Managemen
 	}
 	s := newSite(o, mode, dir)
 	defer func() {
-		if s.close(); err != nil {
+		s.close()
+		if err != nil {
 			err = fmt.Errorf("%s, seed %d: %w; the logs are in %s", mode, o.seed, err, dir)
 		} else {
 			_ = os.RemoveAll(dir)
 		}
 	}()
-	if err := s.open(ctx); err != nil {
+	err = s.open(ctx)
+	if err != nil {
 		return err
 	}
 	began := time.Now()
@@ -81,7 +85,8 @@ func run(ctx context.Context, out io.Writer, o options, mode jetstream.Managemen
 	if err == nil {
 		err = await(ctx, time.Duration(o.messages/o.rate+60)*time.Second, "enough is published", func() bool { return 2*s.ledger.acknowledged() >= o.messages })
 	}
-	if stopLoad(); err != nil {
+	stopLoad()
+	if err != nil {
 		return err
 	}
 	b, err := s.audit(ctx)

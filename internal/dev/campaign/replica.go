@@ -40,7 +40,8 @@ func (s *site) addReplica() error {
 	owner := toxiproxy.NewServer(toxiproxy.NewMetricsContainer(nil), zerolog.Nop())
 	for _, node := range s.nodes {
 		link := toxiproxy.NewProxy(owner, node.Name, loopback(), node.Address())
-		if err := link.Start(); err != nil {
+		err := link.Start()
+		if err != nil {
 			return err
 		}
 		r.links, r.config.Servers = append(r.links, link), append(r.config.Servers, "nats://"+link.Listen)
@@ -57,7 +58,8 @@ func (r *replica) start() error {
 	config, _ := json.Marshal(r.config)
 	cmd := exec.CommandContext(context.Background(), r.site.self, replicaRole, string(config))
 	cmd.Env, cmd.Stderr = append(os.Environ(), dsnVariable+"="+r.site.dsn), log
-	if _, err := cmd.StdinPipe(); err != nil {
+	_, err = cmd.StdinPipe()
+	if err != nil {
 		return err
 	}
 	stdout, err := cmd.StdoutPipe()
@@ -72,7 +74,8 @@ func (r *replica) start() error {
 	go func() {
 		defer close(ended)
 		for lines := bufio.NewScanner(stdout); lines.Scan(); {
-			if id, err := strconv.Atoi(lines.Text()); err == nil {
+			id, err := strconv.Atoi(lines.Text())
+			if err == nil {
 				r.site.ledger.note(id, func(e *entry) { e.runs++ })
 			}
 		}
@@ -92,7 +95,8 @@ func (r *replica) stop(how os.Signal) {
 // health is zero if the replica does not answer.
 func (r *replica) health() (h jetstream.Health) {
 	client := http.Client{Timeout: time.Second}
-	if response, err := client.Get("http://" + r.config.Probes); err == nil {
+	response, err := client.Get("http://" + r.config.Probes)
+	if err == nil {
 		_ = json.NewDecoder(response.Body).Decode(&h)
 		_ = response.Body.Close()
 	}

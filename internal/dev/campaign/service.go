@@ -82,7 +82,8 @@ func newService(ctx context.Context, c replicaConfig, db *sql.DB) (*jetstream.Mo
 // judge fails poison for good, and a few of the others once.
 func judge(messages ...*jetstream.Message[posting]) error {
 	for _, msg := range messages {
-		switch p := msg.Data; {
+		p := msg.Data
+		switch {
 		case p.Poison && p.ID%2 == 0:
 			return jetstream.DeadLetter(errors.New("poison"))
 		case p.Poison, p.ID%1009 == 0 && msg.Attempt == 1:
@@ -98,7 +99,8 @@ func post(ctx context.Context, tx *sql.Tx, messages ...*jetstream.Message[postin
 	for i, msg := range messages {
 		ids[i] = msg.Data.ID
 	}
-	if _, err := tx.ExecContext(ctx, `INSERT INTO effects SELECT unnest($1::bigint[])`, ids); err != nil {
+	_, err := tx.ExecContext(ctx, `INSERT INTO effects SELECT unnest($1::bigint[])`, ids)
+	if err != nil {
 		return err
 	}
 	return judge(messages...)
@@ -121,8 +123,10 @@ func playReplica(argument string) error {
 	var c replicaConfig
 	var db *sql.DB
 	err := json.Unmarshal([]byte(argument), &c)
-	if dsn := os.Getenv(dsnVariable); err == nil && dsn != "" {
-		if db, err = sql.Open("pgx", dsn); err == nil {
+	dsn := os.Getenv(dsnVariable)
+	if err == nil && dsn != "" {
+		db, err = sql.Open("pgx", dsn)
+		if err == nil {
 			db.SetMaxOpenConns(8)
 			db.SetMaxIdleConns(8)
 		}
@@ -137,7 +141,8 @@ func playReplica(argument string) error {
 	probes := &http.Server{Addr: c.Probes, Handler: m.Readiness(), ReadHeaderTimeout: time.Minute}
 	go func() { slog.Error("no probes are served", "error", probes.ListenAndServe()) }()
 	for ctx.Err() == nil { // as an orchestrator restarts a service whose boot fails
-		if err := m.Run(ctx); err != nil {
+		err := m.Run(ctx)
+		if err != nil {
 			slog.Error("the service ended", "error", err)
 			backoff.Sleep(ctx, 500*time.Millisecond)
 		}

@@ -48,11 +48,13 @@ func newSite(o options, mode jetstream.ManagementMode, dir string) *site {
 }
 
 func (s *site) open(ctx context.Context) (err error) {
-	if s.self, err = os.Executable(); err != nil {
+	s.self, err = os.Executable()
+	if err != nil {
 		return err
 	}
 	for _, step := range []func(context.Context) error{s.openDatabase, s.openCluster, s.openService} {
-		if err := step(ctx); err != nil {
+		err := step(ctx)
+		if err != nil {
 			return err
 		}
 	}
@@ -68,7 +70,8 @@ func (s *site) openDatabase(ctx context.Context) error {
 		return err
 	}
 	s.dsn, s.closers = dsn, append(s.closers, stop)
-	if s.db, err = sql.Open("pgx", dsn); err != nil {
+	s.db, err = sql.Open("pgx", dsn)
+	if err != nil {
 		return err
 	}
 	s.closers = append(s.closers, func() { _ = s.db.Close() })
@@ -77,7 +80,8 @@ func (s *site) openDatabase(ctx context.Context) error {
 }
 
 func (s *site) openCluster(ctx context.Context) (err error) {
-	if s.nodes, err = testbed.NewCluster(s.dir, ""); err != nil {
+	s.nodes, err = testbed.NewCluster(s.dir, "")
+	if err != nil {
 		return err
 	}
 	var urls []string
@@ -87,7 +91,8 @@ func (s *site) openCluster(ctx context.Context) (err error) {
 		}
 		s.closers, urls = append(s.closers, node.Stop), append(urls, node.URL())
 	}
-	if err := testbed.Found(s.nodes...); err != nil {
+	err = testbed.Found(s.nodes...)
+	if err != nil {
 		return err
 	}
 	nc, err := nats.Connect(strings.Join(urls, ","), nats.MaxReconnects(-1), nats.ReconnectWait(100*time.Millisecond), nats.PingInterval(time.Second))
@@ -95,10 +100,12 @@ func (s *site) openCluster(ctx context.Context) (err error) {
 		return err
 	}
 	s.closers = append(s.closers, nc.Close)
-	if s.js, err = natsjs.New(nc); err != nil {
+	s.js, err = natsjs.New(nc)
+	if err != nil {
 		return err
 	}
-	if s.publisher, err = jetstream.NewModule(jetstream.Config{Name: "load", Servers: urls, Logger: slog.New(slog.DiscardHandler)}); err != nil {
+	s.publisher, err = jetstream.NewModule(jetstream.Config{Name: "load", Servers: urls, Logger: slog.New(slog.DiscardHandler)})
+	if err != nil {
 		return err
 	}
 	s.closers = append(s.closers, func() { _ = s.publisher.Stop(context.Background()) })
@@ -158,14 +165,16 @@ func (s *site) awaitRecovery(ctx context.Context) error {
 			return !slices.ContainsFunc(s.services, func(r *replica) bool { return !r.health().Ready })
 		})
 	}
-	if err := ready(); err != nil {
+	err := ready()
+	if err != nil {
 		return err
 	}
 	var id int
-	if err := insist(ctx, "a message is stored", func(ctx context.Context) error {
+	err = insist(ctx, "a message is stored", func(ctx context.Context) error {
 		id = s.ledger.open(false)
 		return s.publish(ctx, posting{ID: id})
-	}); err != nil {
+	})
+	if err != nil {
 		return err
 	}
 	return errors.Join(await(ctx, patience, "a new message is handled", func() bool { return s.ledger.hasRun(id) }), ready())
@@ -184,12 +193,13 @@ func await(ctx context.Context, limit time.Duration, what string, condition func
 
 // insist repeats a request to a cluster that may be electing.
 func insist(ctx context.Context, what string, try func(context.Context) error) (last error) {
-	if err := await(ctx, patience, what, func() bool {
+	err := await(ctx, patience, what, func() bool {
 		ctx, cancel := context.WithTimeout(ctx, 3*time.Second)
 		defer cancel()
 		last = try(ctx)
 		return last == nil
-	}); err != nil {
+	})
+	if err != nil {
 		return errors.Join(err, last)
 	}
 	return nil

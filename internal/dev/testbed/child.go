@@ -20,7 +20,8 @@ func ServeIfChild() {
 	if err != nil {
 		log.Fatal(err)
 	}
-	if _, err := embedded.Start(opts); err != nil {
+	_, err = embedded.Start(opts)
+	if err != nil {
 		log.Fatal(err)
 	}
 	for parent := os.Getppid(); os.Getppid() == parent; {

@@ -33,16 +33,19 @@ func NewCluster(dir, config string) ([]*Node, error) {
 func Found(nodes ...*Node) (err error) {
 	for range 5 {
 		for _, n := range nodes {
-			if err := n.Start(); err != nil {
+			err := n.Start()
+			if err != nil {
 				return err
 			}
 		}
-		if err = awaitPeers(nodes); err == nil {
+		err = awaitPeers(nodes)
+		if err == nil {
 			return nil
 		}
 		for _, n := range nodes {
 			n.Stop()
-			if err := os.RemoveAll(n.store()); err != nil {
+			err := os.RemoveAll(n.store())
+			if err != nil {
 				return err
 			}
 		}
@@ -60,10 +63,12 @@ func awaitPeers(nodes []*Node) error {
 		return len(nodes) == 1 || json.Unmarshal(jsz, &state) == nil && state.Meta.Size == len(nodes)
 	}
 	for _, n := range nodes {
-		if err := n.AwaitCurrent(); err != nil {
+		err := n.AwaitCurrent()
+		if err != nil {
 			return err
 		}
-		if err := n.await("/jsz", 3*time.Second, counted); err != nil {
+		err = n.await("/jsz", 3*time.Second, counted)
+		if err != nil {
 			return err
 		}
 	}

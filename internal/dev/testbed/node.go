@@ -88,7 +88,8 @@ func (n *Node) Start() error {
 		return err
 	}
 	n.process = exec.CommandContext(context.Background(), n.Binary, "-c", n.configFile(), "-l", n.logFile())
-	if err := n.process.Start(); err != nil {
+	err := n.process.Start()
+	if err != nil {
 		return err
 	}
 	return n.await("/healthz?js-enabled-only=true", time.Minute, nil)
@@ -132,7 +133,8 @@ func (n *Node) await(path string, patience time.Duration, condition func(page []
 	}
 	answer := []byte("it does not answer")
 	for request.Close = true; backoff.Sleep(ctx, 20*time.Millisecond); {
-		if response, err := http.DefaultClient.Do(request); err == nil {
+		response, err := http.DefaultClient.Do(request)
+		if err == nil {
 			answer, _ = io.ReadAll(response.Body)
 			_ = response.Body.Close()
 			if response.StatusCode == http.StatusOK && (condition == nil || condition(answer)) {
@@ -147,7 +149,8 @@ func (n *Node) await(path string, patience time.Duration, condition func(page []
 // Reload makes a running node follow a new config, as given to [NewNode].
 // A process does so a moment after it returns.
 func (n *Node) Reload(config string) error {
-	if err := n.Configure(config); err != nil {
+	err := n.Configure(config)
+	if err != nil {
 		return err
 	}
 	if n.server != nil {

@@ -31,10 +31,12 @@ func FreePort() int {
 	defer ports.Unlock()
 	for {
 		block, offset := ports.given/(blockSize-1)%maxBlocks, 1+ports.given%(blockSize-1)
-		if ports.given++; block == len(ports.claims) {
+		ports.given++
+		if block == len(ports.claims) {
 			ports.claims = append(ports.claims, claimBlock())
 		}
-		if port := ports.claims[block].Addr().(*net.TCPAddr).Port + offset; !inUse(port) {
+		port := ports.claims[block].Addr().(*net.TCPAddr).Port + offset
+		if !inUse(port) {
 			return port
 		}
 	}
@@ -44,7 +46,8 @@ func claimBlock() net.Listener {
 	var err error
 	for _, block := range rand.Perm(blocks) {
 		var claim net.Listener
-		if claim, err = new(net.ListenConfig).Listen(context.Background(), "tcp", loopback(firstPort+block*blockSize)); err == nil {
+		claim, err = new(net.ListenConfig).Listen(context.Background(), "tcp", loopback(firstPort+block*blockSize))
+		if err == nil {
 			return claim
 		}
 	}

@@ -34,7 +34,8 @@ func Postgres(t testing.TB) string {
 // NeedPostgres skips the test without PostgreSQL, or fails it in CI.
 func NeedPostgres(t testing.TB) {
 	t.Helper()
-	if _, err := postgresBin(); err != nil {
+	_, err := postgresBin()
+	if err != nil {
 		lacks(t, err.Error())
 	}
 }
@@ -43,13 +44,16 @@ func NeedPostgres(t testing.TB) {
 // files. stop ends it and removes them.
 func StartPostgres() (dsn string, stop func(), err error) {
 	p := &postgres{port: strconv.Itoa(FreePort()), password: rand.Text()}
-	if p.bin, err = postgresBin(); err != nil {
+	p.bin, err = postgresBin()
+	if err != nil {
 		return "", nil, err
 	}
-	if p.dir, err = os.MkdirTemp("", "jetbind-postgres-"); err != nil {
+	p.dir, err = os.MkdirTemp("", "jetbind-postgres-")
+	if err != nil {
 		return "", nil, err
 	}
-	if err = p.initialize(); err == nil {
+	err = p.initialize()
+	if err == nil {
 		err = p.start()
 	}
 	if err != nil {
@@ -60,7 +64,8 @@ func StartPostgres() (dsn string, stop func(), err error) {
 }
 
 func postgresBin() (string, error) {
-	if found, _ := filepath.Glob("/usr/lib/postgresql/*/bin/initdb"); len(found) > 0 {
+	found, _ := filepath.Glob("/usr/lib/postgresql/*/bin/initdb")
+	if len(found) > 0 {
 		return filepath.Dir(found[len(found)-1]), nil
 	}
 	initdb, err := exec.LookPath("initdb")
@@ -87,10 +92,12 @@ func (p *postgres) command(name string, args ...string) *exec.Cmd {
 
 func (p *postgres) initialize() (err error) {
 	password := filepath.Join(p.dir, "password")
-	if err := os.WriteFile(password, []byte(p.password), 0o600); err != nil {
+	err = os.WriteFile(password, []byte(p.password), 0o600)
+	if err != nil {
 		return err
 	}
-	if p.owner, err = unprivileged(p.dir, password); err != nil {
+	p.owner, err = unprivileged(p.dir, password)
+	if err != nil {
 		return err
 	}
 	output, err := p.command("initdb", "--pgdata=data", "--username=jetbind", "--pwfile=password",
@@ -110,7 +117,8 @@ func (p *postgres) start() error {
 	cmd := p.command("postgres", "-D", "data", "-p", p.port, "--listen_addresses=127.0.0.1",
 		"--unix_socket_directories=", "--fsync=off", "--max_connections=200")
 	cmd.Stdout, cmd.Stderr = log, log
-	if err := cmd.Start(); err != nil {
+	err = cmd.Start()
+	if err != nil {
 		return err
 	}
 	ctx, giveUp := context.WithTimeout(context.Background(), 2*time.Minute)

@@ -25,11 +25,13 @@ func unprivileged(paths ...string) (*syscall.SysProcAttr, error) {
 	}
 	uid, uidErr := strconv.Atoi(account.Uid)
 	gid, gidErr := strconv.Atoi(account.Gid)
-	if err := errors.Join(uidErr, gidErr); err != nil {
+	err = errors.Join(uidErr, gidErr)
+	if err != nil {
 		return nil, err
 	}
 	for _, path := range paths {
-		if err := os.Chown(path, uid, gid); err != nil {
+		err := os.Chown(path, uid, gid)
+		if err != nil {
 			return nil, err
 		}
 	}
