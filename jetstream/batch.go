@@ -68,17 +68,23 @@ func (b *Batch[T]) Err(msg *Message[T]) error {
 // A batch counts as one toward the concurrency, and the timeout is for each call.
 // Middleware wraps each message, and fn's context has the values of the first one's.
 func (e Event[T]) HandleBatch(m *Module, limits BatchLimits, fn func(context.Context, *Batch[T]) error, opts ...HandleOption) {
-	registerBatch(m, eventKind, string(e), limits, fn, opts)
+	registerBatch(m, KindEvent, string(e), limits, fn, opts)
 }
 
 // HandleBatch is as [Event.HandleBatch].
 func (b Broadcast[T]) HandleBatch(m *Module, limits BatchLimits, fn func(context.Context, *Batch[T]) error, opts ...HandleOption) {
-	registerBatch(m, broadcastKind, string(b), limits, fn, opts)
+	registerBatch(m, KindBroadcast, string(b), limits, fn, opts)
 }
 
-func registerBatch[T any](m *Module, k *kind, pattern string, limits BatchLimits, fn func(context.Context, *Batch[T]) error, opts []HandleOption) {
-	limits = BatchLimits{cmp.Or(limits.Size, 100), cmp.Or(limits.Bytes, 4*mib), cmp.Or(limits.Wait, time.Second)}
-	m.register(k, pattern, batched(limits, fn), append(slices.Clip(opts), HandleOption{func(h *handler) { h.batch = &limits }}))
+func registerBatch[T any](m *Module, kind Kind, pattern string, limits BatchLimits, fn func(context.Context, *Batch[T]) error, opts []HandleOption) {
+	limits = BatchLimits{cmp.Or(limits.Size, 100), cmp.Or(limits.Bytes, 4<<20), cmp.Or(limits.Wait, time.Second)}
+	inBatches := HandleOption{func(h *handler) {
+		h.BatchSize, h.BatchWait = limits.Size, limits.Wait
+		if limits.Size < 0 || limits.Bytes < 0 || limits.Wait < 0 {
+			h.Mistakes = append(h.Mistakes, "a limit of its batches is negative")
+		}
+	}}
+	m.register(kind, pattern, batched(limits, fn), append(slices.Clip(opts), inBatches))
 }
 
 func batched[T any](limits BatchLimits, fn func(context.Context, *Batch[T]) error) invoker {
@@ -106,14 +112,4 @@ func batched[T any](limits BatchLimits, fn func(context.Context, *Batch[T]) erro
 		}
 		return gatherer.Handle(ctx, raw.ticket, msg, len(raw.Data))
 	}
-}
-
-// largestBatch is 0 without a batch handler.
-func largestBatch(handlers []*handler) (size int) {
-	for _, h := range handlers {
-		if h.batch != nil {
-			size = max(size, h.batch.Size)
-		}
-	}
-	return size
 }

@@ -4,10 +4,13 @@ import (
 	"errors"
 	"time"
 
+	"github.com/jetbind/jetbind/internal/engine"
 	"github.com/jetbind/jetbind/internal/engine/dispatch"
 	"github.com/jetbind/jetbind/internal/link"
+	"github.com/jetbind/jetbind/internal/planner"
 	"github.com/jetbind/jetbind/internal/rpc"
 	"github.com/jetbind/jetbind/internal/scheduling"
+	"github.com/jetbind/jetbind/internal/send"
 	"github.com/jetbind/jetbind/internal/send/bulk"
 )
 
@@ -15,11 +18,11 @@ import (
 // [github.com/jetbind/jetbind/binder.Error].
 var (
 	// ErrInvalidConfig means a mistake in the config or in registration.
-	ErrInvalidConfig = errors.New("invalid config")
+	ErrInvalidConfig = planner.ErrInvalidConfig
 	// ErrNotRunning means that the Module has not been started, or has stopped.
-	ErrNotRunning = errors.New("the module is not running")
+	ErrNotRunning = send.ErrNotRunning
 	// ErrInvalidSubject means a subject that cannot be sent to, as one with wildcards.
-	ErrInvalidSubject = errors.New("invalid subject")
+	ErrInvalidSubject = planner.ErrInvalidSubject
 	// ErrInvalidMessage means a payload, header or option that cannot be sent.
 	ErrInvalidMessage = link.ErrInvalid
 	// ErrNoStream means that no stream takes the subject.
@@ -42,7 +45,7 @@ var (
 	// ErrNotAtomic means that a stream cannot store several messages as one.
 	ErrNotAtomic = bulk.ErrNotAtomic
 	// ErrLameDuck tells [Hooks.OnError] that the connected server is about to shut down.
-	ErrLameDuck = errors.New("the server is in lame duck mode")
+	ErrLameDuck = engine.ErrLameDuck
 	// ErrCannotSchedule means that a stream would refuse a schedule, or lose it.
 	ErrCannotSchedule = scheduling.ErrRefused
 )

@@ -18,20 +18,20 @@ type Event[T any] string
 // Mistakes are returned by [Module.Plan], [Module.Check] and [Module.Start].
 // Handle panics once the Module has been started.
 func (e Event[T]) Handle(m *Module, fn func(context.Context, *Message[T]) error, opts ...HandleOption) {
-	m.register(eventKind, string(e), typed(fn), opts)
+	m.register(KindEvent, string(e), typed(fn), opts)
 }
 
 // Publish returns once the target's stream has stored the event. It retries
 // through reconnects and elections, under one message ID, until ctx ends or, if
 // that has no deadline, for 10 s. After a timeout the event may have been stored.
 func (e Event[T]) Publish(ctx context.Context, to Target, data T, opts ...SendOption) (Receipt, error) {
-	return publish(ctx, to, eventKind, string(e), data, opts)
+	return publish(ctx, to, KindEvent, string(e), data, opts)
 }
 
 // Cancel withdraws the event that was scheduled [WithKey]. It succeeds, too, if
 // there is none, or if the event is already due.
 func (e Event[T]) Cancel(ctx context.Context, to Target, key string) error {
-	return cancelOnce(ctx, to, eventKind, string(e), key)
+	return cancelOnce(ctx, to, KindEvent, string(e), key)
 }
 
 // Broadcast is the contract of a message that every service with a handler for it
@@ -41,18 +41,18 @@ type Broadcast[T any] string
 // Handle is as [Event.Handle]. A service's first start also delivers the
 // broadcasts that the stream still holds, unless its deliver_policy is "new".
 func (b Broadcast[T]) Handle(m *Module, fn func(context.Context, *Message[T]) error, opts ...HandleOption) {
-	m.register(broadcastKind, string(b), typed(fn), opts)
+	m.register(KindBroadcast, string(b), typed(fn), opts)
 }
 
 // Publish is as [Event.Publish], but reaches every service. The target, usually
 // the sender itself, supplies only the connection, the codec and the prefix.
 func (b Broadcast[T]) Publish(ctx context.Context, via Target, data T, opts ...SendOption) (Receipt, error) {
-	return publish(ctx, via, broadcastKind, string(b), data, opts)
+	return publish(ctx, via, KindBroadcast, string(b), data, opts)
 }
 
 // Cancel is as [Event.Cancel].
 func (b Broadcast[T]) Cancel(ctx context.Context, via Target, key string) error {
-	return cancelOnce(ctx, via, broadcastKind, string(b), key)
+	return cancelOnce(ctx, via, KindBroadcast, string(b), key)
 }
 
 // Ordered is the contract of a message that every replica of a service handles,
@@ -63,10 +63,10 @@ type Ordered[T any] string
 // and holds up the later ones until it is dead-lettered. Each start reads from
 // where [OrderedConsumerConfig] says, which by default is the beginning.
 func (o Ordered[T]) Handle(m *Module, fn func(context.Context, *Message[T]) error, opts ...HandleOption) {
-	m.register(orderedKind, string(o), typed(fn), opts)
+	m.register(KindOrdered, string(o), typed(fn), opts)
 }
 
 // Publish is as [Event.Publish], but cannot be scheduled.
 func (o Ordered[T]) Publish(ctx context.Context, to Target, data T, opts ...SendOption) (Receipt, error) {
-	return publish(ctx, to, orderedKind, string(o), data, opts)
+	return publish(ctx, to, KindOrdered, string(o), data, opts)
 }

@@ -1,14 +1,19 @@
 package jetstream
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"fmt"
-	"slices"
 	"time"
 
-	"github.com/jetbind/jetbind/internal/engine/consume"
-	"github.com/jetbind/jetbind/internal/subject"
+	"github.com/jetbind/jetbind/internal/engine"
+	"github.com/jetbind/jetbind/internal/engine/dispatch"
+	"github.com/jetbind/jetbind/internal/engine/gate"
+	"github.com/jetbind/jetbind/internal/payload"
+	"github.com/jetbind/jetbind/internal/planner"
+	"github.com/jetbind/jetbind/internal/rpc"
+	"github.com/jetbind/jetbind/internal/wire"
 )
 
 // HandleOption changes how one handler runs.
@@ -16,45 +21,41 @@ type HandleOption struct{ apply func(*handler) }
 
 // OnConnection takes the handler's messages from the named connection.
 func OnConnection(name string) HandleOption {
-	return HandleOption{func(h *handler) { h.connection = name }}
+	return HandleOption{func(h *handler) { h.Connection = name }}
 }
 
 // WithTimeout ends the handler's context after d, in place of the kind's timeout;
 // 0 is none. A handler that goes on regardless keeps its worker.
 func WithTimeout(d time.Duration) HandleOption {
-	return HandleOption{func(h *handler) { h.timeout = &d }}
+	return HandleOption{func(h *handler) { h.Timeout = &d }}
 }
 
 // WithRetry replaces the kind's retry curve. The last delay repeats.
 func WithRetry(delays ...time.Duration) HandleOption {
-	return HandleOption{func(h *handler) { h.retry = append([]time.Duration{}, delays...) }}
+	return HandleOption{func(h *handler) { h.Retry = append([]time.Duration{}, delays...) }}
 }
 
 // WithMeta announces the handler in the registry, with meta as JSON, for as long
 // as the service runs. See [RegistryConfig].
 func WithMeta(meta any) HandleOption {
-	return HandleOption{func(h *handler) { h.meta, h.metaErr = json.Marshal(meta) }}
+	data, err := json.Marshal(meta)
+	return HandleOption{func(h *handler) {
+		h.Announced, h.meta = true, data
+		if err != nil {
+			h.Mistakes = append(h.Mistakes, "its meta is not JSON: "+err.Error())
+		}
+	}}
 }
 
-// handler is a registration, with its type parameter erased.
+// handler is a registration, while its options are applied.
 type handler struct {
-	handlerKey
-	timeout *time.Duration
-	retry   []time.Duration
-	meta    []byte
-	metaErr error
-	valves  consume.Valves
-	batch   *BatchLimits // nil for a handler of single messages
-	invoke  invoker
+	planner.Handler
+	meta  []byte
+	gates gate.Set
 }
 
-type handlerKey struct {
-	connection string
-	kind       *kind
-	pattern    string
-}
-
-// invoker takes the message by value, which keeps it off the heap.
+// invoker is a handler with its type parameter erased. It takes the message by
+// value, which keeps that off the heap.
 type invoker func(context.Context, Codec, Message[[]byte]) error
 
 func typed[T any](fn func(context.Context, *Message[T]) error) invoker {
@@ -72,65 +73,65 @@ func typed[T any](fn func(context.Context, *Message[T]) error) invoker {
 
 func decoded[T any](codec Codec, raw *Message[[]byte]) (*Message[T], error) {
 	msg := retype[T](raw)
-	if err := decode(codec, raw.Data, &msg.Data); err != nil {
+	err := payload.Decode(codec, raw.Data, &msg.Data)
+	if err != nil {
 		return nil, DeadLetter(fmt.Errorf("decode the payload: %w", err))
 	}
 	return msg, nil
 }
 
-func (m *Module) register(k *kind, pattern string, invoke invoker, opts []HandleOption) {
-	h := &handler{handlerKey: handlerKey{kind: k, pattern: pattern}, invoke: invoke}
-	for _, opt := range opts {
-		if opt.apply != nil {
-			opt.apply(h)
-		}
-	}
-	defer m.lockForSetup("Handle")()
-	mistake := func(format string, args ...any) {
-		m.mistakes.Add(fmt.Sprintf("%s handler %q", k.name, pattern), format, args...)
-	}
-	if invoke == nil {
-		mistake("the function is nil, as an inbox's is when one of its arguments is")
-	}
-	if h.timeout != nil && *h.timeout < 0 || slices.ContainsFunc(h.retry, func(d time.Duration) bool { return d < 0 }) {
-		mistake("a timeout or retry delay is negative")
-	}
-	if h.metaErr != nil {
-		mistake("its meta is not JSON: %v", h.metaErr)
-	}
-	if k == commandKind && h.retry != nil {
-		mistake("a command is answered, not retried")
-	}
-	if k == commandKind && h.valves != nil {
-		mistake("a command's caller is waiting, so it takes no valve")
-	}
-	if slices.Contains(h.valves, nil) {
-		mistake("a valve is nil")
-	}
-	if b := h.batch; b != nil && (b.Size < 0 || b.Bytes < 0 || b.Wait < 0) {
-		mistake("a limit of its batches is negative")
-	}
-	c, invalid := m.connection(h.connection), subject.ValidatePattern(pattern)
-	if invalid != nil {
-		mistake("the pattern is not valid: %v", invalid)
-	}
-	if c == nil {
-		mistake("connection %q is not one of %s", h.connection, m.connectionNames())
-	}
-	if c == nil || invalid != nil {
-		return
-	}
-	if h.connection = c.name; m.registered[h.handlerKey] {
-		mistake("the pattern is registered twice")
-		return
-	}
-	m.registered[h.handlerKey] = true
-	m.handlers = append(m.handlers, h)
-}
-
-func (m *Module) handlersOf(c *connectionSettings, k *kind) []*handler {
-	if isTrue(c.PublisherOnly) {
+// answering is [typed] for a command, whose result goes back to its caller.
+func answering[Req, Res any](fn func(context.Context, *Message[Req]) (Res, error)) invoker {
+	if fn == nil {
 		return nil
 	}
-	return slices.DeleteFunc(slices.Clone(m.handlers), func(h *handler) bool { return h.connection != c.name || h.kind != k })
+	return func(ctx context.Context, codec Codec, raw Message[[]byte]) error {
+		msg := retype[Req](&raw)
+		err := payload.Decode(codec, raw.Data, &msg.Data)
+		if err != nil {
+			return &rpc.Fault{Message: rpc.Undecodable + wire.Line(err.Error(), 1024), Cause: err}
+		}
+		result, err := fn(ctx, msg)
+		if err != nil {
+			return err
+		}
+		body, err := payload.Encode(codec, result)
+		if err != nil {
+			return fmt.Errorf("encode the result: %w", err)
+		}
+		// Middleware may have replaced the context or the message, but hardly both.
+		cmp.Or(raw.reply, dispatch.ReplyIn(ctx)).Give(body)
+		return nil
+	}
+}
+
+func (m *Module) register(kind Kind, pattern string, invoke invoker, opts []HandleOption) {
+	h := handler{Handler: planner.Handler{Kind: kind, Pattern: pattern}}
+	for _, opt := range opts {
+		if opt.apply != nil {
+			opt.apply(&h)
+		}
+	}
+	if invoke == nil {
+		h.Mistakes = append(h.Mistakes, "the function is nil; if an inbox made it, one of the inbox's arguments was nil")
+	}
+	m.engine.Handle(h.Handler, engine.Handler{
+		Gates: h.gates, Meta: h.meta, Batches: h.BatchSize > 0,
+		Prepare: func(route engine.Route) func(context.Context, engine.Call) error {
+			return calling(m.wrapped(invoke, route.Codec), pattern, route)
+		},
+	})
+}
+
+// calling returns the function that makes a [Message] of each delivery and invokes the handler.
+func calling(invoke invoker, pattern string, route engine.Route) func(context.Context, engine.Call) error {
+	codec := Codec(route.Codec)
+	return func(ctx context.Context, call engine.Call) error {
+		return invoke(ctx, codec, Message[[]byte]{
+			Data: call.Data, Subject: call.Subject, Header: call.Header, Attempt: call.Attempt,
+			Pattern: pattern, Kind: route.Kind, Connection: route.Connection, Subscription: route.Subscription,
+			Stream: route.Stream, Consumer: route.Consumer, Sequence: call.Sequence, StoredAt: call.StoredAt,
+			prefix: route.Prefix, ticket: call.Ticket, reply: call.Reply,
+		})
+	}
 }

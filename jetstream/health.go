@@ -1,9 +1,6 @@
 package jetstream
 
 import (
-	"cmp"
-	"fmt"
-	"slices"
 	"time"
 
 	"github.com/jetbind/jetbind/binder"
@@ -83,18 +80,15 @@ const (
 	LoopCatchingUp LoopState = "catching-up"
 )
 
-// isReady reports whether a replica with a loop in this state should get traffic.
-func (s LoopState) isReady() bool {
-	return s == LoopConsuming || s == LoopPaused || s == LoopProbing
-}
-
-// LoopHealth is the condition of the loop that consumes one kind of message.
+// LoopHealth is the condition of the loop that consumes one subscription's messages.
 type LoopHealth struct {
-	Connection string    `json:"connection"`
-	Kind       Kind      `json:"kind"`
-	Stream     string    `json:"stream,omitempty"`
-	Consumer   string    `json:"consumer,omitempty"`
-	State      LoopState `json:"state"`
+	Connection string `json:"connection"`
+	// Subscription is as in [Message].
+	Subscription string    `json:"subscription"`
+	Kind         Kind      `json:"kind"`
+	Stream       string    `json:"stream,omitempty"`
+	Consumer     string    `json:"consumer,omitempty"`
+	State        LoopState `json:"state"`
 	// Reason says why the loop does not consume.
 	Reason string `json:"reason,omitempty"`
 	// Since is when it entered the state.
@@ -115,101 +109,23 @@ type LoopHealth struct {
 	Warning string `json:"warning,omitempty"`
 }
 
+// Warning is something in a stream that needs attention.
+type Warning struct {
+	// Kind is that of the stream. A warning about the DLQ concerns every loop.
+	Kind   Kind   `json:"kind"`
+	Stream string `json:"stream,omitempty"`
+	// Subscription is empty if the warning concerns all that read the stream.
+	Subscription string `json:"subscription,omitempty"`
+	// Cause is a short, stable name for the sort of trouble, fit for a metric's
+	// label. The manual's page on operations lists them.
+	Cause string `json:"cause"`
+	// Text says what is wrong, and what to do about it.
+	Text string `json:"text"`
+}
+
+// CauseMaxAge is the cause of a [Warning] that an unhandled message has reached
+// three quarters of its stream's max_age.
+const CauseMaxAge = vitals.MaxAge
+
 // Health reports what the Module knows, without a network call.
-func (m *Module) Health() Health {
-	r := m.run.Load()
-	if r == nil {
-		return Health{State: Stopped}
-	}
-	h := Health{State: r.currentState()}
-	h.Live, h.Ready = h.State != Stopped, h.State == Running
-	for _, c := range r.connections {
-		ch := c.health()
-		if _, closed := c.state(); closed && ch.Critical && h.State == Running {
-			h.Live = false
-		}
-		h.Connections = append(h.Connections, ch)
-		h.Ready = h.Ready && (ch.Ready || !ch.Critical)
-		h.Degraded = h.Degraded || ch.Degraded || !ch.Ready && !ch.Critical
-	}
-	return h
-}
-
-func (c *connection) state() (up, closed bool) {
-	if api := c.api.Load(); api != nil {
-		return api.State()
-	}
-	return false, false
-}
-
-func (c *connection) health() ConnectionHealth {
-	c.mu.Lock()
-	h := ConnectionHealth{Name: c.name, Critical: c.critical(), Server: c.server, Findings: slices.Clone(c.findings)}
-	loops, deadLetters, fault := c.loops, c.deadLetters, cmp.Or(c.fault, c.scheduleFault)
-	outage := cmp.Or(c.outage, ErrDisconnected)
-	c.mu.Unlock()
-
-	h.Connected, _ = c.state()
-	if !h.Connected && fault == nil {
-		fault = outage
-	}
-	var unready, degraded string
-	if fault != nil {
-		unready = brief(fault)
-	}
-	h.Warnings = c.warnings.all()
-	for _, l := range loops {
-		lh, warnings := l.health()
-		h.Warnings = append(h.Warnings, warnings...)
-		lh.Warning = warningText(h.Warnings, lh.Kind)
-		if !h.Connected && lh.State.isReady() { // the loop is about to learn of it
-			lh.State, lh.Reason = LoopRecovering, unready
-		}
-		h.Loops = append(h.Loops, lh)
-
-		reason := fmt.Sprintf("the %s loop is %s: %s", lh.Kind, lh.State, lh.Reason)
-		if !lh.State.isReady() {
-			unready = cmp.Or(unready, reason)
-		} else if lh.State != LoopConsuming {
-			degraded = cmp.Or(degraded, reason)
-		}
-	}
-	if deadLetters != nil {
-		var cause error
-		h.BlockedDeadLetters, cause = deadLetters.Blocked()
-		if cause != nil {
-			degraded = cmp.Or(degraded, "the DLQ takes no dead letters: "+brief(cause))
-		}
-	}
-	if len(h.Warnings) > 0 {
-		degraded = cmp.Or(degraded, h.Warnings[0].Text)
-	}
-	h.Ready, h.Degraded, h.Reason = unready == "", degraded != "", cmp.Or(unready, degraded)
-	return h
-}
-
-// health also returns the warnings that follow from what the loop itself has read.
-func (l *loop) health() (LoopHealth, []Warning) {
-	l.mu.Lock()
-	h := l.status
-	l.mu.Unlock()
-	// An ordered loop meets its valves only with a message in hand.
-	if why := l.orderedValves.Shut(); why != nil && h.State == LoopConsuming {
-		h.State, h.Reason = LoopPaused, why.Error()
-	}
-	if l.lag == nil {
-		return h, nil
-	}
-	lag := l.lag()
-	h.Lag, h.InFlight, h.Redelivered, h.Pulls = lag.Pending, lag.InFlight, lag.Redelivered, lag.Pulls
-	var warnings []Warning
-	if lag.InHand > vitals.DefaultPatience && h.State != LoopPaused {
-		text := fmt.Sprintf("one message has held up the sequence for %v", lag.InHand.Round(time.Second))
-		warnings = append(warnings, Warning{Kind: h.Kind, Cause: vitals.Stalled, Text: text})
-	}
-	if lag.Oldest > 0 {
-		text := fmt.Sprintf("a message has waited %v, and the stream deletes it unhandled at its max_age of %v", lag.Oldest.Round(time.Second), lag.MaxAge)
-		warnings = append(warnings, Warning{Kind: h.Kind, Cause: CauseMaxAge, Text: text})
-	}
-	return h, warnings
-}
+func (m *Module) Health() Health { return healthOf(m.engine.Health()) }

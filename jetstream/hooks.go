@@ -1,11 +1,10 @@
 package jetstream
 
 import (
-	"log/slog"
 	"time"
 
 	"github.com/jetbind/jetbind/binder"
-	"github.com/jetbind/jetbind/internal/graceful"
+	"github.com/jetbind/jetbind/internal/engine"
 )
 
 // Hooks are told what a Module does. Any may be nil. They are called
@@ -55,8 +54,10 @@ const (
 // Result tells what became of one delivery.
 type Result struct {
 	Connection string
-	Kind       Kind
-	Stream     string
+	// Subscription is as in [Message].
+	Subscription string
+	Kind         Kind
+	Stream       string
 	// Pattern is empty if no handler matches.
 	Pattern string
 	Subject string
@@ -89,50 +90,17 @@ const (
 
 // Observe adds hooks. It panics once the Module has been started.
 func (m *Module) Observe(hooks Hooks) {
-	defer m.lockForSetup("Observe")()
-	m.hooks.state.add(hooks.OnState)
-	m.hooks.connection.add(hooks.OnConnection)
-	m.hooks.loop.add(hooks.OnLoop)
-	m.hooks.result.add(hooks.OnResult)
-	m.hooks.finding.add(hooks.OnFinding)
-	m.hooks.schedule.add(hooks.OnSchedule)
+	var onError func(engine.ServerError)
 	if hooks.OnError != nil {
-		m.hooks.failure.add(func(f failure) { hooks.OnError(f.connection, f.err) })
+		onError = func(e engine.ServerError) { hooks.OnError(e.Connection, e.Err) }
 	}
-}
-
-type hookSet struct {
-	state      hook[State]
-	connection hook[ConnectionHealth]
-	loop       hook[LoopHealth]
-	result     hook[Result]
-	finding    hook[binder.Finding]
-	schedule   hook[ScheduleChange]
-	failure    hook[failure]
-}
-
-type failure struct {
-	connection string
-	err        error
-}
-
-type hook[E any] []func(E)
-
-func (h *hook[E]) add(f func(E)) {
-	if f != nil {
-		*h = append(*h, f)
-	}
-}
-
-func (h *hook[E]) call(log *slog.Logger, event E) {
-	for _, f := range *h {
-		err := func() (err error) {
-			defer graceful.Recover(&err)
-			f(event)
-			return nil
-		}()
-		if err != nil {
-			log.Error("a hook failed", "error", err)
-		}
-	}
+	m.engine.Observe(engine.Hooks{
+		OnState:        converting(hooks.OnState, func(s engine.State) State { return State(s) }),
+		OnConnection:   converting(hooks.OnConnection, connectionHealthOf),
+		OnSubscription: converting(hooks.OnLoop, loopHealthOf),
+		OnResult:       converting(hooks.OnResult, resultOf),
+		OnSchedule:     converting(hooks.OnSchedule, scheduleChangeOf),
+		OnFinding:      hooks.OnFinding,
+		OnServerError:  onError,
+	})
 }

@@ -30,6 +30,9 @@ type Message[T any] struct {
 	Pattern    string
 	Kind       Kind
 	Connection string
+	// Subscription names the flow that brought the message. For an event, a command
+	// and so on, the name is the kind's.
+	Subscription string
 	// Stream, Consumer, Sequence and StoredAt say where the message is stored.
 	Stream   string
 	Consumer string
@@ -61,10 +64,9 @@ type Position struct {
 // that of the message that first failed. It reports false for a message that no
 // stream stored, which is a command in core mode.
 func (m *Message[T]) FirstStored() (Position, bool) {
-	if text := m.Header.Get(wire.FirstStored); text != "" {
-		if first, ok := wire.ParsePosition(text); ok {
-			return Position(first), true
-		}
+	first, isRetry := wire.ParsePosition(m.Header.Get(wire.FirstStored))
+	if isRetry {
+		return Position(first), true
 	}
 	if m.Sequence == 0 {
 		return Position{}, false
@@ -100,7 +102,7 @@ func (m *Message[T]) Wildcards() []string {
 func retype[T any](raw *Message[[]byte]) *Message[T] {
 	return &Message[T]{
 		Subject: raw.Subject, Header: raw.Header, Attempt: raw.Attempt,
-		Pattern: raw.Pattern, Kind: raw.Kind, Connection: raw.Connection,
+		Pattern: raw.Pattern, Kind: raw.Kind, Connection: raw.Connection, Subscription: raw.Subscription,
 		Stream: raw.Stream, Consumer: raw.Consumer, Sequence: raw.Sequence, StoredAt: raw.StoredAt,
 		prefix: raw.prefix,
 	}

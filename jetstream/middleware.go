@@ -5,7 +5,6 @@ import (
 	"slices"
 
 	"github.com/jetbind/jetbind/internal/engine/dispatch"
-	"github.com/jetbind/jetbind/internal/subject"
 )
 
 // HandlerFunc handles a message whose payload is not yet decoded.
@@ -29,13 +28,14 @@ type Middleware struct {
 // Use adds middleware. The first to be added is the outermost.
 // It panics once the Module has been started.
 func (m *Module) Use(middleware Middleware) {
-	defer m.lockForSetup("Use")()
-	if middleware.Handle != nil {
-		m.wrapHandle = append(m.wrapHandle, middleware.Handle)
-	}
-	if middleware.Send != nil {
-		m.wrapSend = append(m.wrapSend, middleware.Send)
-	}
+	m.engine.Setup("Use", func() {
+		if middleware.Handle != nil {
+			m.wrapHandle = append(m.wrapHandle, middleware.Handle)
+		}
+		if middleware.Send != nil {
+			m.sender.add(middleware.Send)
+		}
+	})
 }
 
 // VerdictOf tells middleware and hooks what a handler's error asks for: [Retried]
@@ -43,6 +43,7 @@ func (m *Module) Use(middleware Middleware) {
 // for nil or any other error.
 func VerdictOf(err error) Outcome { return Outcome(dispatch.VerdictOf(err)) }
 
+// chain puts innermost inside the wrappers, the first of which is the outermost.
 func chain[F any](wrappers []func(F) F, innermost F) F {
 	for _, wrap := range slices.Backward(wrappers) {
 		innermost = wrap(innermost)
@@ -51,63 +52,12 @@ func chain[F any](wrappers []func(F) F, innermost F) F {
 }
 
 // wrapped returns a handler inside the middleware.
-func (m *Module) wrapped(h *handler, codec Codec) invoker {
+func (m *Module) wrapped(invoke invoker, codec Codec) invoker {
 	if len(m.wrapHandle) == 0 {
-		return h.invoke
+		return invoke
 	}
 	outermost := chain(m.wrapHandle, func(ctx context.Context, msg *Message[[]byte]) error {
-		return h.invoke(ctx, codec, *msg)
+		return invoke(ctx, codec, *msg)
 	})
 	return func(ctx context.Context, _ Codec, msg Message[[]byte]) error { return outermost(ctx, &msg) }
-}
-
-// sender returns deliver inside the middleware.
-func (m *Module) sender() SendFunc {
-	if len(m.wrapSend) == 0 {
-		return deliver
-	}
-	outermost, templates := chain(m.wrapSend, deliver), m.templates()
-	return func(ctx context.Context, out *Outgoing) (Receipt, error) {
-		if declared := templates[destinationOf(out.Target, out.kind)]; declared != nil {
-			out.Template, _ = declared.Find(out.Pattern)
-		}
-		return outermost(ctx, out)
-	}
-}
-
-type destination struct {
-	service string
-	kind    *kind
-}
-
-func destinationOf(service string, k *kind) destination {
-	if k.shared {
-		return destination{kind: k}
-	}
-	return destination{service, k}
-}
-
-// templates gathers the patterns that can be an [Outgoing.Template].
-func (m *Module) templates() map[destination]*subject.Tree[string] {
-	trees := map[destination]*subject.Tree[string]{}
-	put := func(to destination, pattern string) {
-		if trees[to] == nil {
-			trees[to] = &subject.Tree[string]{}
-		}
-		trees[to].Put(pattern, pattern)
-	}
-	for _, h := range m.handlers {
-		put(destinationOf(m.service, h.kind), h.pattern)
-	}
-	for service, target := range m.targets {
-		for _, k := range kinds {
-			if k.target == nil {
-				continue
-			}
-			for _, pattern := range k.target(target).Patterns {
-				put(destinationOf(service, k), pattern)
-			}
-		}
-	}
-	return trees
 }

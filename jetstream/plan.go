@@ -19,8 +19,4 @@ const (
 // [github.com/jetbind/jetbind/provisioning.WritePlan] makes the plan file of it.
 //
 // The error matches [ErrInvalidConfig] and lists every mistake in registration.
-func (m *Module) Plan() (plan.Plan, error) {
-	m.mu.Lock()
-	defer m.mu.Unlock()
-	return m.planner.Plan()
-}
+func (m *Module) Plan() (plan.Plan, error) { return m.engine.Plan() }

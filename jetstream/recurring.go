@@ -25,9 +25,8 @@ func (r Recurring[T]) Handle(m *Module, fn func(context.Context, *Message[T]) er
 //
 // As with Handle, mistakes are returned by Start, after which Declare panics.
 func (r Recurring[T]) Declare(m *Module, spec schedule.Spec, data T) {
-	unlock := m.lockForSetup("Declare")
-	defer unlock()
-	m.planner.Declare(string(r), spec, func(codec payload.Codec) ([]byte, error) { return payload.Encode(codec, data) })
+	encode := func(codec payload.Codec) ([]byte, error) { return payload.Encode(codec, data) }
+	m.engine.Setup("Declare", func() { m.planner.Declare(string(r), spec, encode) })
 }
 
 // Set makes the target tick on spec, with data, until that is cancelled. The id

@@ -25,3 +25,13 @@ func Linger(done <-chan struct{}) bool {
 	defer cancel()
 	return Wait(ctx, done)
 }
+
+// Go runs f on a new goroutine, and returns a channel that is closed when f returns.
+func Go(f func()) <-chan struct{} {
+	done := make(chan struct{})
+	go func() {
+		defer close(done)
+		f()
+	}()
+	return done
+}

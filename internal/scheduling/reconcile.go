@@ -119,7 +119,7 @@ func (r *Reconciler) converge(ctx context.Context, holders []Recurring, claimed 
 	}
 	for _, old := range found {
 		if old.When != "" && r.isAbandoned(old.hash, claimed) {
-			done(old.Pattern, "cancelled", r.remove(ctx, r.Prefix+old.Name, old.sequence))
+			done(strings.TrimPrefix(old.Name, Declared), "cancelled", r.remove(ctx, r.Prefix+old.Name, old.sequence))
 		}
 	}
 	return errors.Join(errs...)

@@ -51,8 +51,8 @@ type member[M any] struct {
 	decided bool
 }
 
-// decide does nothing for a member that has its outcome.
-func decide[M any](err error, members ...*member[M]) {
+// conclude gives the members their outcome, but for those that have one.
+func conclude[M any](err error, members ...*member[M]) {
 	for _, m := range members {
 		if !m.decided {
 			m.decided = true
@@ -64,7 +64,7 @@ func decide[M any](err error, members ...*member[M]) {
 // Handle returns what became of the message in its batch.
 func (g *Gatherer[M]) Handle(ctx context.Context, t *Ticket, message M, bytes int) error {
 	m := &member[M]{Ticket: t, message: message, outcome: make(chan error, 1)}
-	if t.Delivery.Alone { // nothing more is pulled until it is done
+	if t.Delivery.Alone { // Nothing more is pulled until it is done, so no batch could gather.
 		g.lead(ctx, t, []*member[M]{m})
 		return <-m.outcome
 	}
@@ -83,11 +83,14 @@ func (g *Gatherer[M]) join(m *member[M], bytes int) (b *batch[M], first bool) {
 	if g.open != nil && g.open.bytes+bytes > g.Bytes {
 		g.seal()
 	}
-	if first = g.open == nil; first {
+	first = g.open == nil
+	if first {
 		g.open = &batch[M]{full: make(chan struct{})}
 	}
 	b = g.open
-	if b.members, b.bytes = append(b.members, m), b.bytes+bytes; len(b.members) >= g.Size || b.bytes >= g.Bytes {
+	b.members = append(b.members, m)
+	b.bytes += bytes
+	if len(b.members) >= g.Size || b.bytes >= g.Bytes {
 		g.seal()
 	}
 	return b, first
@@ -119,15 +122,16 @@ func (g *Gatherer[M]) gather(b *batch[M], stopping <-chan struct{}) {
 	}
 }
 
-// lead decides every member. It keeps the values of ctx but not its end, which
+// lead concludes every member. It keeps the values of ctx but not its end, which
 // concerns only the first message.
 func (g *Gatherer[M]) lead(ctx context.Context, t *Ticket, members []*member[M]) {
-	defer decide(errAbandoned, members...) // after a runtime.Goexit
+	defer conclude(errAbandoned, members...) // The handler may end the goroutine with runtime.Goexit.
 	ctx, cancel := context.WithCancel(context.WithoutCancel(ctx))
 	defer cancel()
 	defer context.AfterFunc(t.Handlers, cancel)()
-	if err := t.Delivery.Reclaim(ctx); err != nil {
-		decide(err, members...)
+	err := t.Delivery.Reclaim(ctx)
+	if err != nil {
+		conclude(err, members...)
 		return
 	}
 	s := search[M]{ctx, t, g.Call, members}

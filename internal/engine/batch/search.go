@@ -38,7 +38,7 @@ func (s search[M]) try(members []*member[M]) failure[M] {
 		return failure[M]{}
 	}
 	if s.leader.Handlers.Err() != nil {
-		decide(context.Canceled, members...)
+		conclude(context.Canceled, members...)
 		return failure[M]{}
 	}
 	for _, m := range s.members { // the keep-alive's limit is for one call
@@ -71,7 +71,7 @@ func judge[M any](members []*member[M], failures []error, err error) failure[M] 
 		outcome := cmp.Or(failures[i], err)
 		onlyOneBlamed := failures[i] != nil && failedSingly == 1
 		if err == nil || len(members) == 1 || onlyOneBlamed {
-			decide(outcome, m)
+			conclude(outcome, m)
 			continue
 		}
 		f.members = append(f.members, m)
@@ -101,7 +101,7 @@ func (s search[M]) isolate(f failure[M], suspect bool) {
 	worthSearching := (suspect || f.selective) && dispatch.VerdictOf(f.err) != dispatch.Retried
 	if !worthSearching && !f.isFinal() {
 		for i, m := range f.members {
-			decide(f.errs[i], m)
+			conclude(f.errs[i], m)
 		}
 		return
 	}

@@ -35,7 +35,7 @@ func newCaution(info *natsjs.ConsumerInfo, attempts int, at instant) caution {
 	if attempts == 2 || attempts == 3 {
 		aloneFrom = 2
 	}
-	patience := 2 * AckWait(info.Config)
+	patience := 2 * ackWait(info.Config)
 	return caution{suspects: info.Delivered.Stream, aloneFrom: aloneFrom, patience: patience, until: at + patience}
 }
 

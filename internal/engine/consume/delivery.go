@@ -1,8 +1,10 @@
-// Package consume is jetbind's pull loop: it fetches as much as its workers can
-// start soon, keeps what it holds alive, sends their acks, and heals itself.
+// Package consume has the sources of a subscription's messages: the pull loop of a
+// durable consumer, the reader of an ordered stream, and a queue group of core NATS.
 //
-// It does not use nats.go's Consume, which closes when a consumer is deleted,
-// lets ack_wait run on what it buffers, and can miss a refill and stall for 30 s.
+// The pull loop fetches as much as its workers can start soon, keeps what it holds
+// alive, and sends their acks. It does not use nats.go's Consume, which closes when a
+// consumer is deleted, lets ack_wait run on what it buffers, and can miss a refill
+// and stall for 30 s.
 package consume
 
 import (
@@ -13,6 +15,8 @@ import (
 
 	"github.com/nats-io/nats.go"
 	natsjs "github.com/nats-io/nats.go/jetstream"
+
+	"github.com/jetbind/jetbind/internal/link"
 )
 
 // Binding is a stream and consumer as they were last seen on the server.
@@ -23,8 +27,18 @@ type Binding struct {
 	oldest time.Duration // as in [Lag]
 }
 
-// AckWait is the shortest time that the server gives a delivery.
-func AckWait(c natsjs.ConsumerConfig) time.Duration {
+// Attempts is how many a message gets: the server's limit or, where it has none, own.
+// A result below 1 is no limit.
+func (b *Binding) Attempts(own int) int {
+	limit := b.Consumer.Config.MaxDeliver
+	if limit > 0 {
+		return limit
+	}
+	return own
+}
+
+// ackWait is the shortest time that the server gives a delivery.
+func ackWait(c natsjs.ConsumerConfig) time.Duration {
 	if len(c.BackOff) > 0 {
 		return slices.Min(c.BackOff)
 	}
@@ -46,6 +60,7 @@ type Delivery struct {
 
 	consumerSequence uint64
 	backlog          uint64 // what the server had left for the consumer
+	keeper           keeper
 
 	// The rest is guarded by pool.mu.
 	pool       *pool
@@ -57,6 +72,12 @@ type Delivery struct {
 	rerun      bool    // it is to be queued again as soon as its worker is done
 	isolated   bool    // it is counted in pool.isolated
 	void       bool    // the server must hear no more of this delivery
+}
+
+// keeper holds a delivery whose handler has returned [Later].
+type keeper interface {
+	settleLater(*Delivery, Settlement)
+	runAgain(d *Delivery, counts bool)
 }
 
 // Settlement is what the server is told of a delivery.
@@ -71,6 +92,9 @@ const (
 
 	handBack   Settlement = "-NAK"
 	inProgress Settlement = "+WPI"
+
+	// delayedNak goes before the delay in nanoseconds, and a closing brace after it.
+	delayedNak = `-NAK {"delay":`
 )
 
 // Term ends a message's deliveries. The reason must be one line.
@@ -82,18 +106,35 @@ func (d *Delivery) Nak(delay time.Duration) Settlement {
 		return handBack
 	}
 	// The server adds the growth of its own backoff to the delay.
-	if steps := d.Binding.Consumer.Config.BackOff; len(steps) > 0 {
-		delay = max(delay-(steps[min(d.Attempt, len(steps))-1]-steps[0]), time.Millisecond)
+	steps := d.Binding.Consumer.Config.BackOff
+	if len(steps) > 0 {
+		growth := steps[min(d.Attempt, len(steps))-1] - steps[0]
+		delay = max(delay-growth, time.Millisecond)
 	}
-	return Settlement(`-NAK {"delay":` + strconv.FormatInt(int64(delay), 10) + "}")
+	return Settlement(delayedNak + strconv.FormatInt(int64(delay), 10) + "}")
+}
+
+// retryDelay reports whether s asks for another attempt, and after what delay.
+func (s Settlement) retryDelay() (time.Duration, bool) {
+	digits, isDelayed := strings.CutPrefix(string(s), delayedNak)
+	if !isDelayed {
+		return 0, s == handBack
+	}
+	delay, _ := strconv.ParseInt(strings.TrimSuffix(digits, "}"), 10, 64) // Nak wrote it.
+	return time.Duration(delay), true
+}
+
+// Stored returns the message as its stream has it.
+func (d *Delivery) Stored() link.Stored {
+	return link.Stored{Subject: d.Subject, Header: d.Header, Data: d.Data, Sequence: d.Sequence, Time: d.StoredAt}
 }
 
 // Settle completes a delivery whose handler returned [Later].
-func (d *Delivery) Settle(s Settlement) { d.pool.settleLater(d, s) }
+func (d *Delivery) Settle(s Settlement) { d.keeper.settleLater(d, s) }
 
 // Rerun is the other way to go on after [Later]: the delivery is handled again,
 // and the server is not told. counts is for that handler to read.
-func (d *Delivery) Rerun(counts bool) { d.pool.runAgain(d, counts) }
+func (d *Delivery) Rerun(counts bool) { d.keeper.runAgain(d, counts) }
 
 // parseDelivery reads the ack subject, which ends in the same five numbers in
 // both of its forms:

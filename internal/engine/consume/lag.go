@@ -55,7 +55,8 @@ func (l *Loop) measureAge(ctx context.Context, b *Binding) {
 	if c.NumAckPending > 0 {
 		settled = c.AckFloor.Stream
 	}
-	if stored, err := l.API.FirstAfter(ctx, c, settled); err == nil && !stored.IsZero() {
+	stored, err := l.API.FirstAfter(ctx, c, settled)
+	if err == nil && !stored.IsZero() {
 		b.oldest = nearing(c.TimeStamp.Sub(stored), stream.Config.MaxAge)
 	}
 }
@@ -63,7 +64,8 @@ func (l *Loop) measureAge(ctx context.Context, b *Binding) {
 // Lag is as the latest message told it, since the loop may lack the right to ask.
 func (o *Ordered) Lag() Lag {
 	lag := Lag{Pending: o.pending.Load()}
-	if d := o.inHand.Load(); d != nil {
+	d := o.inHand.Load()
+	if d != nil {
 		lag.InFlight, lag.MaxAge = 1, d.Binding.Stream.Config.MaxAge
 		lag.InHand = now() - d.touched
 		lag.Oldest = nearing(time.Since(d.StoredAt), lag.MaxAge)

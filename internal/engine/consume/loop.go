@@ -1,27 +1,24 @@
 package consume
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"log/slog"
 	"slices"
 	"strings"
-	"sync"
 	"sync/atomic"
 	"time"
 
-	"github.com/jetbind/jetbind/internal/backoff"
+	natsjs "github.com/nats-io/nats.go/jetstream"
+
+	"github.com/jetbind/jetbind/internal/engine/gate"
 	"github.com/jetbind/jetbind/internal/link"
 	"github.com/jetbind/jetbind/internal/natsconfig"
 )
 
 // watchInterval is how often a loop reads its consumer's limits and lag.
 const watchInterval = 5 * time.Second
-
-// ErrPaused is reported while the server or a valve has the consumer paused.
-var ErrPaused = errors.New("the consumer is paused")
 
 // Options describe a [Loop].
 type Options struct {
@@ -34,25 +31,28 @@ type Options struct {
 	KeepAlive time.Duration
 	// MaxKeepAlive is how long a running handler's message is kept alive.
 	MaxKeepAlive time.Duration
-	Valves       Valves
+	Gates        gate.Set
 	// Bind makes or checks the stream and consumer, after each fault.
 	Bind func(context.Context) (*Binding, error)
 	// Tolerates reports whether the loop may go on consuming although Bind, asked
-	// without a fault, has failed so.
+	// without a fault, has failed with this error.
 	Tolerates func(error) bool
-	// Handle runs on a worker. Its context ends at the deadline of [Loop.Stop].
-	Handle func(context.Context, *Delivery) Settlement
-	// Report is told nil when the loop consumes, and otherwise why it does not.
-	Report func(error)
+	// Handle runs on a worker.
+	Handle func(*Delivery) Settlement
+	// Recovered is called once the consumer has been seen to work after a rebind.
+	Recovered func()
+	// Paused is told why the server has the consumer paused, and nil when it has not.
+	Paused func(error)
 	// Warn is told what slows the loop down, and nil when that is over.
 	Warn func(error)
 	Log  *slog.Logger
 }
 
-// Loop consumes from one durable consumer until it is stopped.
+// Loop is the source of messages for a durable consumer.
 //
-// It has two goroutines besides its workers: the intake, which never waits for
-// the server, and the supervisor, which binds and watches.
+// Two goroutines share its work, besides the workers. The intake pulls, and never
+// waits for the server. The caller's supervisor runs [Loop.Watch] and [Loop.Rebind],
+// which do wait, and passes what it learns to the intake as news.
 type Loop struct {
 	Options
 	pool    *pool
@@ -64,14 +64,11 @@ type Loop struct {
 	doubts   chan struct{} // to the supervisor, which then looks at the consumer
 	rechecks chan struct{} // to the supervisor, which then binds again
 
-	running        context.Context // ends when Stop begins
-	stopPulling    context.CancelFunc
-	patience       context.Context // ends at the deadline of Stop
-	losePatience   context.CancelFunc
-	handlers       context.Context // ends after it, once no handler can start
-	cancelHandlers context.CancelFunc
-	supervisor     sync.WaitGroup
-	done           chan error // from the intake; nil before Start
+	intake        *intake // nil before Start
+	stopObserving func()
+	halted        context.Context
+	halt          context.CancelFunc
+	closing       chan struct{}
 }
 
 // news is what the supervisor has learnt of the consumer.
@@ -84,44 +81,43 @@ type news struct {
 	doubt uint64
 }
 
-// New takes the steps of a start that can fail. It keeps the values of ctx, not
-// its end. Nothing is pulled before [Loop.Start].
-func New(ctx context.Context, o Options, b *Binding) (*Loop, error) {
+// NewLoop takes the steps of a start that can fail. Nothing is pulled before [Loop.Start].
+func NewLoop(ctx context.Context, o Options, b *Binding) (*Loop, error) {
 	l := &Loop{
-		Options: o, news: make(chan news), faults: make(chan error, 1),
-		doubts: make(chan struct{}, 1), rechecks: make(chan struct{}, 1),
+		Options: o, pool: newPool(o.Concurrency, o.Handle, newAcks(o.API.Conn)),
+		news: make(chan news), faults: make(chan error, 1),
+		doubts: make(chan struct{}, 1), rechecks: make(chan struct{}, 1), closing: make(chan struct{}),
 	}
-	var err error
+	l.binding.Store(b)
+	err := l.confineAcks(ctx)
+	if err != nil {
+		return nil, err
+	}
 	l.puller, err = newPuller(o.API, o.Concurrency+maxAhead)
 	if err != nil {
 		return nil, err
 	}
-	l.pool = newPool(o.Concurrency, func(d *Delivery) Settlement { return o.Handle(l.handlers, d) }, newAcks(o.API.Conn))
-	l.binding.Store(b)
-	l.handlers, l.cancelHandlers = context.WithCancel(context.WithoutCancel(ctx))
-	l.patience, l.losePatience = context.WithCancel(context.Background())
-	l.running, l.stopPulling = context.WithCancel(context.WithoutCancel(ctx))
+	l.halted, l.halt = context.WithCancel(context.Background())
 	return l, nil
 }
 
-// ConfineAcks keeps the loop's acks from a consumer of the same name in another
-// domain, and fails if that cannot be done. Call it before [Loop.Start].
-func (l *Loop) ConfineAcks(ctx context.Context) error {
+// confineAcks keeps the loop's acks from reaching a consumer of the same name in
+// another domain, and fails if that cannot be done.
+func (l *Loop) confineAcks(ctx context.Context) error {
 	consumer := l.Binding().Consumer
 	route, err := l.API.AckRoute(ctx, consumer.Stream, consumer.Name)
-	if err == nil {
-		l.pool.acks.aim(route)
+	if err != nil {
+		return err
 	}
-	return err
+	l.pool.acks.aim(route)
+	return nil
 }
 
-// Start begins to consume.
-func (l *Loop) Start() {
-	in := newIntake(l, l.Binding())
-	l.Report(cmp.Or(in.shut, pauseOf(l.Binding())))
-	l.done = make(chan error, 1)
-	go func() { l.done <- in.run() }()
-	l.supervisor.Go(func() { l.supervise(l.running) })
+// Start pulls until running ends.
+func (l *Loop) Start(running context.Context) {
+	l.stopObserving = l.API.Observe(l.observe)
+	l.intake = newIntake(l)
+	go l.intake.run(running)
 }
 
 // Recheck has the loop bind again, because the infrastructure may no longer fit.
@@ -132,78 +128,16 @@ func (l *Loop) Keeps(sequence uint64, storedAt time.Time) bool {
 	return l.pool.keeps(sequence, storedAt)
 }
 
-// attempts is how many a message gets, or below 1 if there is no limit.
-func (l *Loop) attempts(b *Binding) int {
-	if limit := b.Consumer.Config.MaxDeliver; limit > 0 {
-		return limit
-	}
-	return l.Attempts
-}
-
 // Binding returns the stream and consumer as they were last seen.
 func (l *Loop) Binding() *Binding { return l.binding.Load() }
 
-// Stop ends the pulling, finishes what was fetched and confirms the acks. When
-// ctx ends first, it cancels the handlers, hands back the rest and says so.
-func (l *Loop) Stop(ctx context.Context) error {
-	defer l.losePatience()
-	defer context.AfterFunc(ctx, l.losePatience)()
-	l.stopPulling()
-	if l.done == nil {
-		l.cancelHandlers()
-		l.puller.unsubscribe()
-		return nil
-	}
-	l.supervisor.Wait()
-	return <-l.done
-}
-
-func (l *Loop) supervise(ctx context.Context) {
-	defer l.API.Observe(l.observe)()
-	delay := backoff.Backoff{Min: 50 * time.Millisecond, Max: time.Second}
-	for {
-		began := time.Now()
-		fault := l.watch(ctx)
-		if fault == nil || !l.tell(ctx, news{}) {
-			return
-		}
-		if time.Since(began) > 2*delay.Max {
-			delay.Reset()
-		}
-		var bound news
-		for fault != nil {
-			l.Report(fault)
-			if !delay.Wait(ctx) {
-				return
-			}
-			_ = l.API.AwaitConnection(ctx) // Bind meets the same error
-			if len(l.faults) > 0 {
-				l.Log.Debug("another fault preceded the rebind", "error", <-l.faults)
-			}
-			bound, fault = l.bind(ctx)
-			if ctx.Err() != nil {
-				return
-			}
-		}
-		l.tell(ctx, bound)
-	}
-}
-
-func (l *Loop) bind(ctx context.Context) (news, error) {
-	doubt := l.pool.acks.doubt()
-	b, err := l.Bind(ctx)
-	if err == nil {
-		err = l.ConfineAcks(ctx)
-	}
-	return news{binding: b, bound: true, doubt: doubt}, err
-}
-
-// watch follows the consumer until there is a fault. It returns nil when ctx ends.
-func (l *Loop) watch(ctx context.Context) error {
+// Watch follows the consumer until there is a fault, and then suspends the pulling.
+// It returns nil when ctx ends.
+func (l *Loop) Watch(ctx context.Context) error {
 	ticker := time.NewTicker(watchInterval)
 	defer ticker.Stop()
-	for {
-		var fault error
+	var fault error
+	for fault == nil {
 		select {
 		case <-ctx.Done():
 			return nil
@@ -215,10 +149,39 @@ func (l *Loop) watch(ctx context.Context) error {
 		case <-ticker.C:
 			fault = l.look(ctx, true)
 		}
-		if fault != nil {
-			return fault
-		}
 	}
+	l.tell(ctx, news{})
+	return fault
+}
+
+// Rebind proves the stream and consumer again after a fault, and resumes the pulling.
+func (l *Loop) Rebind(ctx context.Context) error {
+	if len(l.faults) > 0 {
+		l.Log.Debug("another fault preceded the rebind", "error", <-l.faults)
+	}
+	return l.bind(ctx)
+}
+
+func (l *Loop) bind(ctx context.Context) error {
+	doubt := l.pool.acks.doubt()
+	b, err := l.Bind(ctx)
+	if err != nil {
+		return err
+	}
+	err = l.confineAcks(ctx)
+	if err != nil {
+		return err
+	}
+	l.tell(ctx, news{binding: b, bound: true, doubt: doubt})
+	return nil
+}
+
+func (l *Loop) recheck(ctx context.Context) (fault error) {
+	err := l.bind(ctx)
+	if err == nil || l.Tolerates(err) {
+		return nil
+	}
+	return err
 }
 
 // look reads the consumer, and the age of its backlog if it is to be thorough.
@@ -246,37 +209,26 @@ func (l *Loop) look(ctx context.Context, thorough bool) (fault error) {
 		l.measureAge(ctx, fresh)
 	}
 	l.tell(ctx, news{binding: fresh})
-	if !slices.Equal(natsconfig.Filters(info.Config), natsconfig.Filters(old.Consumer.Config)) {
-		return l.recheck(ctx) // another replica, or the owner, has written over the filters
+	if slices.Equal(natsconfig.Filters(info.Config), natsconfig.Filters(old.Consumer.Config)) {
+		return nil
 	}
-	return nil
+	// Another replica, or the consumer's owner, has written over the filters.
+	return l.recheck(ctx)
 }
 
-func (l *Loop) recheck(ctx context.Context) (fault error) {
-	bound, err := l.bind(ctx)
-	switch {
-	case err == nil:
-		l.tell(ctx, bound)
-	case !l.Tolerates(err):
-		return err
-	}
-	return nil
-}
-
-func (l *Loop) tell(ctx context.Context, n news) bool {
+func (l *Loop) tell(ctx context.Context, n news) {
 	select {
 	case l.news <- n:
-		return true
 	case <-ctx.Done():
-		return false
 	}
 }
 
+// observe picks, from the errors of the connection, those that concern this consumer.
 func (l *Loop) observe(err error) {
-	denied, isDenial := errors.AsType[*link.DeniedError](err)
 	info := l.Binding().Consumer
-	if errors.Is(err, link.ErrDisconnected) ||
-		isDenial && strings.Contains(denied.Subject+".", "."+info.Stream+"."+info.Name+".") && !denied.Subscribe {
+	denied, isDenial := errors.AsType[*link.DeniedError](err)
+	deniesUs := isDenial && !denied.Subscribe && strings.Contains(denied.Subject+".", "."+info.Stream+"."+info.Name+".")
+	if deniesUs || errors.Is(err, link.ErrDisconnected) {
 		l.fail(err)
 	}
 }
@@ -291,9 +243,48 @@ func (l *Loop) fail(err error) {
 	}
 }
 
-func pauseOf(b *Binding) error {
-	if until := b.Consumer.Config.PauseUntil; b.Consumer.Paused && until != nil {
-		return fmt.Errorf("%w until %s", ErrPaused, until.Format(time.RFC3339))
+// Drain returns once the pulling has ended and every fetched message is settled.
+func (l *Loop) Drain(context.Context) {
+	if l.intake != nil {
+		<-l.intake.done
 	}
-	return nil
+}
+
+// Halt hands back the messages that have not started, and reports whether any
+// message was still in hand.
+func (l *Loop) Halt() bool {
+	l.halt()
+	return l.pool.close()
+}
+
+// Close hands back the messages whose handlers have not returned, and waits until
+// the server has processed the acks.
+func (l *Loop) Close(ctx context.Context) error {
+	if l.intake == nil {
+		l.puller.unsubscribe()
+		return nil
+	}
+	defer l.stopObserving()
+	close(l.closing)
+	<-l.intake.done
+	stuck := l.pool.disown(handBack)
+	if stuck == 0 {
+		l.pool.workers.Wait()
+	}
+	return l.intake.confirmAcks(ctx)
+}
+
+func pauseOf(consumer *natsjs.ConsumerInfo) error {
+	until := consumer.Config.PauseUntil
+	if !consumer.Paused || until == nil {
+		return nil
+	}
+	return fmt.Errorf("%w until %s", gate.ErrPaused, until.Format(time.RFC3339))
+}
+
+func nudge(c chan<- struct{}) {
+	select {
+	case c <- struct{}{}:
+	default:
+	}
 }

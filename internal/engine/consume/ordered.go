@@ -12,6 +12,8 @@ import (
 	"github.com/nats-io/nuid"
 
 	"github.com/jetbind/jetbind/internal/backoff"
+	"github.com/jetbind/jetbind/internal/engine/gate"
+	"github.com/jetbind/jetbind/internal/graceful"
 	"github.com/jetbind/jetbind/internal/link"
 )
 
@@ -22,59 +24,57 @@ var movingStarts = []natsjs.DeliverPolicy{natsjs.DeliverNewPolicy, natsjs.Delive
 
 var errGap = errors.New("a message was lost on its way from the server")
 
-// Ordered reads a stream in sequence, through an ephemeral consumer that it
-// replaces, at the next message, whenever it cannot be sure to have missed none.
+// Ordered is the source of messages that one replica handles in sequence. It reads
+// through an ephemeral consumer. Whenever it cannot be sure to have missed no
+// message, it replaces the consumer with one that starts at the next message.
 type Ordered struct {
 	API link.API
 	// Config is the first consumer's. Its name is a prefix.
 	Config natsjs.ConsumerConfig
-	// Tidy lets the loop delete its consumers; otherwise they expire.
-	Tidy bool
+	// Tidy lets the reader delete its consumers; otherwise they expire.
+	Tidy  bool
+	Gates gate.Set
 	// Bind makes or checks the stream, after each fault.
 	Bind func(context.Context) (*natsjs.StreamInfo, error)
-	// Handle returns when the message is done with, or the loop is stopping.
-	Handle func(*Delivery)
-	// Report is as in [Options].
-	Report func(error)
+	// Handle and Recovered are as in [Options].
+	Handle    func(*Delivery) Settlement
+	Recovered func()
 	// CaughtUp is called once, when all that was stored before the first Open is done with.
 	CaughtUp func()
 
 	binding *Binding
-	// passed and passedAt are of the last message that is not to be delivered.
-	pinned   bool
+	// Once placed is set, passed and passedAt are the sequence and time of the last
+	// message that is not to be delivered again.
+	placed   bool
 	passed   uint64
 	passedAt time.Time
-	// opened is the server's time at the first Open, and began ours at the last Handle.
-	opened, began time.Time
-
+	opened   time.Time // the server's time at the first Open
+	began    time.Time // our time when the last message began
 	caughtUp bool
 
-	inHand  atomic.Pointer[Delivery]
-	pending atomic.Uint64
+	undeleted atomic.Pointer[natsjs.ConsumerInfo]
+	inHand    atomic.Pointer[Delivery]
+	pending   atomic.Uint64
 }
 
-// Open creates a consumer at the loop's position in stream.
+// Open creates a consumer at the reader's position in stream.
 func (o *Ordered) Open(ctx context.Context, stream *natsjs.StreamInfo) error {
 	config := o.Config
 	config.Name += nuid.Next()
-	config.ReplayPolicy = natsjs.ReplayInstantPolicy // see pace
-	renumbered := o.pinned && o.isRenumbered(stream)
+	config.ReplayPolicy = natsjs.ReplayInstantPolicy // keepOriginalGap does the pacing.
+	renumbered := o.placed && o.isRenumbered(stream)
 	if renumbered {
 		config.DeliverPolicy, config.OptStartSeq = natsjs.DeliverByStartTimePolicy, 0
 		config.OptStartTime = new(o.passedAt.Add(time.Nanosecond))
-	} else if o.pinned {
+	} else if o.placed {
 		config.DeliverPolicy, config.OptStartSeq, config.OptStartTime = natsjs.DeliverByStartSequencePolicy, o.passed+1, nil
 	}
-	endpoint := "CONSUMER.CREATE." + stream.Config.Name + "." + config.Name
-	if config.FilterSubject != "" {
-		endpoint += "." + config.FilterSubject
-	}
-	var info natsjs.ConsumerInfo
-	request := map[string]any{"stream_name": stream.Config.Name, "config": config}
-	if err := o.API.Call(ctx, endpoint, request, &info); err != nil {
+	info, err := createEphemeral(ctx, o.API, stream.Config.Name, config)
+	if err != nil {
 		return fmt.Errorf("create an ordered consumer on %s: %w", stream.Config.Name, err)
 	}
-	o.binding = &Binding{Stream: stream, Consumer: &info}
+	o.binding = &Binding{Stream: stream, Consumer: info}
+	o.undeleted.Store(info)
 	o.pending.Store(info.NumPending)
 	if o.opened.IsZero() {
 		o.opened = info.Created
@@ -83,46 +83,37 @@ func (o *Ordered) Open(ctx context.Context, stream *natsjs.StreamInfo) error {
 	if renumbered {
 		o.passed = info.Delivered.Stream
 	} else if slices.Contains(movingStarts, config.DeliverPolicy) {
-		o.pinned, o.passed, o.passedAt = true, info.Delivered.Stream, info.Created
+		o.placed, o.passed, o.passedAt = true, info.Delivered.Stream, info.Created
 	}
 	return nil
 }
 
-// isRenumbered reports whether the stream's sequences may have started over. A
-// cluster keeps the creation time of a memory stream that a restart has emptied.
+func createEphemeral(ctx context.Context, api link.API, stream string, config natsjs.ConsumerConfig) (*natsjs.ConsumerInfo, error) {
+	endpoint := "CONSUMER.CREATE." + stream + "." + config.Name
+	if config.FilterSubject != "" {
+		endpoint += "." + config.FilterSubject
+	}
+	var info natsjs.ConsumerInfo
+	err := api.Call(ctx, endpoint, map[string]any{"stream_name": stream, "config": config}, &info)
+	return &info, err
+}
+
+// isRenumbered reports whether the stream's sequences may have started over. Its
+// creation time alone does not tell, since a cluster keeps that of a memory stream
+// which a restart has emptied.
 func (o *Ordered) isRenumbered(stream *natsjs.StreamInfo) bool {
 	state := stream.State
-	return !stream.Created.Equal(o.binding.Stream.Created) || state.LastSeq < o.passed ||
-		state.Msgs > 0 && state.FirstSeq <= o.passed && state.FirstTime.After(o.passedAt)
+	reusesSequences := state.Msgs > 0 && state.FirstSeq <= o.passed && state.FirstTime.After(o.passedAt)
+	return !stream.Created.Equal(o.binding.Stream.Created) || state.LastSeq < o.passed || reusesSequences
 }
 
-// Run consumes until ctx ends. [Ordered.Open] must have succeeded.
-func (o *Ordered) Run(ctx context.Context) {
-	delay := backoff.Backoff{Min: 50 * time.Millisecond, Max: time.Second}
-	for {
-		began := time.Now()
-		fault := o.read(ctx)
-		o.Discard(ctx)
-		if time.Since(began) > 2*delay.Max {
-			delay.Reset()
-		}
-		for fault != nil && ctx.Err() == nil {
-			o.Report(fault)
-			delay.Wait(ctx)
-			_ = o.API.AwaitConnection(ctx) // Bind meets the same error
-			var stream *natsjs.StreamInfo
-			if stream, fault = o.Bind(ctx); fault == nil {
-				fault = o.Open(ctx, stream)
-			}
-		}
-		if ctx.Err() != nil {
-			return
-		}
-	}
-}
+// Start has nothing to do, since [Ordered.Watch] does the reading.
+func (o *Ordered) Start(context.Context) {}
 
-// read follows the current consumer until there is a fault or ctx ends.
-func (o *Ordered) read(ctx context.Context) error {
+// Watch handles the messages of the current consumer until there is a fault or ctx
+// ends. [Ordered.Open] must have succeeded.
+func (o *Ordered) Watch(ctx context.Context) error {
+	defer o.deleteConsumer()
 	p, err := newPuller(o.API, orderedBatch)
 	if err != nil {
 		return err
@@ -132,7 +123,10 @@ func (o *Ordered) read(ctx context.Context) error {
 	defer stayPresent(o.API, o.binding.Stream, o.binding.Consumer)()
 	ticker := time.NewTicker(maxTick)
 	defer ticker.Stop()
-	for delivered, reported := uint64(0), false; err == nil && ctx.Err() == nil; {
+
+	var delivered uint64
+	proven := false
+	for ctx.Err() == nil {
 		if p.requested() == 0 {
 			p.pull(orderedBatch)
 		}
@@ -144,33 +138,49 @@ func (o *Ordered) read(ctx context.Context) error {
 		case msg := <-p.inbox:
 			d, err = p.receive(msg)
 		}
-		if !reported && p.answered && err == nil {
-			reported = true
-			o.Report(nil)
+		if err != nil {
+			return err
+		}
+		if !proven && p.answered {
+			proven = true
+			o.Recovered()
 		}
 		if d == nil {
-			// What was still to come may have been deleted meanwhile.
-			o.catchUp(p.dry)
+			o.catchUp(p.dry) // What was still to come may have been deleted meanwhile.
 			continue
 		}
-		if delivered++; d.consumerSequence != delivered {
+		delivered++
+		if d.consumerSequence != delivered {
 			return errGap
 		}
-		if d.Sequence <= o.passed { // the consumer is on a replica that was behind
-			continue
+		// A consumer on a replica that was behind may repeat messages.
+		if d.Sequence > o.passed {
+			o.take(ctx, d)
 		}
-		o.catchUp(d.StoredAt.After(o.opened))
-		o.pace(ctx, d)
-		d.Binding = o.binding
-		o.pending.Store(d.backlog)
-		d.touched = now()
-		o.inHand.Store(d)
-		o.Handle(d)
-		o.inHand.Store(nil)
-		o.pinned, o.passed, o.passedAt = true, d.Sequence, d.StoredAt
-		o.catchUp(d.backlog == 0 && ctx.Err() == nil)
 	}
-	return err
+	return nil
+}
+
+// Rebind proves the stream again after a fault, and makes a new consumer.
+func (o *Ordered) Rebind(ctx context.Context) error {
+	stream, err := o.Bind(ctx)
+	if err != nil {
+		return err
+	}
+	return o.Open(ctx, stream)
+}
+
+// take handles the next message, and moves the reader's position past it.
+func (o *Ordered) take(ctx context.Context, d *Delivery) {
+	o.catchUp(d.StoredAt.After(o.opened))
+	o.keepOriginalGap(ctx, d)
+	d.Binding, d.touched = o.binding, now()
+	o.pending.Store(d.backlog)
+	o.inHand.Store(d)
+	handleInPlace(ctx, d, o.Gates, o.Handle)
+	o.inHand.Store(nil)
+	o.placed, o.passed, o.passedAt = true, d.Sequence, d.StoredAt
+	o.catchUp(d.backlog == 0 && ctx.Err() == nil)
 }
 
 func (o *Ordered) catchUp(done bool) {
@@ -180,9 +190,10 @@ func (o *Ordered) catchUp(done bool) {
 	}
 }
 
-// pace keeps the original gaps between the messages that were stored before the
-// start. A server that does so answers no pull meanwhile, as if it were dead.
-func (o *Ordered) pace(ctx context.Context, d *Delivery) {
+// keepOriginalGap replays the messages that were stored before the start at their
+// original pace. The server could do that, but answers no pull meanwhile, as if it
+// were dead.
+func (o *Ordered) keepOriginalGap(ctx context.Context, d *Delivery) {
 	if o.Config.ReplayPolicy != natsjs.ReplayOriginalPolicy || d.StoredAt.After(o.opened) {
 		return
 	}
@@ -192,11 +203,24 @@ func (o *Ordered) pace(ctx context.Context, d *Delivery) {
 	o.began = time.Now()
 }
 
-// Discard deletes the current consumer, if the loop may. [Ordered.Run] does so itself.
-func (o *Ordered) Discard(ctx context.Context) {
-	if info := o.binding.Consumer; o.Tidy {
-		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), cancelGrace)
-		defer cancel()
-		_ = o.API.Call(ctx, "CONSUMER.DELETE."+info.Stream+"."+info.Name, nil, nil) // it expires anyway
+// Drain has nothing to wait for, since [Ordered.Watch] returns with no message in hand.
+func (o *Ordered) Drain(context.Context) {}
+
+// Halt reports whether a message is still in hand. The stream keeps it for the next start.
+func (o *Ordered) Halt() bool { return o.inHand.Load() != nil }
+
+// Close deletes the current consumer, if [Ordered.Watch] has not.
+func (o *Ordered) Close(context.Context) error {
+	o.deleteConsumer()
+	return nil
+}
+
+func (o *Ordered) deleteConsumer() {
+	info := o.undeleted.Swap(nil)
+	if info == nil || !o.Tidy {
+		return
 	}
+	ctx, cancel := context.WithTimeout(context.Background(), graceful.Grace)
+	defer cancel()
+	_ = o.API.Call(ctx, "CONSUMER.DELETE."+info.Stream+"."+info.Name, nil, nil) // It expires anyway.
 }

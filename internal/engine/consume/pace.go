@@ -26,7 +26,8 @@ func (p *pace) record(at instant, took time.Duration) {
 }
 
 func (p *pace) roll(at instant) {
-	switch age := at - p.since; {
+	age := at - p.since
+	switch {
 	case age >= 2*moment:
 		p.since, p.current, p.previous = at, 0, 0
 	case age >= moment:

@@ -64,9 +64,9 @@ func (p *pool) admit(deliveries []*Delivery, requested int) (demand int) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	for _, d := range deliveries {
-		// A server that was killed may have forgotten a delivery, so a repeat can
-		// claim to be the first attempt.
-		if d.Sequence <= p.highest && p.adoptRepeat(d, at) {
+		original := p.originalOf(d)
+		if original != nil {
+			original.touched = at
 			continue
 		}
 		p.highest = max(p.highest, d.Sequence)
@@ -74,26 +74,26 @@ func (p *pool) admit(deliveries []*Delivery, requested int) (demand int) {
 			d.isolated = true
 			p.isolated++
 		}
-		d.pool, d.touched = p, at
+		d.pool, d.keeper, d.touched = p, p, at
 		d.prev, d.next = p.held.prev, &p.held
 		d.prev.next, d.next.prev = d, d
 		p.heldCount++
 		p.heldBytes += d.weight()
-		p.queue = append(p.queue, d)
+		p.enqueue(d)
 	}
 	p.requested = requested
 	p.rouse()
 	return p.demand(at)
 }
 
-// adoptRepeat keeps a message from running twice at once here when the server,
-// which heard nothing during an outage, delivers it again.
-func (p *pool) adoptRepeat(repeat *Delivery, at instant) bool {
-	d := p.find(repeat.Sequence, repeat.StoredAt)
-	if d != nil {
-		d.touched = at
+// originalOf returns the held delivery that d repeats, or nil. The server delivers a
+// message again when it has heard nothing during an outage, and it must not run
+// twice at once here. A server that was killed may even call the repeat a first attempt.
+func (p *pool) originalOf(d *Delivery) *Delivery {
+	if d.Sequence > p.highest {
+		return nil
 	}
-	return d != nil
+	return p.find(d.Sequence, d.StoredAt)
 }
 
 // find returns the delivery of a message that the pool keeps alive, or nil.
@@ -112,7 +112,8 @@ func (p *pool) keeps(sequence uint64, storedAt time.Time) bool {
 	return p.find(sequence, storedAt) != nil
 }
 
-// demand is zero until a pull is worth its cost.
+// demand is how many messages to ask for. It is zero until there is room for half as
+// many as are waiting or on their way, since small pulls cost more than they bring.
 func (p *pool) demand(at instant) int {
 	window := p.concurrency
 	if !p.lastTry {
@@ -133,7 +134,8 @@ func (p *pool) rouse() {
 		return
 	}
 	p.rousing = true
-	if last := len(p.idle) - 1; last >= 0 {
+	last := len(p.idle) - 1
+	if last >= 0 {
 		p.idle[last].wake <- true
 		p.idle = p.idle[:last]
 		return
@@ -166,7 +168,8 @@ func (p *pool) take(w *worker, at instant) *Delivery {
 		return nil
 	}
 	d := p.queue[p.head]
-	if p.head++; 2*p.head >= len(p.queue) {
+	p.head++
+	if 2*p.head >= len(p.queue) {
 		p.queue, p.head = slices.Delete(p.queue, 0, p.head), 0
 	}
 	d.started = at
@@ -192,15 +195,19 @@ func (p *pool) finish(w *worker, d *Delivery, s Settlement) (next *Delivery) {
 	p.vacate(d, at)
 	d.started = 0
 	p.endIsolation(d)
-	flush := s != Later && p.release(d, s)
+	flush := false
+	if s != Later {
+		flush = p.release(d, s)
+	}
 	if d.rerun {
-		p.requeue(d)
+		p.enqueue(d)
 	}
 	if w != nil {
 		next = p.take(w, at)
 	} else {
 		p.rouse()
 	}
+	// With no more work in sight, waiting for a fuller burst of acks gains nothing.
 	flush = flush || p.running == 0 && d.backlog == 0
 	p.signal(at)
 	p.mu.Unlock()
@@ -226,12 +233,13 @@ func (p *pool) runAgain(d *Delivery, counts bool) {
 	defer p.mu.Unlock()
 	d.rerun, d.Counts = true, counts
 	if d.started == 0 {
-		p.requeue(d)
+		p.enqueue(d)
 		p.rouse()
 	}
 }
 
-func (p *pool) requeue(d *Delivery) {
+// enqueue lines a held delivery up for a worker or, once the pool is closed, hands it back.
+func (p *pool) enqueue(d *Delivery) {
 	d.rerun = false
 	if p.closed {
 		p.release(d, handBack)
@@ -247,14 +255,19 @@ func (p *pool) endIsolation(d *Delivery) {
 	}
 }
 
+// release lets go of a delivery with its last word, and reports whether a burst of acks is due.
 func (p *pool) release(d *Delivery, s Settlement) (flush bool) {
 	d.prev.next, d.next.prev = d.next, d.prev
 	d.prev, d.next = nil, nil
 	p.heldCount--
 	p.heldBytes -= d.weight()
-	return !d.void && p.acks.add(d.Reply, s)
+	if d.void {
+		return false
+	}
+	return p.acks.add(d.Reply, s)
 }
 
+// signal wakes the intake if it has something to do.
 func (p *pool) signal(at instant) {
 	if p.draining && p.heldCount == 0 || !p.draining && p.demand(at) > 0 {
 		nudge(p.wake)
@@ -306,7 +319,8 @@ func (p *pool) holds() bool {
 	return p.heldCount > 0
 }
 
-// drained reports whether nothing is held; if something is, wake tells when not.
+// drained reports whether nothing is held. From the first call on, wake tells when
+// the last delivery is settled.
 func (p *pool) drained() bool {
 	p.mu.Lock()
 	defer p.mu.Unlock()
@@ -314,18 +328,20 @@ func (p *pool) drained() bool {
 	return p.heldCount == 0
 }
 
-// close lets no further handler start, and hands back what still waits for one.
-func (p *pool) close() (handedBack int) {
+// close lets no further handler start, and hands back what still waits for one. It
+// reports whether anything was held.
+func (p *pool) close() (held bool) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	p.closed = true
+	held = p.heldCount > 0
 	for _, w := range p.idle {
 		w.wake <- false
 	}
 	for _, d := range p.queue[p.head:] {
 		p.release(d, handBack)
 	}
-	handedBack = len(p.queue) - p.head
 	p.idle, p.queue, p.head = nil, nil, 0
-	return handedBack
+	nudge(p.wake)
+	return held
 }

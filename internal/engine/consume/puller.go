@@ -75,7 +75,7 @@ type pullRequest struct {
 
 // newPuller subscribes, with room for window messages that nobody has read.
 func newPuller(api link.API, window int) (*puller, error) {
-	// Twice, since pulls that were given up on may still be answered.
+	// The inbox has twice the room, since pulls that were given up on may still be answered.
 	p := &puller{api: api, active: now(), inbox: make(chan *nats.Msg, 2*window+64)}
 	for i := range p.pulls {
 		sub, err := api.Listen(link.Interest{Subject: api.Conn.NewInbox() + ".*", Channel: p.inbox})
@@ -118,7 +118,8 @@ func (p *puller) pull(n int) {
 		return
 	}
 	for i := range p.pulls {
-		if slot := &p.pulls[i]; slot.reply == "" && !p.crowded {
+		slot := &p.pulls[i]
+		if slot.reply == "" && !p.crowded {
 			p.send(slot, p.request(n))
 			return
 		}
@@ -150,6 +151,7 @@ func (p *puller) request(n int) pullRequest {
 	return r
 }
 
+// within caps value at limit, unless limit is 0, which the server takes for none.
 func within[T int | time.Duration](value, limit T) T {
 	if limit > 0 {
 		return min(value, limit)
@@ -180,7 +182,8 @@ func (p *puller) receive(msg *nats.Msg) (*Delivery, error) {
 			break
 		}
 	}
-	// Headers prove nothing: a stored message can have any. Its reply cannot be forged.
+	// A stored message can have any header, even Status. Only the reply subject, which
+	// the server sets, tells a message from a status.
 	d, ok := parseDelivery(msg)
 	if !ok {
 		if msg.Reply != "" {
@@ -205,8 +208,9 @@ func (p *puller) receive(msg *nats.Msg) (*Delivery, error) {
 	if slot.messages <= 0 || slot.bytes == 0 {
 		slot.reply = ""
 	}
-	if ids := msg.Header.Values("Nats-Pin-Id"); len(ids) > 0 && p.config.PriorityPolicy == natsjs.PriorityPolicyPinned {
-		p.pinID = ids[len(ids)-1] // the server adds its own after any that were stored
+	ids := msg.Header.Values("Nats-Pin-Id")
+	if len(ids) > 0 && p.config.PriorityPolicy == natsjs.PriorityPolicyPinned {
+		p.pinID = ids[len(ids)-1] // The server adds its own after any that were stored.
 	}
 	return d, nil
 }
@@ -223,12 +227,13 @@ func (slot *pull) end(status nats.Header) {
 	slot.fruitful, slot.ended = true, true
 }
 
+// status reads the status that ended a pull, and returns the fault if it is one.
 func (p *puller) status(slot *pull, code, description string) error {
 	switch {
-	case code == "408":
+	case code == "408": // The pull expired.
 		p.dry = !slot.fruitful && now()-p.active > briskSpell+PullExpiry
 	case code == "404", description == "Batch Completed":
-	case code == "423":
+	case code == "423": // Another client holds the pin.
 		p.pinID = ""
 	case description == "Message Size Exceeds MaxBytes":
 		p.oversize = !slot.fruitful
@@ -268,8 +273,8 @@ func (p *puller) drain() {
 
 func (p *puller) unsubscribe() {
 	for i := range p.pulls {
-		if sub := p.pulls[i].sub; sub != nil {
-			sub.Close()
+		if p.pulls[i].sub != nil {
+			p.pulls[i].sub.Close()
 		}
 	}
 }

@@ -2,8 +2,8 @@ package consume
 
 import "errors"
 
-// ErrSingleReply is the warning of a loop whose pulls are answered only once.
-var ErrSingleReply = errors.New("only the first reply to a pull arrives, so messages are fetched one at a time; " +
+// errSingleReply is the warning of a loop whose pulls are answered only once.
+var errSingleReply = errors.New("only the first reply to a pull arrives, so messages are fetched one at a time; " +
 	"if JetStream is imported from another account, export $JS.API.> there with response_type: stream")
 
 // replyProof finds out whether all the replies to a pull arrive. Through an
@@ -52,5 +52,5 @@ func (r *replyProof) warning() error {
 	if r.proven || r.lone < loneReplies && r.asking() {
 		return nil
 	}
-	return ErrSingleReply
+	return errSingleReply
 }

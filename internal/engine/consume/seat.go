@@ -40,6 +40,7 @@ func (d *Delivery) Reclaim(ctx context.Context) error {
 	return ctx.Err()
 }
 
+// reclaim is a delivery that has yielded, and waits for a place among the running ones.
 type reclaim struct {
 	delivery *Delivery
 	seated   chan struct{}
@@ -53,17 +54,22 @@ func (p *pool) seat(d *Delivery) {
 	}
 }
 
+// vacate undoes seat, and gives the place to a delivery that waits to reclaim one.
 func (p *pool) vacate(d *Delivery, at instant) {
 	if !d.seated {
 		return
 	}
-	if !d.paced { // the pace is of how soon a delivery makes way
+	// The pace measures how soon a delivery first makes way for another.
+	if !d.paced {
 		p.pace.record(at, at-d.started)
 	}
 	d.seated, d.paced = false, true
-	for p.running--; len(p.reclaims) > 0 && p.running < p.concurrency; p.reclaims = p.reclaims[1:] {
-		p.seat(p.reclaims[0].delivery)
-		close(p.reclaims[0].seated)
+	p.running--
+	for len(p.reclaims) > 0 && p.running < p.concurrency {
+		next := p.reclaims[0]
+		p.reclaims = p.reclaims[1:]
+		p.seat(next.delivery)
+		close(next.seated)
 	}
 }
 

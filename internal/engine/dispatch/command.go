@@ -16,9 +16,6 @@ import (
 	"github.com/jetbind/jetbind/internal/wire"
 )
 
-// Failed is the outcome of a command that was answered with an error.
-const Failed Outcome = "failed"
-
 // silentCallersPatience is how long a caller that states no deadline is taken to
 // wait for a stored command. nestjs-jetstream states none, and waits this long.
 const silentCallersPatience = 3 * time.Minute
@@ -70,12 +67,13 @@ func (c Commands) HandleStored(ctx context.Context, d *consume.Delivery) consume
 		return c.leave(d)
 	}
 	reply := replyToStored(d.Header)
-	result := Result{Subject: d.Subject, Header: d.Header, Attempt: d.Attempt}
+	result := resultOf(d)
 	deadline, bounded := deadlineOf(d.Header, d.StoredAt)
 	if !bounded {
 		deadline = d.StoredAt.Add(silentCallersPatience)
 	}
-	switch limit := c.limit(d); {
+	limit := d.Binding.Attempts(c.Policy.Attempts)
+	switch {
 	case reply == nil:
 		result.Err = errNoReplyAddress
 	case time.Now().After(deadline):
@@ -114,7 +112,8 @@ func replyToStored(header nats.Header) *nats.Msg {
 // HandleRequest answers a core request that arrived at the given time.
 func (c Commands) HandleRequest(ctx context.Context, msg *nats.Msg, arrived time.Time) {
 	result := Result{Subject: msg.Subject, Header: msg.Header, Attempt: 1, Outcome: Dropped}
-	switch deadline, bounded := deadlineOf(msg.Header, arrived); {
+	deadline, bounded := deadlineOf(msg.Header, arrived)
+	switch {
 	case msg.Header.Get(wire.ReplyTo) != "" && msg.Header.Get(wire.CorrelationID) != "":
 		// Its caller awaits a stream's ack, and would not learn that it had run.
 		c.Refuse(msg, &rpc.Fault{Message: "The caller's rpc.mode is jetstream, and the service's is core"})
@@ -143,6 +142,7 @@ func mayReplyTo(address string) bool {
 	return subject.ValidateLiteral(address) == nil && root != "$JS" && root != "$SYS" && root != "$KV" && root != "$O"
 }
 
+// deadlineOf returns when the caller stops waiting, and reports whether it says so.
 func deadlineOf(h nats.Header, sent time.Time) (time.Time, bool) {
 	text := h.Get(wire.Timeout)
 	if text == "" {
@@ -153,18 +153,22 @@ func deadlineOf(h nats.Header, sent time.Time) (time.Time, bool) {
 }
 
 func (c Commands) answer(ctx context.Context, d *consume.Delivery, sent time.Time, reply *nats.Msg) {
+	result := resultOf(d)
 	route, routed := c.routes.Find(d.Subject)
 	if !routed {
-		c.fail(reply, Result{Subject: d.Subject, Header: d.Header, Attempt: d.Attempt, Err: &rpc.Fault{Message: rpc.NoHandler + d.Subject, Cause: ErrNoHandler}})
+		result.Err = &rpc.Fault{Message: rpc.NoHandler + d.Subject, Cause: ErrNoHandler}
+		c.fail(reply, result)
 		return
 	}
-	if deadline, bounded := deadlineOf(d.Header, sent); bounded {
+	deadline, bounded := deadlineOf(d.Header, sent)
+	if bounded {
 		var cancel context.CancelFunc
 		ctx, cancel = context.WithDeadline(ctx, deadline)
 		defer cancel()
 	}
 	var answer Reply
-	result := route.Timed(context.WithValue(ctx, replyKey{}, &answer), d)
+	result.Pattern = route.Pattern
+	result.Duration, result.Err = c.call(context.WithValue(ctx, replyKey{}, &answer), route, d)
 	if result.Err == nil && !answer.given {
 		result.Err = errNoResult
 	}
@@ -197,7 +201,8 @@ func (c Commands) fail(reply *nats.Msg, result Result) {
 	reply.Header.Set(wire.Error, "true")
 	var intended bool
 	reply.Data, intended = c.Encode(result.Err)
-	if err := c.send(reply); err != nil {
+	err := c.send(reply)
+	if err != nil { // The error may itself be too large. The caller is then told of that.
 		reply.Data, intended = c.Encode(err)
 		result.Err = errors.Join(result.Err, err, c.send(reply))
 	}

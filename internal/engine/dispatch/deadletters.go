@@ -54,8 +54,9 @@ func (q *DeadLetters) Try(ctx context.Context, l letter.Letter) error {
 		}
 		return nil
 	}
-	if _, err := q.Blocked(); err != nil {
-		return err // join the queue; another try would only hold up a worker
+	_, cause := q.Blocked()
+	if cause != nil {
+		return cause // Others are waiting already, so a try would only hold up a worker.
 	}
 	return q.store(ctx, l)
 }

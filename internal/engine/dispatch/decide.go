@@ -25,13 +25,15 @@ type decision struct {
 	plain bool
 }
 
-// decide maps a handler's result on an attempt to what becomes of the message.
+// decide maps a handler's result on an attempt to what becomes of the message. Every
+// way of handling a message that can be retried ends here.
 func decide(err error, attempt int, policy Policy) decision {
 	if err == nil {
 		return decision{outcome: Acked}
 	}
 	d := decision{outcome: Retried, delay: policy.delayAfter(attempt), plain: true}
-	if verdict := verdictIn(err); verdict != nil {
+	verdict := verdictIn(err)
+	if verdict != nil {
 		d = decision{outcome: verdict.Outcome, delay: verdict.Delay}
 	}
 	if d.outcome == Retried && policy.isLast(attempt) {

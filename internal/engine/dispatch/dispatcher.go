@@ -16,8 +16,6 @@ import (
 	"github.com/jetbind/jetbind/internal/engine/consume"
 	"github.com/jetbind/jetbind/internal/engine/outage"
 	"github.com/jetbind/jetbind/internal/graceful"
-	"github.com/jetbind/jetbind/internal/letter"
-	"github.com/jetbind/jetbind/internal/link"
 	"github.com/jetbind/jetbind/internal/natsconfig"
 	"github.com/jetbind/jetbind/internal/subject"
 	"github.com/jetbind/jetbind/internal/wire"
@@ -46,17 +44,18 @@ type Result struct {
 	Duration time.Duration
 }
 
-// Dispatcher handles the deliveries of one consumer.
+// Dispatcher handles the deliveries of one subscription.
 type Dispatcher struct {
 	Service string
-	// Retry is the curve for messages without a handler.
-	Retry []time.Duration
-	// Attempts is the limit where the server has none; below 1 there is none at all.
-	Attempts int
+	// Policy is for messages without a handler. Its Attempts is the limit for all
+	// messages where the server has none.
+	Policy Policy
 	// OutageLimit is nil for the default, which follows from each route's retries.
 	OutageLimit *time.Duration
 	// Bound says that someone else chose the consumer's filters.
-	Bound       bool
+	Bound bool
+	// Private says that each replica reads every message, through a consumer of its own.
+	Private     bool
 	DeadLetters *DeadLetters
 	// Recheck is called when a dead letter is delivered, which may mean that the
 	// infrastructure now feeds the service its own. It may be nil.
@@ -65,8 +64,9 @@ type Dispatcher struct {
 	Obsolete func(context.Context, *consume.Delivery) string
 	// Abandoned is told the headers of each message that has failed for good. It may be nil.
 	Abandoned func(nats.Header)
-	Observe   func(Result) // may be nil
-	Log       *slog.Logger
+	// Observe is told each result. It may be nil, which saves timing the handlers.
+	Observe func(Result)
+	Log     *slog.Logger
 
 	routes   subject.Tree[*Route]
 	patterns []string  // those of the routes, as whole subjects
@@ -80,52 +80,60 @@ func (p *Dispatcher) Add(pattern string, route *Route) {
 	p.patterns = append(p.patterns, pattern)
 }
 
-// Handle runs d's handler and returns what to tell the server.
+// Handle runs d's handler and returns what is to become of the message.
 func (p *Dispatcher) Handle(ctx context.Context, d *consume.Delivery) consume.Settlement {
-	result := Result{Subject: d.Subject, Header: d.Header, Attempt: d.Attempt}
+	result := resultOf(d)
 	route, routed := p.routes.Find(d.Subject)
 	if routed {
 		result.Pattern = route.Pattern
 	}
-	switch limit := p.limit(d); {
+	limit := d.Binding.Attempts(p.Policy.Attempts)
+	switch {
 	case d.Attempt > 1 && p.givenUp.has(d.Sequence, d.StoredAt):
 		return p.leave(d)
 	case !routed && p.isMeantForOthers(d):
-		result.Outcome = Skipped
-		p.report(result)
-		return consume.Ack
-	case routed && p.isObsolete(ctx, d):
-		result.Outcome = Skipped
-		p.report(result)
-		return consume.Ack
+		return p.skip(result, "no handler takes it, and it is meant for others")
+	case routed && p.Obsolete != nil:
+		reason := p.Obsolete(ctx, d)
+		if reason != "" {
+			return p.skip(result, reason)
+		}
+	}
+	switch {
 	case limit > 0 && d.Attempt > limit:
 		result.Attempt, result.Err = limit, errExhausted
 		return p.deadLetter(ctx, d, result)
-	case !routed:
-		result.Err = fmt.Errorf("%w for %s", ErrNoHandler, d.Subject)
-	case p.Observe == nil:
-		result.Err = route.Call(ctx, d)
+	case routed:
+		result.Duration, result.Err = p.call(ctx, route, d)
 	default:
-		began := time.Now()
-		result.Err = route.Call(ctx, d)
-		result.Duration = time.Since(began)
+		result.Err = fmt.Errorf("%w for %s", ErrNoHandler, d.Subject)
 	}
 	return p.settle(ctx, d, route, result)
 }
 
-func (p *Dispatcher) isObsolete(ctx context.Context, d *consume.Delivery) bool {
-	if p.Obsolete == nil {
-		return false
-	}
-	reason := p.Obsolete(ctx, d)
-	if reason != "" {
-		p.Log.Debug("message skipped: "+reason, "subject", d.Subject)
-	}
-	return reason != ""
+func resultOf(d *consume.Delivery) Result {
+	return Result{Subject: d.Subject, Header: d.Header, Attempt: d.Attempt}
 }
 
-// Call runs the handler within its timeout, and makes an error of its panic.
-func (r *Route) Call(ctx context.Context, d *consume.Delivery) (err error) {
+func (p *Dispatcher) skip(result Result, reason string) consume.Settlement {
+	p.Log.Debug("message skipped: "+reason, "subject", result.Subject)
+	result.Outcome = Skipped
+	p.report(result)
+	return consume.Ack
+}
+
+// call runs the handler, and times it if anyone will be told.
+func (p *Dispatcher) call(ctx context.Context, route *Route, d *consume.Delivery) (time.Duration, error) {
+	if p.Observe == nil {
+		return 0, route.call(ctx, d)
+	}
+	began := time.Now()
+	err := route.call(ctx, d)
+	return time.Since(began), err
+}
+
+// call runs the handler within its timeout, and makes an error of its panic.
+func (r *Route) call(ctx context.Context, d *consume.Delivery) (err error) {
 	defer graceful.Recover(&err)
 	if r.Timeout > 0 {
 		var cancel context.CancelFunc
@@ -145,8 +153,11 @@ func (p *Dispatcher) settle(ctx context.Context, d *consume.Delivery, route *Rou
 	case next.outcome != Dropped && ctx.Err() != nil:
 		// Stop ran out of time, and the message is not to blame.
 		next = decision{outcome: Retried}
-	case next.plain && route != nil && route.Breaker.Holds(p.failure(heldDelivery{d, policy}, d, result, policy)):
-		next.outcome = Held
+	case next.plain && route != nil:
+		held := route.Breaker.Hold(p.failure(d, result, policy))
+		if held {
+			next.outcome = Held
+		}
 	}
 	if next.outcome == DeadLettered {
 		return p.deadLetter(ctx, d, result)
@@ -165,15 +176,19 @@ func (p *Dispatcher) settle(ctx context.Context, d *consume.Delivery, route *Rou
 }
 
 func (p *Dispatcher) policy(d *consume.Delivery, route *Route) Policy {
-	if route == nil {
-		return Policy{Attempts: p.limit(d), Retry: p.Retry}
+	policy := Policy{Attempts: d.Binding.Attempts(p.Policy.Attempts), Retry: p.Policy.Retry}
+	if route != nil {
+		policy.Retry = route.Retry
 	}
-	return Policy{Attempts: p.limit(d), Retry: route.Retry}
+	return policy
 }
 
-func (p *Dispatcher) failure(m outage.Message, d *consume.Delivery, result Result, policy Policy) outage.Failure {
+// IsLast reports whether d is its message's last attempt.
+func (p *Dispatcher) IsLast(d *consume.Delivery) bool { return p.policy(d, nil).isLast(d.Attempt) }
+
+func (p *Dispatcher) failure(d *consume.Delivery, result Result, policy Policy) outage.Failure {
 	f := outage.Failure{
-		Message: m, Sequence: d.Sequence, Attempt: d.Attempt, Counts: d.Counts,
+		Message: heldDelivery{d, policy}, Sequence: d.Sequence, Attempt: d.Attempt, Counts: d.Counts,
 		Reason: wire.Line(Reason(result.Err), 256), Limit: policy.defaultOutageLimit(),
 	}
 	if p.OutageLimit != nil {
@@ -192,21 +207,14 @@ type heldDelivery struct {
 // an outage from passing it from replica to replica until it has none left.
 func (h heldDelivery) HandBack() { h.Settle(h.Nak(h.policy.delayAfter(math.MaxInt))) }
 
-// IsLast reports whether d is its message's last attempt.
-func (p *Dispatcher) IsLast(d *consume.Delivery) bool { return p.policy(d, nil).isLast(d.Attempt) }
-
-func (p *Dispatcher) limit(d *consume.Delivery) int {
-	if limit := d.Binding.Consumer.Config.MaxDeliver; limit > 0 {
-		return limit
-	}
-	return p.Attempts
-}
-
-// isMeantForOthers reports whether a message without a handler came only because
-// the owner of a consumer on a log chose a wider filter than the handlers need.
-// Any other filter, and one that we have not seen yet, may be there for the
-// handler of a newer replica.
+// isMeantForOthers reports whether a message without a handler came only because a
+// filter on a log is wider than the handlers need. On a shared consumer we can be
+// sure of that only if its owner chose the filter. Any other filter, and one that
+// we have not seen yet, may be there for the handler of a newer replica.
 func (p *Dispatcher) isMeantForOthers(d *consume.Delivery) bool {
+	if p.Private {
+		return true
+	}
 	if !p.Bound || d.Binding.Stream.Config.Retention == natsjs.WorkQueuePolicy {
 		return false
 	}
@@ -224,65 +232,6 @@ func (p *Dispatcher) isMeantForOthers(d *consume.Delivery) bool {
 	return admitted
 }
 
-func (p *Dispatcher) deadLetter(ctx context.Context, d *consume.Delivery, result Result) consume.Settlement {
-	l := p.letter(d.Binding, link.Stored{
-		Subject: d.Subject, Header: d.Header, Data: d.Data, Sequence: d.Sequence, Time: d.StoredAt,
-	}, result)
-	result.Outcome = DeadLettered
-	if p.Recheck != nil && d.Header["x-dead-letter-reason"] != nil {
-		p.Recheck()
-	}
-	switch err := p.offer(ctx, l); {
-	case err == nil:
-		p.report(result)
-		return consume.Term(wire.DeadLettered)
-	case errors.Is(err, errNotTaken):
-		p.report(result)
-		p.givenUp.add(d.Sequence, d.StoredAt)
-		return p.leave(d)
-	}
-	// Off the worker, so that a full DLQ does not hold up the healthy messages.
-	// The loop waits for this goroutine, as it holds the delivery until then.
-	go func() {
-		if p.DeadLetters.Insist(ctx, l) != nil {
-			d.Settle(d.Nak(0))
-			return
-		}
-		p.report(result)
-		d.Settle(consume.Term(wire.DeadLettered))
-	}()
-	return consume.Later
-}
-
-// offer makes the first try at storing a letter.
-func (p *Dispatcher) offer(ctx context.Context, l letter.Letter) error {
-	err := p.DeadLetters.Try(ctx, l)
-	if p.Abandoned != nil {
-		p.Abandoned(l.Header)
-	}
-	return err
-}
-
-// leave keeps a message in its stream when nothing has taken its dead letter.
-func (p *Dispatcher) leave(d *consume.Delivery) consume.Settlement {
-	switch {
-	case d.Binding.Stream.Config.Retention == natsjs.LimitsPolicy:
-		return consume.Term("no dead letter stream")
-	case d.Binding.Consumer.Config.MaxDeliver > 0:
-		return d.Nak(time.Millisecond) // uses up its deliveries, which frees its slot
-	}
-	return d.Nak(time.Hour)
-}
-
-func (p *Dispatcher) letter(b *consume.Binding, m link.Stored, result Result) letter.Letter {
-	return letter.Letter{
-		Subject: m.Subject, Header: m.Header, Data: m.Data, Sequence: m.Sequence, StoredAt: m.Time,
-		Service: p.Service, Stream: b.Consumer.Stream, Consumer: b.Consumer.Name,
-		Reason: Reason(result.Err), Attempts: result.Attempt, FailedAt: time.Now(),
-		Terminated: VerdictOf(result.Err) == DeadLettered,
-	}
-}
-
 func (p *Dispatcher) report(r Result) {
 	switch r.Outcome {
 	case Retried:
@@ -291,11 +240,6 @@ func (p *Dispatcher) report(r Result) {
 		p.Log.Info("message dropped by its handler", "subject", r.Subject, "reason", Reason(r.Err))
 	case Held:
 		p.Log.Debug("message failed during an outage; it is held", "subject", r.Subject, "error", Reason(r.Err))
-	case Skipped:
-		if r.Pattern == "" {
-			p.Log.Debug("message skipped: no handler takes it, and it is meant for others", "subject", r.Subject)
-		}
-	case Acked, DeadLettered: // DeadLetters logs the latter
 	}
 	if p.Observe != nil {
 		p.Observe(r)

@@ -65,8 +65,9 @@ func (r *Rescuer) Run(ctx context.Context) {
 		}()
 	}
 	for {
-		interval, err := sweepInterval, r.sweep(ctx)
-		if errors.Is(err, link.ErrDenied) { // the binder has warned of it
+		interval := sweepInterval
+		err := r.sweep(ctx)
+		if errors.Is(err, link.ErrDenied) { // The binder has warned of it.
 			interval = deniedSweepInterval
 		} else if err != nil && ctx.Err() == nil {
 			r.Log.Debug("the sweep for abandoned messages failed; it will be repeated", "error", err)
@@ -83,13 +84,15 @@ func (r *Rescuer) onAdvisory(ctx context.Context, msg *nats.Msg) {
 		Deliveries int    `json:"deliveries"`
 		Domain     string `json:"domain"`
 	}
-	if json.Unmarshal(msg.Data, &advisory) != nil || advisory.Sequence == 0 {
+	err := json.Unmarshal(msg.Data, &advisory)
+	if err != nil || advisory.Sequence == 0 {
 		return
 	}
-	if domain := r.API.DomainName(); domain != "" && domain != advisory.Domain {
-		return // it crossed a leaf link, and is about another stream of the same name
+	domain := r.API.DomainName()
+	if domain != "" && domain != advisory.Domain {
+		return // It crossed a leaf link, and is about another stream of the same name.
 	}
-	// Off a workqueue there is no sweep, so this is the only chance.
+	// Only a workqueue is swept, so on other streams this is the only chance.
 	delay := backoff.Backoff{Min: 100 * time.Millisecond, Max: time.Second}
 	for {
 		_, err := r.rescue(ctx, link.Query{Sequence: advisory.Sequence}, advisory.Sequence, Result{Attempt: advisory.Deliveries, Err: errExhausted})
@@ -115,9 +118,11 @@ func (r *Rescuer) sweep(ctx context.Context) error {
 	if err != nil || floor <= r.swept {
 		return err
 	}
-	if suspect, err := r.holdsUpTo(ctx, b, floor); !suspect {
+	suspect, err := r.holdsUpTo(ctx, b, floor)
+	if !suspect {
 		return err
 	}
+	// Only what is still behind the same consumer a moment later is left behind.
 	before := r.sweptOf
 	backoff.Sleep(ctx, sweepGrace)
 	later, err := r.floor(ctx, b)
@@ -125,17 +130,14 @@ func (r *Rescuer) sweep(ctx context.Context) error {
 		return err
 	}
 	floor = min(floor, later)
-	if suspect, err := r.holdsUpTo(ctx, b, floor); !suspect {
+	suspect, err = r.holdsUpTo(ctx, b, floor)
+	if !suspect {
 		return err
 	}
-	result := Result{Attempt: max(before.Config.MaxDeliver, 0), Err: errLeftBehind}
 	for _, filter := range natsconfig.Filters(before.Config) {
-		for seen := r.swept; ; {
-			if seen, err = r.rescue(ctx, link.Query{Sequence: seen + 1, Next: filter}, floor, result); err != nil {
-				return err
-			} else if seen == 0 {
-				break
-			}
+		err = r.rescueAll(ctx, filter, floor, Result{Attempt: max(before.Config.MaxDeliver, 0), Err: errLeftBehind})
+		if err != nil {
+			return err
 		}
 	}
 	r.mu.Lock()
@@ -145,6 +147,17 @@ func (r *Rescuer) sweep(ctx context.Context) error {
 	}
 	r.passedOver = false
 	return nil
+}
+
+// rescueAll dead-letters the unswept messages up to floor that the filter matches.
+func (r *Rescuer) rescueAll(ctx context.Context, filter string, floor uint64, result Result) error {
+	for seen := r.swept; ; {
+		sequence, err := r.rescue(ctx, link.Query{Sequence: seen + 1, Next: filter}, floor, result)
+		if err != nil || sequence == 0 {
+			return err
+		}
+		seen = sequence
+	}
 }
 
 // holdsUpTo reports whether the stream has a message at or before floor that it
@@ -166,7 +179,8 @@ func (r *Rescuer) floor(ctx context.Context, b *consume.Binding) (uint64, error)
 	if err != nil {
 		return 0, err
 	}
-	if old := r.sweptOf; old == nil || !old.Created.Equal(info.Created) || info.Delivered.Stream < r.swept ||
+	old := r.sweptOf
+	if old == nil || !old.Created.Equal(info.Created) || info.Delivered.Stream < r.swept ||
 		!slices.Equal(natsconfig.Filters(old.Config), natsconfig.Filters(info.Config)) {
 		r.swept, r.sweptOf = 0, info
 	}
@@ -198,19 +212,22 @@ func (r *Rescuer) rescue(ctx context.Context, q link.Query, limit uint64, result
 		return m.Sequence, r.remove(ctx, b, m) // only its ack was lost
 	}
 	result.Subject, result.Header, result.Outcome = m.Subject, m.Header, DeadLettered
-	if route, ok := r.routes.Find(m.Subject); ok {
+	route, routed := r.routes.Find(m.Subject)
+	if routed {
 		result.Pattern = route.Pattern
 	}
 	l := r.letter(b, *m, result)
-	if err = r.offer(ctx, l); errors.Is(err, errNotTaken) {
+	err = r.offer(ctx, l)
+	if errors.Is(err, errNotTaken) {
 		r.givenUp.add(m.Sequence, m.Time)
 		r.report(result)
 		return m.Sequence, nil
 	}
 	if err != nil {
-		if err := r.DeadLetters.Insist(ctx, l); err != nil {
-			return 0, err
-		}
+		err = r.DeadLetters.Insist(ctx, l)
+	}
+	if err != nil {
+		return 0, err
 	}
 	r.report(result)
 	return m.Sequence, r.remove(ctx, b, m)

@@ -16,6 +16,7 @@ const (
 	Acked        Outcome = "acked"
 	Retried      Outcome = "retried"
 	DeadLettered Outcome = "dead-lettered"
+	Failed       Outcome = "failed"
 	Dropped      Outcome = "dropped"
 	Skipped      Outcome = "skipped"
 	Held         Outcome = "held"
@@ -39,10 +40,11 @@ func (v *Verdict) Unwrap() error { return v.Cause }
 
 // VerdictOf returns the outcome that err asks for, or "".
 func VerdictOf(err error) Outcome {
-	if verdict := verdictIn(err); verdict != nil {
-		return verdict.Outcome
+	verdict := verdictIn(err)
+	if verdict == nil {
+		return ""
 	}
-	return ""
+	return verdict.Outcome
 }
 
 // verdictIn returns nil for a plain error, also one whose Unwrap method panics.

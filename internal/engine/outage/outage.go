@@ -132,14 +132,14 @@ func (b *Breaker) Succeeded(sequence uint64) {
 	g.unthrottle()
 }
 
-// Holds reports whether the breaker has taken the message. If not, the failure
-// counts as an attempt.
-func (b *Breaker) Holds(f Failure) bool {
+// Hold offers the breaker a failed message, and reports whether it was taken. If
+// not, the failure counts as an attempt.
+func (b *Breaker) Hold(f Failure) bool {
 	g := b.guard
 	g.mu.Lock()
 	defer g.mu.Unlock()
-	if b.current == nil && b.trips(f) {
-		b.begin(f)
+	if b.current == nil {
+		b.count(f)
 	}
 	if b.current == nil || f.Counts {
 		return false
@@ -153,19 +153,21 @@ func (b *Breaker) Holds(f Failure) bool {
 	return true
 }
 
-// trips adds the failure to the streak, and reports whether that is long enough.
-func (b *Breaker) trips(f Failure) bool {
+// count adds the failure to the streak, and opens the breaker if that is long enough.
+func (b *Breaker) count(f Failure) {
 	// Poison messages come due together, and would look like an outage. They are
 	// known by having failed before, while a later message was handled.
 	overtaken := f.Attempt > 1 && f.Sequence < b.lastSuccess.Load()
 	if f.Limit <= 0 || b.gaveUp || b.guard.closed || overtaken {
-		return false
+		return
 	}
 	b.troubled.Store(true)
 	if !slices.Contains(b.streak, f.Sequence) {
 		b.streak = append(b.streak, f.Sequence)
 	}
-	return len(b.streak) >= b.guard.Threshold
+	if len(b.streak) >= b.guard.Threshold {
+		b.begin(f)
+	}
 }
 
 func (b *Breaker) begin(f Failure) {

@@ -64,7 +64,7 @@ func (b *bench) failure(sequence uint64, attempt int) Failure {
 // fail fails each message, and returns those that the breaker holds.
 func (b *bench) fail(attempt int, sequences ...uint64) (held []uint64) {
 	for _, sequence := range sequences {
-		if b.breaker.Holds(b.failure(sequence, attempt)) {
+		if b.breaker.Hold(b.failure(sequence, attempt)) {
 			held = append(held, sequence)
 		}
 	}
@@ -137,7 +137,7 @@ func TestOneSuccessEndsTheOutage(t *testing.T) {
 		b.fail(1, 6, 7, 8)
 		own := b.failure(3, 1)
 		own.Counts = true
-		assert.False(t, b.breaker.Holds(own), "a message that fails after the recovery must get to the DLQ some time")
+		assert.False(t, b.breaker.Hold(own), "a message that fails after the recovery must get to the DLQ some time")
 	})
 }
 
@@ -175,7 +175,7 @@ func TestWithoutALimitEveryFailureCounts(t *testing.T) {
 		for sequence := range uint64(10) {
 			f := b.failure(sequence, 1)
 			f.Limit = 0
-			assert.False(t, b.breaker.Holds(f))
+			assert.False(t, b.breaker.Hold(f))
 		}
 	})
 }

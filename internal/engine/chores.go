@@ -1,4 +1,4 @@
-package jetstream
+package engine
 
 import (
 	"context"
@@ -9,12 +9,15 @@ import (
 	"github.com/jetbind/jetbind/internal/graceful"
 )
 
-// chores owns the goroutines that a connection runs beside its loops.
+// partingTime is what a stopping replica spends on the last writes of its chores,
+// all of which it can do without.
+const partingTime = 500 * time.Millisecond
+
+// chores owns the goroutines that a connection runs beside its subscriptions.
 type chores struct {
 	ctx     context.Context
 	cancel  context.CancelFunc
 	running sync.WaitGroup
-	expiry  expiryWatchers
 
 	mu     sync.Mutex
 	nudges []chan struct{}
@@ -59,13 +62,6 @@ func (c *chores) hurry() {
 	}
 }
 
-func nudge(c chan<- struct{}) {
-	select {
-	case c <- struct{}{}:
-	default:
-	}
-}
-
 // atStop calls f once the other chores have ended.
 func (c *chores) atStop(f func(context.Context)) {
 	c.mu.Lock()
@@ -76,20 +72,16 @@ func (c *chores) atStop(f func(context.Context)) {
 // stop does not wait past ctx for a chore that is stuck in the user's callback.
 func (c *chores) stop(ctx context.Context) error {
 	c.cancel()
-	ended := make(chan struct{})
-	go func() {
-		c.running.Wait()
-		close(ended)
-	}()
+	ended := graceful.Go(c.running.Wait)
 	if !graceful.Wait(ctx, ended) && !graceful.Linger(ended) {
 		return fmt.Errorf("a dead letter callback did not return: %w", context.DeadlineExceeded)
 	}
 	c.mu.Lock()
-	last := c.last
-	c.last = nil
-	c.mu.Unlock()
-	for _, f := range last {
-		f(context.WithoutCancel(c.ctx))
-	}
-	return nil
+	defer c.mu.Unlock()
+	parting, cancel := context.WithTimeout(context.WithoutCancel(c.ctx), partingTime)
+	defer cancel()
+	return each(c.last, func(f func(context.Context)) error {
+		f(parting)
+		return nil
+	})
 }

@@ -1,0 +1,151 @@
+package engine
+
+import (
+	"context"
+	"slices"
+	"time"
+
+	natsjs "github.com/nats-io/nats.go/jetstream"
+
+	"github.com/jetbind/jetbind/internal/engine/consume"
+	"github.com/jetbind/jetbind/internal/engine/expiry"
+	"github.com/jetbind/jetbind/internal/engine/trim"
+	"github.com/jetbind/jetbind/internal/migrate"
+	"github.com/jetbind/jetbind/internal/natsconfig"
+	"github.com/jetbind/jetbind/internal/vitals"
+	"github.com/jetbind/jetbind/internal/wire"
+	"github.com/jetbind/jetbind/provisioning/plan"
+)
+
+const (
+	// causeUntrimmed is that of a warning that a log cannot be trimmed, and
+	// causeExpired that of one that a limit has deleted unhandled messages.
+	causeUntrimmed = "untrimmed"
+	causeExpired   = "expired"
+
+	expiryInterval = 30 * time.Second
+	// expiryLookTimeout is how long a DLQ that is slow to take the record of a loss
+	// may hold up a subscription.
+	expiryLookTimeout = 5 * time.Second
+)
+
+// watchStreams warns of trouble in the connection's streams, and trims its logs.
+func (w *workload) watchStreams() {
+	for _, stream := range w.plan.Streams {
+		if stream.Role != plan.Bucket {
+			w.watchVitals(stream)
+		}
+		// The plan decides, not the live stream: a service that replays it must not trim it.
+		if stream.Management == plan.Auto && stream.Config.Metadata[wire.Keep] != "" {
+			w.trim(stream)
+		}
+	}
+}
+
+func (w *workload) originOfStream(stream plan.Stream) Origin {
+	return Origin{Connection: w.Name, Kind: stream.Kind, Stream: stream.Name()}
+}
+
+// watchVitals examines the stream for each of our consumers on it, or by itself if
+// there is none.
+func (w *workload) watchVitals(stream plan.Stream) {
+	var origins []Origin
+	for _, s := range w.plan.SubscriptionsOn(stream.Name()) {
+		if s.Consumer != nil {
+			origins = append(origins, w.originOf(s))
+		}
+	}
+	if len(origins) == 0 {
+		origins = append(origins, w.originOfStream(stream))
+	}
+	for _, origin := range origins {
+		options := vitals.Options{Stream: origin.Stream, Consumer: origin.Consumer, Unread: stream.Serves(plan.DeadLetters)}
+		warn := func(cause, text string) { w.warnings.set(origin, cause, text) }
+		w.chores.run(func(ctx context.Context) { vitals.Watch(ctx, w.api, options, warn) })
+	}
+}
+
+func (w *workload) trim(stream plan.Stream) {
+	options := trim.Options{
+		Stream: stream.Name(),
+		Warn:   func(text string) { w.warnings.set(w.originOfStream(stream), causeUntrimmed, text) },
+	}
+	for _, s := range w.plan.SubscriptionsOn(stream.Name()) {
+		if s.Consumer != nil {
+			options.Consumer = s.Consumer.Name()
+			continue
+		}
+		options.Readers = true
+		if s.Reader.Config.DeliverPolicy == natsjs.DeliverLastPolicy {
+			options.Newest = natsconfig.Filters(s.Reader.Config)
+		}
+	}
+	w.chores.run(func(ctx context.Context) { trim.Run(ctx, w.api, options) })
+}
+
+// watchExpiry records the messages that a limit deleted before the subscription got
+// them. Call look before each spell of pulling, since the first pull ends the
+// evidence of what expired while the service was away.
+func (w *workload) watchExpiry(s plan.Subscription) (look func(context.Context)) {
+	watcher := expiry.NewWatcher(expiry.Options{
+		API: w.api, DLQ: w.dlq, Log: w.log, Service: w.service.Planner.Service(), Stream: s.Stream, Consumer: s.Consumer.Name(),
+		Warn: func(text string) { w.warnings.set(w.originOf(s), causeExpired, text) },
+	})
+	w.chores.every(min(w.plan.RecheckInterval, expiryInterval), watcher.Check)
+	w.chores.atStop(watcher.Flush)
+	return func(ctx context.Context) {
+		ctx, cancel := context.WithTimeout(ctx, expiryLookTimeout)
+		defer cancel()
+		watcher.Check(ctx)
+	}
+}
+
+// watchDrift checks the bound entities again from time to time. What it finds
+// stops a subscription only if consuming would do harm.
+func (w *workload) watchDrift() {
+	bindsStream := slices.ContainsFunc(w.plan.Streams, func(s plan.Stream) bool { return s.Management == plan.Manual })
+	bindsConsumer := slices.ContainsFunc(w.plan.Subscriptions, func(s plan.Subscription) bool {
+		return s.Consumer != nil && s.Consumer.Management == plan.Manual
+	})
+	if bindsStream || bindsConsumer {
+		w.chores.every(w.plan.RecheckInterval, w.checkAgain)
+	}
+}
+
+func (w *workload) checkAgain(ctx context.Context) {
+	err := w.infrastructure.inspect(ctx, w.api)
+	if err != nil {
+		w.log.Debug("the infrastructure could not be checked again", "error", err)
+		return
+	}
+	report := w.infrastructure.judge(w.plan, w.infrastructure.lastSnapshot())
+	w.infrastructure.noteFindings(report)
+	if leavesConsumingSafe(report.Err()) {
+		return
+	}
+	for _, s := range w.opened() {
+		loop, isLoop := s.source.(*consume.Loop)
+		if isLoop {
+			loop.Recheck()
+		}
+	}
+}
+
+// watchMigrations finishes a migration whose performer has died. No subscription
+// would notice it, as a stream that is closed to publishers is no fault to a consumer.
+func (w *workload) watchMigrations() {
+	var streams []string
+	for _, s := range w.plan.Streams {
+		if s.Management == plan.Auto && !s.Shared {
+			streams = append(streams, s.Name())
+		}
+	}
+	if len(streams) == 0 {
+		return
+	}
+	w.chores.run(func(ctx context.Context) {
+		migrate.Watch(ctx, w.api, streams, func(err error) {
+			w.log.Error("an abandoned migration could not be finished", "error", err)
+		})
+	})
+}
