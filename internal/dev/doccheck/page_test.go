@@ -34,8 +34,10 @@ func manual(t *testing.T, files fs.FS) []page {
 	paths, err := fs.Glob(files, "docs/*.md")
 	require.NoError(t, err)
 	require.NotEmpty(t, paths)
+	top, err := fs.Glob(files, "*.md")
+	require.NoError(t, err)
 	var pages []page
-	for _, name := range append(paths, "README.md") {
+	for _, name := range append(paths, top...) {
 		source, err := fs.ReadFile(files, name)
 		require.NoError(t, err)
 		pages = append(pages, parse(name, source))
