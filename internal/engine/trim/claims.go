@@ -44,6 +44,8 @@ type reading struct {
 type claim struct {
 	filters []string
 	after   uint64
+	// behind says that, by the consumer's own counts, there is such a message.
+	behind bool
 	// exhausted counts the messages that used up their deliveries and were not settled.
 	exhausted int
 	// sightings are the consumer's earlier positions that are not yet known to be
@@ -95,6 +97,7 @@ func decide(previous claims, r reading, o Options) (claims, error) {
 		}
 		if old.vanished.IsZero() {
 			old.vanished = now
+			old.behind = false // Its counts are out of date.
 		}
 		if now.Sub(old.vanished) < absence {
 			current[id] = old
@@ -110,7 +113,7 @@ func isReader(c *natsjs.ConsumerInfo) bool {
 
 // advance moves a claim to the latest sighting that is known to be handled.
 func advance(old claim, c *natsjs.ConsumerInfo) claim {
-	next := claim{filters: natsconfig.Filters(c.Config), exhausted: vitals.Exhausted(c)}
+	next := claim{filters: natsconfig.Filters(c.Config), behind: c.NumPending > 0 || c.NumAckPending > 0, exhausted: vitals.Exhausted(c)}
 	if next.exhausted > 0 {
 		return next // The server does not say which they are, so everything is claimed.
 	}

@@ -3,6 +3,8 @@ package trim
 import (
 	"context"
 	"fmt"
+	"os"
+	"path/filepath"
 	"sync"
 	"testing"
 	"time"
@@ -27,11 +29,17 @@ type site struct {
 	ahead time.Duration
 	// meddle runs after each listing of the consumers.
 	meddle func()
+	stop   func()
 }
 
 func newSite(t *testing.T, config natsjs.StreamConfig) *site {
 	t.Helper()
-	server, err := embedded.Start(embedded.Options(t.TempDir()))
+	return openSite(t, t.TempDir(), config)
+}
+
+func openSite(t *testing.T, storeDir string, config natsjs.StreamConfig) *site {
+	t.Helper()
+	server, err := embedded.Start(embedded.Options(storeDir))
 	require.NoError(t, err)
 	t.Cleanup(func() { embedded.Stop(server) })
 	nc, err := nats.Connect(server.ClientURL())
@@ -43,6 +51,7 @@ func newSite(t *testing.T, config natsjs.StreamConfig) *site {
 
 	config.Name, config.Subjects, config.Metadata = "LOG", []string{"log.>"}, map[string]string{wire.Keep: "1h"}
 	s := &site{API: link.API{Link: l}, t: t, config: config, ahead: 2 * time.Hour, meddle: func() {}}
+	s.stop = func() { embedded.Stop(server) }
 	s.js, err = natsjs.New(nc)
 	require.NoError(t, err)
 	_, err = s.js.CreateStream(t.Context(), config)
@@ -195,6 +204,44 @@ func TestReplicasTrimAroundAFarSchedule(t *testing.T) {
 	replicas.Wait()
 	assert.Equal(t, []uint64{1, 52, 103}, s.sequences())
 	assert.Equal(t, "log.b", s.next(both).Subject())
+}
+
+// A server that cannot read a message from its disk answers that there is none.
+func TestAMessageThatCannotBeReadIsNotTakenForNoMessage(t *testing.T) {
+	t.Parallel()
+	for name, filters := range map[string][]string{"one filter": {"log.a"}, "several filters": {"log.a", "log.b"}} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			// A stream this small keeps each of these messages in a file of its own.
+			storeDir, crowded := t.TempDir(), natsjs.StreamConfig{MaxBytes: 125_000}
+			s := openSite(t, storeDir, crowded)
+			s.consumer(natsjs.ConsumerConfig{Durable: "away", FilterSubjects: filters})
+			for _, subject := range []string{"log.x", "log.a", "log.a", "log.a", "log.a", "log.b"} {
+				_, err := s.js.Publish(t.Context(), subject, make([]byte, 20_000))
+				require.NoError(t, err)
+			}
+			s.stop() // This empties the server's cache.
+			s = openSite(t, storeDir, crowded)
+			file := filepath.Join(storeDir, "jetstream", "$G", "streams", "LOG", "msgs", "2.blk")
+			require.NoError(t, os.Rename(file, file+".away"))
+			require.NoError(t, os.Mkdir(file, 0o700))
+			// The disk recovers at the second listing, which comes just before a purge.
+			listings := 0
+			s.meddle = func() {
+				listings++
+				if listings == 2 {
+					require.NoError(t, os.Remove(file))
+					require.NoError(t, os.Rename(file+".away", file))
+				}
+			}
+
+			_, err := s.trimmer().pass(t.Context())
+			assert.ErrorContains(t, err, "consumer away: "+errUnreadable.Error())
+			stream, err := s.Stream(t.Context(), "LOG")
+			require.NoError(t, err)
+			assert.EqualValues(t, 6, stream.State.Msgs)
+		})
+	}
 }
 
 func TestAChangeDuringAPassStopsIt(t *testing.T) {

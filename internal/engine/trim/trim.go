@@ -14,14 +14,16 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+	"math"
 	"slices"
 	"time"
 
 	natsjs "github.com/nats-io/nats.go/jetstream"
 
 	"github.com/jetbind/jetbind/internal/link"
-	"github.com/jetbind/jetbind/internal/vitals"
 )
+
+var errUnreadable = errors.New("it has unhandled messages that the server does not find; look for disk errors in the server's log")
 
 // Options say what to trim. The stream's own metadata says whether it is to be
 // trimmed, and how long a handled message stays.
@@ -41,7 +43,7 @@ type Options struct {
 
 // server is the part of [link.API] that a pass uses.
 type server interface {
-	vitals.Getter
+	Get(ctx context.Context, stream string, q link.Query) (*link.Stored, error)
 	Stream(ctx context.Context, name string) (*natsjs.StreamInfo, error)
 	Consumers(ctx context.Context, stream string) ([]*natsjs.ConsumerInfo, error)
 	Call(ctx context.Context, endpoint string, request, response any) error
@@ -165,14 +167,14 @@ func (t *trimmer) allowedStart(ctx context.Context, wanted uint64) (uint64, erro
 		if c.after+1 >= start {
 			break
 		}
-		needed, err := vitals.FirstMatch(ctx, t.api, t.Stream, c.filters, c.after)
+		needed, err := t.firstNeeded(ctx, c)
 		if err != nil {
-			return 0, err
+			return 0, fmt.Errorf("consumer %s: %w", id.name, err)
 		}
-		if needed == nil || needed.Sequence >= start {
+		if needed >= start {
 			continue
 		}
-		start = needed.Sequence
+		start = needed
 		if c.exhausted > 0 {
 			t.obstacle = fmt.Errorf("consumer %s has messages that used up its max_deliver and were never settled; "+
 				"find them with `jetbind dlq`, and remove each with `nats stream rmm`", id.name)
@@ -188,6 +190,39 @@ func (t *trimmer) allowedStart(ctx context.Context, wanted uint64) (uint64, erro
 		}
 	}
 	return start, err
+}
+
+// firstNeeded returns the sequence of the first message that a claim covers, or
+// [math.MaxUint64] if there is none.
+//
+// A server that fails to read its disk answers that there is no such message. So for
+// a consumer that is behind, that answer is believed only if nothing contradicts it.
+func (t *trimmer) firstNeeded(ctx context.Context, c claim) (uint64, error) {
+	first := uint64(math.MaxUint64)
+	for _, filter := range c.filters {
+		next, err := t.api.Get(ctx, t.Stream, link.Query{Sequence: c.after + 1, Next: filter})
+		if err != nil {
+			return 0, err
+		}
+		if next != nil {
+			first = min(first, next.Sequence)
+			continue
+		}
+		if !c.behind {
+			continue
+		}
+		last, err := t.api.Get(ctx, t.Stream, link.Query{Last: filter})
+		if err != nil {
+			return 0, err
+		}
+		if last != nil && c.after < last.Sequence && last.Sequence <= t.stream.State.LastSeq {
+			return 0, errUnreadable
+		}
+	}
+	if c.behind && first == math.MaxUint64 {
+		return 0, errUnreadable
+	}
+	return first, nil
 }
 
 // newest returns the sequence of the message that [Options.Newest] keeps, or 0.
