@@ -33,9 +33,9 @@ type Query struct {
 
 func (q Query) isExact() bool { return q.Next == "" && q.Last == "" }
 
-// Get reads a message. It returns nil only if the stream's leader has none that
-// matches. Behind a leaf link, a very large message comes from a replica, so it may
-// have been removed a moment ago.
+// Get reads a message. It returns nil only if the stream's leader finds none that
+// matches, which is also its answer when it fails to read its disk. Behind a leaf link,
+// a very large message comes from a replica, so it may have been removed a moment ago.
 func (a API) Get(ctx context.Context, stream string, q Query) (*Stored, error) {
 	if a.isRemote() {
 		return a.getRemote(ctx, stream, q)

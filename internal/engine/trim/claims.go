@@ -97,7 +97,6 @@ func decide(previous claims, r reading, o Options) (claims, error) {
 		}
 		if old.vanished.IsZero() {
 			old.vanished = now
-			old.behind = false // Its counts are out of date.
 		}
 		if now.Sub(old.vanished) < absence {
 			current[id] = old

@@ -198,6 +198,9 @@ func (m *model) Get(_ context.Context, _ string, q link.Query) (last *link.Store
 func (m *model) Call(_ context.Context, endpoint string, request, _ any) error {
 	m.mu.Lock()
 	defer m.mu.Unlock()
+	if strings.HasPrefix(endpoint, "STREAM.INFO.") {
+		return nil // Subjects are counted only for a filter that matches none.
+	}
 	var isRemoved func(*link.Stored) bool
 	if strings.HasPrefix(endpoint, "STREAM.PURGE.") {
 		start := request.(map[string]uint64)["seq"]

@@ -209,14 +209,23 @@ func TestReplicasTrimAroundAFarSchedule(t *testing.T) {
 // A server that cannot read a message from its disk answers that there is none.
 func TestAMessageThatCannotBeReadIsNotTakenForNoMessage(t *testing.T) {
 	t.Parallel()
-	for name, filters := range map[string][]string{"one filter": {"log.a"}, "several filters": {"log.a", "log.b"}} {
+	// The second message, on log.a, is the one that cannot be read.
+	for name, needs := range map[string]struct {
+		filters, newest []string
+		third           string
+	}{
+		"a consumer's only message":       {filters: []string{"log.a"}, third: "log.x"},
+		"the first on one of two filters": {filters: []string{"log.a", "log.b"}, third: "log.a"},
+		"the only on one of two filters":  {filters: []string{"log.a", "log.b"}, third: "log.x"},
+		"the newest":                      {filters: []string{"log.never"}, newest: []string{"log.a"}, third: "log.x"},
+	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
 			// A stream this small keeps each of these messages in a file of its own.
 			storeDir, crowded := t.TempDir(), natsjs.StreamConfig{MaxBytes: 125_000}
 			s := openSite(t, storeDir, crowded)
-			s.consumer(natsjs.ConsumerConfig{Durable: "away", FilterSubjects: filters})
-			for _, subject := range []string{"log.x", "log.a", "log.a", "log.a", "log.a", "log.b"} {
+			s.consumer(natsjs.ConsumerConfig{Durable: "away", FilterSubjects: needs.filters})
+			for _, subject := range []string{"log.x", "log.a", needs.third, "log.x", "log.x", "log.b"} {
 				_, err := s.js.Publish(t.Context(), subject, make([]byte, 20_000))
 				require.NoError(t, err)
 			}
@@ -235,8 +244,10 @@ func TestAMessageThatCannotBeReadIsNotTakenForNoMessage(t *testing.T) {
 				}
 			}
 
-			_, err := s.trimmer().pass(t.Context())
-			assert.ErrorContains(t, err, "consumer away: "+errUnreadable.Error())
+			trimmer := s.trimmer()
+			trimmer.Newest = needs.newest
+			_, err := trimmer.pass(t.Context())
+			assert.ErrorIs(t, err, errUnreadable)
 			stream, err := s.Stream(t.Context(), "LOG")
 			require.NoError(t, err)
 			assert.EqualValues(t, 6, stream.State.Msgs)

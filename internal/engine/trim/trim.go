@@ -1,7 +1,7 @@
 // Package trim removes from a log what all its consumers have handled.
 //
 // A pass finds the messages that are due (due.go), leaves out those that a consumer
-// may still need (claims.go), and removes the rest (remove.go).
+// may still need (claims.go, needed.go), and removes the rest (remove.go).
 //
 // Any number of processes may trim one stream at once. Each removes only a prefix
 // that it has proved to be handled, so the order of their removals does not matter.
@@ -14,7 +14,6 @@ import (
 	"errors"
 	"fmt"
 	"maps"
-	"math"
 	"slices"
 	"time"
 
@@ -22,8 +21,6 @@ import (
 
 	"github.com/jetbind/jetbind/internal/link"
 )
-
-var errUnreadable = errors.New("it has unhandled messages that the server does not find; look for disk errors in the server's log")
 
 // Options say what to trim. The stream's own metadata says whether it is to be
 // trimmed, and how long a handled message stays.
@@ -190,52 +187,4 @@ func (t *trimmer) allowedStart(ctx context.Context, wanted uint64) (uint64, erro
 		}
 	}
 	return start, err
-}
-
-// firstNeeded returns the sequence of the first message that a claim covers, or
-// [math.MaxUint64] if there is none.
-//
-// A server that fails to read its disk answers that there is no such message. So for
-// a consumer that is behind, that answer is believed only if nothing contradicts it.
-func (t *trimmer) firstNeeded(ctx context.Context, c claim) (uint64, error) {
-	first := uint64(math.MaxUint64)
-	for _, filter := range c.filters {
-		next, err := t.api.Get(ctx, t.Stream, link.Query{Sequence: c.after + 1, Next: filter})
-		if err != nil {
-			return 0, err
-		}
-		if next != nil {
-			first = min(first, next.Sequence)
-			continue
-		}
-		if !c.behind {
-			continue
-		}
-		last, err := t.api.Get(ctx, t.Stream, link.Query{Last: filter})
-		if err != nil {
-			return 0, err
-		}
-		if last != nil && c.after < last.Sequence && last.Sequence <= t.stream.State.LastSeq {
-			return 0, errUnreadable
-		}
-	}
-	if c.behind && first == math.MaxUint64 {
-		return 0, errUnreadable
-	}
-	return first, nil
-}
-
-// newest returns the sequence of the message that [Options.Newest] keeps, or 0.
-func (t *trimmer) newest(ctx context.Context) (uint64, error) {
-	var newest uint64
-	for _, filter := range t.Newest {
-		m, err := t.api.Get(ctx, t.Stream, link.Query{Last: filter})
-		if err != nil {
-			return 0, err
-		}
-		if m != nil {
-			newest = max(newest, m.Sequence)
-		}
-	}
-	return newest, nil
 }
