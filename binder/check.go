@@ -8,24 +8,25 @@ import (
 
 	natsjs "github.com/nats-io/nats.go/jetstream"
 
-	"github.com/jetbind/jetbind/internal/migrate"
+	"github.com/jetbind/jetbind/internal/migrate/rules"
 	"github.com/jetbind/jetbind/internal/natsconfig"
+	"github.com/jetbind/jetbind/internal/provision/diff"
 	"github.com/jetbind/jetbind/internal/wire"
-	"github.com/jetbind/jetbind/provisioning"
+	"github.com/jetbind/jetbind/provisioning/plan"
 )
 
-// Check judges each connection of plan that has a snapshot, keyed by its name.
+// Check judges each connection of p that has a snapshot, keyed by its name.
 // An Auto entity is judged as it will be once the service has provisioned it.
-func Check(plan provisioning.Plan, snapshots map[string]provisioning.Snapshot) Report {
+func Check(p plan.Plan, snapshots map[string]plan.Snapshot) Report {
 	var findings []Finding
-	for i, connection := range plan.Connections {
+	for i, connection := range p.Connections {
 		snapshot, ok := snapshots[connection.Name]
 		if !ok {
 			continue
 		}
-		c := newChecker(plan, connection, snapshot)
+		c := newChecker(p, connection, snapshot)
 		c.checkAll()
-		for _, earlier := range plan.Connections[:i] {
+		for _, earlier := range p.Connections[:i] {
 			c.checkDistinct(earlier.Name, snapshots[earlier.Name])
 		}
 		findings = append(findings, c.findings...)
@@ -40,67 +41,77 @@ func newReport(findings []Finding) Report {
 
 // checker collects the findings of one connection.
 type checker struct {
-	plan       provisioning.Plan
-	connection provisioning.Connection
-	snapshot   provisioning.Snapshot
-	changes    []provisioning.Change
+	plan       plan.Plan
+	connection plan.Connection
+	snapshot   plan.Snapshot
+	steps      []diff.Step
 	// streams holds each stream's config as it will be after provisioning.
 	streams  map[string]natsjs.StreamConfig
 	findings []Finding
 }
 
-func newChecker(plan provisioning.Plan, connection provisioning.Connection, snapshot provisioning.Snapshot) *checker {
+func newChecker(p plan.Plan, connection plan.Connection, snapshot plan.Snapshot) *checker {
 	c := &checker{
-		plan: plan, connection: connection, snapshot: snapshot,
-		changes: provisioning.Diff(connection, snapshot),
+		plan: p, connection: connection, snapshot: snapshot,
+		steps:   diff.Steps(connection, snapshot),
 		streams: map[string]natsjs.StreamConfig{},
 	}
 	for name, found := range snapshot.Streams {
 		c.streams[name] = found.Config
 	}
-	for _, change := range c.changes {
-		if change.Consumer == nil && change.Action != provisioning.Bound && !c.denied(change.Stream.Name, "") {
-			c.streams[change.Stream.Name] = change.Stream
+	for _, step := range c.steps {
+		name := step.Stream.Name()
+		if step.Change.Action != plan.Bound && !c.denied(name, "") {
+			c.streams[name] = step.Change.Stream
 		}
 	}
 	return c
 }
 
-// entity is a stream or a consumer under check.
+// entity is a stream or a consumer under check. Its Change has the configs as they will
+// be after provisioning, which is what the checks judge.
 type entity struct {
 	*checker
-	provisioning.Change
-	planned provisioning.Stream
+	plan.Change
+	// planned is the stream, or the consumer's stream, as the plan has it.
+	planned diff.Stream
+	// subscription is the one that a consumer feeds. It is zero for a stream.
+	subscription plan.Subscription
+	// siblings are the changes to all of the service's consumers on the stream.
+	siblings []plan.Change
 }
 
 func (c *checker) checkAll() {
 	c.checkConnection()
-	changes := c.changes
-	for _, planned := range c.connection.Streams {
-		entity{c, changes[0], planned}.checkDeclared(entity.checkStream)
-		entity{c, changes[0], planned}.checkLeftover()
-		if changes = changes[1:]; planned.Consumer != nil {
-			entity{c, changes[0], planned}.checkDeclared(entity.checkConsumer)
-			changes = changes[1:]
+	for _, step := range c.steps {
+		e := entity{checker: c, Change: step.Change, planned: step.Stream, siblings: step.Consumers}
+		e.checkDeclared(entity.checkStream)
+		e.checkBackup()
+		for i, change := range step.Consumers {
+			e.Change, e.subscription = change, step.Stream.Durables[i]
+			e.checkDeclared(entity.checkConsumer)
 		}
 	}
 }
 
+// add applies the connection's ignore_warnings and strict, and keeps each finding once.
 func (c *checker) add(severity Severity, f Finding) {
 	if severity == SeverityWarning && slices.Contains(c.connection.IgnoreWarnings, string(f.Code)) {
 		return
 	}
-	if f.Severity, f.Connection = severity, c.connection.Name; c.connection.Strict {
-		f.Severity = SeverityError
+	if c.connection.Strict {
+		severity = SeverityError
 	}
+	f.Severity, f.Connection = severity, c.connection.Name
 	if !slices.Contains(c.findings, f) {
 		c.findings = append(c.findings, f)
 	}
 }
 
 func (e entity) report(severity Severity, f Finding) {
-	// Neither may keep a replica from waiting for a migration, or from finishing it.
-	if (f.Code == consumerPaused || f.Code == immutableChange) && e.isMigrating() {
+	// A migration causes both for a while. They must not stop the boot of a replica that
+	// would wait for the migration, or finish it.
+	if (f.Code == CodeConsumerPaused || f.Code == CodeImmutableChange) && e.isMigrating() {
 		return
 	}
 	f.Stream = e.Stream.Name
@@ -120,7 +131,7 @@ func (e entity) warn(f Finding) { e.report(SeverityWarning, f) }
 
 // denied reports whether the entity could not be read, and so may well exist.
 func (c *checker) denied(stream, consumer string) bool {
-	return slices.ContainsFunc(c.snapshot.Denied, func(d provisioning.Denial) bool {
+	return slices.ContainsFunc(c.snapshot.Denied, func(d plan.Denial) bool {
 		return d.Stream == stream && d.Consumer == consumer && (d.Subscribe || strings.Contains(d.Subject, ".INFO."))
 	})
 }
@@ -132,26 +143,27 @@ func (c *checker) checkConnection() {
 			verb, d.Stream, d.Consumer = "subscribe", "", ""
 		}
 		c.add(SeverityError, Finding{
-			Code: permissionDenied, Stream: d.Stream, Consumer: d.Consumer,
+			Code: CodePermissionDenied, Stream: d.Stream, Consumer: d.Consumer,
 			Problem: fmt.Sprintf("the NATS user may not %s to %s", verb, grant),
 			Fix:     fmt.Sprintf("add %q to the user's %s permissions", grant, verb),
 		})
 	}
-	if c.connection.AllowDestructiveMigration && c.connection.Management == provisioning.Manual {
+	if c.connection.AllowDestructiveMigration && c.connection.Management == plan.Manual {
 		c.add(SeverityWarning, Finding{
-			Code:    migrationIgnored,
+			Code:    CodeMigrationIgnored,
 			Problem: "allow_destructive_migration is set, but a Manual entity is never migrated",
 			Fix:     "remove provisioning.allow_destructive_migration",
 		})
 	}
-	for _, t := range c.connection.Targets {
+	for _, t := range c.targets() {
 		c.checkTarget(t)
 	}
 }
 
 // grantFor widens a denied subject that differs with each message or connection.
-func grantFor(d provisioning.Denial) string {
-	switch tokens := strings.Split(d.Subject, "."); {
+func grantFor(d plan.Denial) string {
+	tokens := strings.Split(d.Subject, ".")
+	switch {
 	case strings.HasPrefix(d.Subject, "$JS.ACK.") && d.Consumer != "":
 		return "$JS.ACK." + d.Stream + "." + d.Consumer + ".>"
 	case d.Subscribe && len(tokens) > 2 && tokens[len(tokens)-1] == "*":
@@ -160,7 +172,7 @@ func grantFor(d provisioning.Denial) string {
 	return d.Subject
 }
 
-func (c *checker) checkDistinct(other string, snapshot provisioning.Snapshot) {
+func (c *checker) checkDistinct(other string, snapshot plan.Snapshot) {
 	if slices.ContainsFunc(snapshot.Identity, func(id string) bool { return slices.Contains(c.snapshot.Identity, id) }) {
 		c.add(SeverityError, sameClusterAs(other, "the servers say so"))
 	}
@@ -168,7 +180,7 @@ func (c *checker) checkDistinct(other string, snapshot provisioning.Snapshot) {
 
 func sameClusterAs(other, evidence string) Finding {
 	return Finding{
-		Code:    sameCluster,
+		Code:    CodeSameCluster,
 		Problem: fmt.Sprintf("it reaches the same cluster as connection %s: %s", other, evidence),
 		Fix:     "point one of them at its own cluster, or merge the two",
 	}
@@ -182,9 +194,9 @@ func (e entity) checkChange() {
 		why, otherwise = ", and it cannot be migrated: "+e.Obstacle, "drain and delete the "+e.Entity()+" for the service to recreate"
 	}
 	for _, f := range e.Fields {
-		if f.Immutable && e.Action != provisioning.Migrated {
+		if f.Immutable && e.Action != plan.Migrated {
 			e.fail(Finding{
-				Code:    immutableChange,
+				Code:    CodeImmutableChange,
 				Problem: "the server cannot change " + f.Name + " in place" + why,
 				Wanted:  natsconfig.Format(f.Name, f.Wanted), Found: natsconfig.Format(f.Name, f.Found),
 				Fix: "state the value that the server has, or " + otherwise,
@@ -193,9 +205,9 @@ func (e entity) checkChange() {
 	}
 	for _, f := range e.Drift {
 		change := e.Change
-		change.Action, change.Fields = provisioning.Updated, []provisioning.Field{f}
+		change.Action, change.Fields = plan.Updated, plan.Fields{f}
 		e.warn(Finding{
-			Code:    configDrift,
+			Code:    CodeConfigDrift,
 			Problem: "the config states another " + f.Name + ", which is not the service's to write",
 			Wanted:  natsconfig.Format(f.Name, f.Wanted), Found: natsconfig.Format(f.Name, f.Found),
 			Fix: "state the value that the server has, or: " + e.advise(change),
@@ -205,15 +217,16 @@ func (e entity) checkChange() {
 
 func (e entity) isMigrating() bool {
 	backup, ok := e.snapshot.Streams[wire.Backup(e.Stream.Name)]
-	return ok && e.planned.Management == provisioning.Auto && migrate.IsLive(backup.StreamInfo)
+	return ok && e.planned.Management == plan.Auto && rules.IsLive(backup.StreamInfo)
 }
 
-// checkLeftover warns of a backup beside an Auto stream that no migration will empty.
-func (e entity) checkLeftover() {
+// checkBackup warns of a backup beside the stream that no migration will empty.
+func (e entity) checkBackup() {
 	name := wire.Backup(e.Stream.Name)
-	if _, ok := e.snapshot.Streams[name]; ok && e.planned.Management == provisioning.Auto && !e.isMigrating() {
+	_, hasBackup := e.snapshot.Streams[name]
+	if hasBackup && !e.isMigrating() {
 		e.warn(Finding{
-			Code:    migrationBackup,
+			Code:    CodeMigrationBackup,
 			Problem: name + " stands beside it and may hold undelivered messages",
 			Fix:     "move what it holds, then: " + e.command("stream rm", []string{name}),
 		})
@@ -221,9 +234,10 @@ func (e entity) checkLeftover() {
 }
 
 func (e entity) needsServer(version natsconfig.Version, feature string) {
-	if have := natsconfig.Version(e.snapshot.ServerMinor); have.Below(version) {
+	have := natsconfig.Version(e.snapshot.ServerMinor)
+	if have.Below(version) {
 		e.fail(Finding{
-			Code:    serverTooOld,
+			Code:    CodeServerTooOld,
 			Problem: fmt.Sprintf("%s needs nats-server %v", feature, version),
 			Wanted:  version.String() + " or later", Found: have.String(),
 			Fix: "upgrade the server, or do without " + feature,

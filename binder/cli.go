@@ -11,7 +11,7 @@ import (
 	natsjs "github.com/nats-io/nats.go/jetstream"
 
 	"github.com/jetbind/jetbind/internal/natsconfig"
-	"github.com/jetbind/jetbind/provisioning"
+	"github.com/jetbind/jetbind/provisioning/plan"
 )
 
 // The flags of the nats CLI, by the API's names for the fields.
@@ -36,7 +36,7 @@ var (
 )
 
 // flagsFor reports false if the CLI cannot set all the fields.
-func flagsFor(change provisioning.Change, changed []provisioning.Field) (flags []string, complete bool) {
+func flagsFor(change plan.Change, changed plan.Fields) (flags []string, complete bool) {
 	names := streamFlags
 	if change.Consumer != nil {
 		names = consumerFlags
@@ -44,7 +44,7 @@ func flagsFor(change provisioning.Change, changed []provisioning.Field) (flags [
 	complete = true
 	for _, f := range changed {
 		name, ok := names[f.Name]
-		if !ok || change.Action != provisioning.Created && ignoredByEdit(change, f) {
+		if !ok || change.Action != plan.Created && ignoredByEdit(change, f) {
 			complete = false
 			continue
 		}
@@ -63,7 +63,7 @@ func flagsFor(change provisioning.Change, changed []provisioning.Field) (flags [
 }
 
 // ignoredByEdit reports whether the CLI takes the value for "leave it as it is".
-func ignoredByEdit(change provisioning.Change, f provisioning.Field) bool {
+func ignoredByEdit(change plan.Change, f plan.Field) bool {
 	switch f.Name {
 	case "filter_subject", "filter_subjects", "headers_only":
 		return false
@@ -75,7 +75,7 @@ func ignoredByEdit(change provisioning.Change, f provisioning.Field) bool {
 	return change.Consumer != nil && reflect.ValueOf(f.Wanted).IsZero()
 }
 
-func flagValues(change provisioning.Change, f provisioning.Field) []string {
+func flagValues(change plan.Change, f plan.Field) []string {
 	switch v := f.Wanted.(type) {
 	case []string:
 		return v
@@ -121,7 +121,8 @@ func (c *checker) command(verb string, names []string, flags ...string) string {
 		flags = append(flags, "--js-domain="+c.connection.Domain)
 	}
 	for i, flag := range flags {
-		if name, value, ok := strings.Cut(flag, "="); ok {
+		name, value, hasValue := strings.Cut(flag, "=")
+		if hasValue {
 			flags[i] = name + "=" + quote(value)
 		}
 	}

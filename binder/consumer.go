@@ -11,7 +11,7 @@ import (
 	"github.com/jetbind/jetbind/internal/natsconfig"
 	"github.com/jetbind/jetbind/internal/subject"
 	"github.com/jetbind/jetbind/internal/wire"
-	"github.com/jetbind/jetbind/provisioning"
+	"github.com/jetbind/jetbind/provisioning/plan"
 )
 
 func (e entity) checkConsumer() {
@@ -19,9 +19,9 @@ func (e entity) checkConsumer() {
 		return
 	}
 	found, exists := e.snapshot.Consumer(e.Stream.Name, e.Consumer.Durable)
-	if !exists && e.Action == provisioning.Bound {
+	if !exists && e.Action == plan.Bound {
 		e.fail(Finding{
-			Code:    consumerMissing,
+			Code:    CodeConsumerMissing,
 			Problem: "the consumer is externally managed and does not exist",
 			Fix:     e.create(),
 		})
@@ -44,7 +44,7 @@ func (e entity) checkProtocol() {
 	c := e.Consumer
 	if c.AckPolicy != natsjs.AckExplicitPolicy {
 		e.fail(Finding{
-			Code:    ackPolicy,
+			Code:    CodeAckPolicy,
 			Problem: "a message would count as handled without an ack of its own",
 			Wanted:  "ack_policy explicit", Found: e.show("ack_policy"),
 			Fix: e.editConsumer(func(c *natsjs.ConsumerConfig) { c.AckPolicy = natsjs.AckExplicitPolicy }),
@@ -52,7 +52,7 @@ func (e entity) checkProtocol() {
 	}
 	if c.DeliverSubject != "" {
 		e.fail(Finding{
-			Code:    pushConsumer,
+			Code:    CodePushConsumer,
 			Problem: "it is a push consumer, and the service pulls",
 			Found:   e.show("deliver_subject"),
 			Fix:     e.editConsumer(func(c *natsjs.ConsumerConfig) { c.DeliverSubject, c.DeliverGroup = "", "" }),
@@ -60,7 +60,7 @@ func (e entity) checkProtocol() {
 	}
 	if c.HeadersOnly {
 		e.fail(Finding{
-			Code:    headersOnly,
+			Code:    CodeHeadersOnly,
 			Problem: "it delivers no payloads",
 			Fix:     e.editConsumer(func(c *natsjs.ConsumerConfig) { c.HeadersOnly = false }),
 		})
@@ -68,32 +68,34 @@ func (e entity) checkProtocol() {
 }
 
 func (e entity) checkFilters() {
-	filters := natsconfig.Filters(*e.Consumer)
-	if missing := subject.SetOf(filters...).Uncovered(e.planned.Handled); len(missing) > 0 {
+	filters, handled := natsconfig.Filters(*e.Consumer), e.subscription.Subjects()
+	missing := subject.SetOf(filters...).Uncovered(handled)
+	if len(missing) > 0 {
 		e.fail(Finding{
-			Code:    filterUncovered,
+			Code:    CodeFilterUncovered,
 			Problem: "the filter misses subjects that the service handles",
 			Wanted:  list(missing), Found: list(filters),
 			Fix: e.setFilters(slices.Concat(filters, missing)),
 		})
 	}
 	unhandled := slices.DeleteFunc(slices.Clone(filters), func(filter string) bool {
-		_, _, overlaps := subject.FirstOverlap([]string{filter}, e.planned.Handled)
+		_, _, overlaps := subject.FirstOverlap([]string{filter}, handled)
 		return overlaps
 	})
 	if len(unhandled) > 0 {
 		fix := "add handlers for them or, once no replica has any, set provisioning.prune_filters"
-		if e.Action == provisioning.Bound {
+		if e.Action == plan.Bound {
 			kept := slices.DeleteFunc(slices.Clone(filters), func(f string) bool { return slices.Contains(unhandled, f) })
-			fix = "add handlers for them, or: " + e.setFilters(slices.Concat(kept, e.planned.Handled))
+			fix = "add handlers for them, or: " + e.setFilters(slices.Concat(kept, handled))
 		}
 		e.warn(Finding{
-			Code:    filterWider,
+			Code:    CodeFilterWider,
 			Problem: "it receives subjects that no handler takes; they are retried and then dead-lettered",
 			Found:   list(unhandled), Fix: fix,
 		})
 	}
-	if a, b, clash := partialOverlap(filters); clash && e.Action != provisioning.Bound {
+	a, b, clash := partialOverlap(filters)
+	if clash && e.Action != plan.Bound {
 		e.needsServer(12, fmt.Sprintf("a pair of filters that partly overlap (%s and %s)", a, b))
 	}
 }
@@ -103,18 +105,19 @@ func (e entity) setFilters(filters []string) string {
 }
 
 func (e entity) checkHolders() {
-	holders := e.planned.Holders
+	holders := e.subscription.Holders
+	isInUse := slices.Contains(e.planned.Holders, holders)
 	filter, _, consumed := subject.FirstOverlap(natsconfig.Filters(*e.Consumer), []string{holders})
-	if holders == "" || !consumed || !e.planned.Scheduling && !e.Stream.AllowMsgSchedules {
+	if holders == "" || !consumed || !isInUse && !e.Stream.AllowMsgSchedules {
 		return
 	}
 	f := Finding{
-		Code:    holdersConsumed,
+		Code:    CodeHoldersConsumed,
 		Problem: "it would receive the holders of schedules, and acking a holder deletes its schedule",
 		Wanted:  "no overlap with " + holders, Found: filter,
-		Fix: e.setFilters(e.planned.Handled),
+		Fix: e.setFilters(e.subscription.Subjects()),
 	}
-	if e.planned.Scheduling {
+	if isInUse {
 		e.fail(f)
 	} else {
 		e.warn(f)
@@ -124,8 +127,8 @@ func (e entity) checkHolders() {
 // shortestAckWait leaves room for a keep-alive's round trip. NACK's default is 1ns.
 const shortestAckWait = 50 * time.Millisecond
 
-func (e entity) checkTiming(found provisioning.FoundConsumer) {
-	c, interval := e.Consumer, e.planned.Consumer.AckExtension
+func (e entity) checkTiming(found plan.FoundConsumer) {
+	c, interval := e.Consumer, e.subscription.Policy.KeepAlive
 	wait := c.AckWait
 	if len(c.BackOff) > 0 {
 		wait = c.BackOff[0]
@@ -134,16 +137,16 @@ func (e entity) checkTiming(found provisioning.FoundConsumer) {
 	case wait <= 0:
 	case wait < shortestAckWait:
 		e.warn(Finding{
-			Code:    ackWaitShort,
+			Code:    CodeAckWaitShort,
 			Problem: "ack_wait is over before an ack can arrive, so messages are delivered again while they are handled",
 			Wanted:  "at least " + shortestAckWait.String(), Found: wait.String(),
 			Fix: e.editConsumer(func(c *natsjs.ConsumerConfig) {
-				c.AckWait, c.BackOff = max(e.planned.Consumer.Config.AckWait, 3*interval, time.Second), nil
+				c.AckWait, c.BackOff = max(e.subscription.Consumer.Config.AckWait, 3*interval, time.Second), nil
 			}),
 		})
 	case wait < interval:
 		e.warn(Finding{
-			Code:    ackWaitShort,
+			Code:    CodeAckWaitShort,
 			Problem: "ack_wait is shorter than ack_extension.interval, so the service extends more often than configured",
 			Wanted:  "at least " + interval.String(), Found: wait.String(),
 			Fix: "lower ack_extension.interval, or: " + e.editConsumer(func(c *natsjs.ConsumerConfig) { c.AckWait, c.BackOff = 3*interval, nil }),
@@ -151,7 +154,7 @@ func (e entity) checkTiming(found provisioning.FoundConsumer) {
 	}
 	if c.InactiveThreshold > 0 {
 		e.warn(Finding{
-			Code:    consumerExpires,
+			Code:    CodeConsumerExpires,
 			Problem: "the server deletes it, and its position, if the service is away for that long",
 			Found:   e.show("inactive_threshold"),
 			Fix:     e.editConsumer(func(c *natsjs.ConsumerConfig) { c.InactiveThreshold = 0 }),
@@ -159,7 +162,7 @@ func (e entity) checkTiming(found provisioning.FoundConsumer) {
 	}
 	if found.Paused && c.PauseUntil != nil {
 		e.warn(Finding{
-			Code:    consumerPaused,
+			Code:    CodeConsumerPaused,
 			Problem: "it delivers nothing until " + c.PauseUntil.Format(time.RFC3339),
 			Fix:     e.command("consumer resume", []string{e.Stream.Name, c.Durable}, "--force"),
 		})
@@ -167,9 +170,10 @@ func (e entity) checkTiming(found provisioning.FoundConsumer) {
 }
 
 func (e entity) checkRetries() {
-	if needed := e.planned.Consumer.MinAttempts; e.Consumer.MaxDeliver > 0 && e.Consumer.MaxDeliver < needed {
+	needed := e.subscription.Consumer.MinAttempts
+	if e.Consumer.MaxDeliver > 0 && e.Consumer.MaxDeliver < needed {
 		e.warn(Finding{
-			Code:    retriesUnused,
+			Code:    CodeRetriesUnused,
 			Problem: "its max_deliver ends a message's attempts before the last of the retry delays",
 			Wanted:  fmt.Sprint("at least ", needed), Found: e.show("max_deliver"),
 			Fix: "remove some delays, or: " + e.editConsumer(func(c *natsjs.ConsumerConfig) { c.MaxDeliver = needed }),
@@ -179,27 +183,35 @@ func (e entity) checkRetries() {
 
 func (e entity) checkAttempts() {
 	workqueue := e.Stream.Retention == natsjs.WorkQueuePolicy
-	if e.Consumer.MaxDeliver <= 0 {
-		if _, hasDLQ := e.dlq(); hasDLQ && workqueue {
-			f := Finding{
-				Code:    unlimitedDeliveries,
-				Problem: "max_deliver is unlimited, and so is the config's: a failing message is retried for ever",
-				Fix:     "set consumer.max_deliver",
-			}
-			if own := e.planned.Consumer.Attempts; own > 0 {
-				f.Problem = fmt.Sprintf("max_deliver is unlimited; the service itself dead-letters a message after %d attempts", own)
-				f.Fix = e.editConsumer(func(c *natsjs.ConsumerConfig) { c.MaxDeliver = own })
-			}
-			e.warn(f)
-		}
+	if e.Consumer.MaxDeliver > 0 {
+		e.checkLastAttempt(workqueue)
 		return
 	}
+	_, hasDLQ := e.connection.DLQ()
+	if !hasDLQ || !workqueue {
+		return
+	}
+	f := Finding{
+		Code:    CodeUnlimitedDeliveries,
+		Problem: "max_deliver is unlimited, and so is the config's: a failing message is retried for ever",
+		Fix:     "set consumer.max_deliver",
+	}
+	if own := e.subscription.Policy.Attempts; own > 0 {
+		f.Problem = fmt.Sprintf("max_deliver is unlimited; the service itself dead-letters a message after %d attempts", own)
+		f.Fix = e.editConsumer(func(c *natsjs.ConsumerConfig) { c.MaxDeliver = own })
+	}
+	e.warn(f)
+}
+
+// checkLastAttempt makes sure that a message is found after the server has given up on
+// it: by sweeping, which is reading what is left in a workqueue, or by a stored advisory.
+func (e entity) checkLastAttempt(workqueue bool) {
 	captures, _ := e.snapshot.TakersOf(wire.MaxDeliveries + e.Stream.Name + "." + e.Consumer.Durable)
 	if len(captures) > 0 || workqueue && !e.snapshot.Streams[e.Stream.Name].Unreadable {
 		return
 	}
 	f := Finding{
-		Code:    exhaustedUnseen,
+		Code:    CodeExhaustedUnseen,
 		Problem: "a crash on the last attempt could go unnoticed: only a workqueue can be swept, and no stream captures the max-deliveries advisory",
 		Found:   e.show("max_deliver"),
 		Fix:     "let the service count the attempts: " + e.editConsumer(func(c *natsjs.ConsumerConfig) { c.MaxDeliver = -1 }),
@@ -211,20 +223,13 @@ func (e entity) checkAttempts() {
 	e.warn(f)
 }
 
-func (c *checker) dlq() (name string, on bool) {
-	for _, s := range c.connection.Streams {
-		if s.Kind == provisioning.KindDLQ {
-			return s.Name(), true
-		}
-	}
-	return "", false
-}
-
+// checkLoop follows the dead letters, to see whether they come back to the consumer.
 func (e entity) checkLoop() {
-	name, on := e.dlq()
-	if !on {
+	dlq, hasDLQ := e.connection.DLQ()
+	if !hasDLQ {
 		return
 	}
+	name := dlq.Name()
 	letters := e.follow(name).into(e.Stream.Name)
 	if r := e.streams[name].RePublish; r != nil {
 		republished := e.follow(name).transform(subject.SetOf(name), cmp.Or(r.Source, ">"), r.Destination)
@@ -232,13 +237,15 @@ func (e entity) checkLoop() {
 			letters = append(letters, e.follow(again).into(e.Stream.Name)...)
 		}
 	}
-	if filter, letter, loops := subject.FirstOverlap(natsconfig.Filters(*e.Consumer), letters.Patterns()); loops {
+	filter, letter, loops := subject.FirstOverlap(natsconfig.Filters(*e.Consumer), letters.Patterns())
+	if loops {
 		fix := "keep the dead letters in a stream that does not feed this one"
-		if _, _, handled := subject.FirstOverlap(e.planned.Handled, letters.Patterns()); !handled {
-			fix += ", or: " + e.setFilters(e.planned.Handled)
+		_, _, handled := subject.FirstOverlap(e.subscription.Subjects(), letters.Patterns())
+		if !handled {
+			fix += ", or: " + e.setFilters(e.subscription.Subjects())
 		}
 		e.fail(Finding{
-			Code:    dlqLoop,
+			Code:    CodeDLQLoop,
 			Problem: fmt.Sprintf("it would receive the service's own dead letters, as %s", letter),
 			Found:   "filter " + filter,
 			Fix:     fix,
@@ -246,19 +253,35 @@ func (e entity) checkLoop() {
 	}
 }
 
+// checkRivals looks for other consumers of a workqueue that have the same subjects:
+// those that exist, and those that the service is about to create or widen.
 func (e entity) checkRivals() {
 	if e.Stream.Retention != natsjs.WorkQueuePolicy {
 		return
 	}
-	for _, rival := range e.snapshot.Consumers[e.Stream.Name] {
-		ours, theirs, clash := subject.FirstOverlap(natsconfig.Filters(*e.Consumer), natsconfig.Filters(rival.Config))
-		if clash && rival.Name != e.Consumer.Durable && !hasUnknownFilter(rival) {
+	filters := natsconfig.Filters(*e.Consumer)
+	checkRival := func(name string, config natsjs.ConsumerConfig) {
+		ours, theirs, clash := subject.FirstOverlap(filters, natsconfig.Filters(config))
+		if clash && name != e.Consumer.Durable {
 			e.fail(Finding{
-				Code:    filterClaimed,
-				Problem: fmt.Sprintf("consumer %s already receives %s, and a workqueue gives each subject to one consumer", rival.Name, ours),
-				Wanted:  ours, Found: rival.Name + " with filter " + theirs,
-				Fix: "narrow one of the two filters, or share that consumer with consumer.durable_name: " + rival.Name,
+				Code:    CodeFilterClaimed,
+				Problem: fmt.Sprintf("consumer %s already receives %s, and a workqueue gives each subject to one consumer", name, ours),
+				Wanted:  ours, Found: name + " with filter " + theirs,
+				Fix: "narrow one of the two filters, or share that consumer with consumer.durable_name: " + name,
 			})
+		}
+	}
+	for _, rival := range e.snapshot.Consumers[e.Stream.Name] {
+		if !hasUnknownFilter(rival) {
+			checkRival(rival.Name, rival.Config)
+		}
+	}
+	for _, sibling := range e.siblings {
+		if sibling.Consumer.Durable == e.Consumer.Durable {
+			break // a clash with a later one is reported on that one
+		}
+		if sibling.Writes() {
+			checkRival(sibling.Consumer.Durable, *sibling.Consumer)
 		}
 	}
 }

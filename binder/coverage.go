@@ -2,19 +2,19 @@ package binder
 
 import (
 	"cmp"
-	"fmt"
 	"slices"
 
 	natsjs "github.com/nats-io/nats.go/jetstream"
 
+	"github.com/jetbind/jetbind/internal/natsconfig"
 	"github.com/jetbind/jetbind/internal/subject"
-	"github.com/jetbind/jetbind/provisioning"
+	"github.com/jetbind/jetbind/provisioning/plan"
 )
 
 // flow follows subjects through mirrors, sources and transforms.
 type flow struct {
 	streams map[string]natsjs.StreamConfig
-	found   map[string]provisioning.FoundStream
+	found   map[string]plan.FoundStream
 	// published is the part of all subjects to follow.
 	published string
 	// gaps says where the subjects could not be followed.
@@ -34,10 +34,8 @@ func (f *flow) into(name string) subject.Set {
 	f.seen[name] = nil // streams may source each other
 	config := f.streams[name]
 	set := subject.SetOf(config.Subjects...).Within(f.published)
-	for _, source := range append(slices.Clip(config.Sources), config.Mirror) {
-		if source != nil {
-			set = append(set, f.from(source)...)
-		}
+	for _, source := range natsconfig.Origins(config) {
+		set = append(set, f.from(source)...)
 	}
 	if t := config.SubjectTransform; t != nil {
 		source := cmp.Or(t.Source, ">")
@@ -52,7 +50,7 @@ func (f *flow) from(source *natsjs.StreamSource) subject.Set {
 		f.gaps = append(f.gaps, "its origin "+source.Name+" cannot be read")
 		return nil
 	}
-	if slices.ContainsFunc(f.found[source.Name].Unknown, func(name string) bool { return slices.Contains(evidence[subjectsUncovered], name) }) {
+	if hasAny(f.found[source.Name].Unknown, subjectFields) {
 		f.gaps = append(f.gaps, "the subjects of its origin "+source.Name+" are not known until apply")
 	}
 	origin := f.into(source.Name)
@@ -77,16 +75,18 @@ func (f *flow) transform(set subject.Set, source, destination string) subject.Se
 	return image
 }
 
+// checkCoverage makes sure that the stream carries every subject that the service needs of it.
 func (e entity) checkCoverage() {
 	f := e.follow(">")
 	stored := f.into(e.Stream.Name)
+	// A subject that a transform renames can be published to, but is not stored.
 	taken := slices.Concat(stored, subject.SetOf(e.Stream.Subjects...))
 	require := func(code Code, missing []string, consequence string) {
 		switch {
 		case len(missing) == 0:
 		case len(f.gaps) > 0:
 			e.warn(Finding{
-				Code:    unverified,
+				Code:    CodeUnverified,
 				Problem: "cannot tell whether it carries the subjects: " + list(f.gaps),
 				Wanted:  list(missing),
 				Fix:     "check it by hand, or let the service read the origin's info",
@@ -99,15 +99,15 @@ func (e entity) checkCoverage() {
 			})
 		}
 	}
-	if e.Kind == provisioning.KindDLQ {
-		require(dlqSubjectUncovered, taken.Uncovered(e.planned.Sent), "its own name, which dead letters are published to")
-		return
+	unsent := taken.Uncovered(e.planned.Sent)
+	if e.planned.Serves(plan.DeadLetters) {
+		letters := e.Stream.Name
+		require(CodeDLQSubjectUncovered, taken.Uncovered([]string{letters}), "its own name, which dead letters are published to")
+		unsent = slices.DeleteFunc(unsent, func(sent string) bool { return sent == letters })
 	}
-	require(subjectsUncovered, subject.Minimize(slices.Concat(stored.Uncovered(e.planned.Handled), taken.Uncovered(e.planned.Sent))),
+	require(CodeSubjectsUncovered, subject.Minimize(slices.Concat(stored.Uncovered(e.planned.Handled), unsent)),
 		"subjects that the service handles or sends to itself")
-	if e.planned.Scheduling {
-		require(holdersUncovered, stored.Uncovered([]string{e.planned.Holders}), "the subjects under which schedules are held")
-	}
+	require(CodeHoldersUncovered, stored.Uncovered(e.planned.Holders), "the subjects under which schedules are held")
 }
 
 func (e entity) addSubjects(missing []string) string {
@@ -116,7 +116,8 @@ func (e entity) addSubjects(missing []string) string {
 	}
 	return e.editStream(func(s *natsjs.StreamConfig) {
 		s.Subjects = subject.Minimize(slices.Concat(s.Subjects, missing))
-		if _, _, clash := partialOverlap(s.Subjects); clash {
+		_, _, clash := partialOverlap(s.Subjects)
+		if clash {
 			s.Subjects = subject.Minimize(slices.Concat(s.Subjects, e.planned.Config.Subjects))
 		}
 	})
@@ -126,38 +127,10 @@ func (e entity) addSubjects(missing []string) string {
 func partialOverlap(patterns []string) (a, b string, found bool) {
 	wild := slices.DeleteFunc(slices.Clone(patterns), subject.IsLiteral)
 	for i := range wild {
-		if a, b, found = subject.FirstOverlap(wild[:i], wild[i:i+1]); found {
+		a, b, found = subject.FirstOverlap(wild[:i], wild[i:i+1])
+		if found {
 			break
 		}
 	}
 	return a, b, found
-}
-
-func (c *checker) checkTarget(t provisioning.Target) {
-	if t.Core {
-		return
-	}
-	var missing []string
-	for _, sent := range t.Subjects {
-		takers, known := c.snapshot.TakersOf(sent)
-		var taken []string
-		for _, name := range takers {
-			config, read := c.streams[name]
-			taken, known = append(taken, config.Subjects...), known && read
-		}
-		for _, own := range c.connection.Streams {
-			taken = append(taken, c.streams[own.Name()].Subjects...)
-		}
-		if known && !subject.SetOf(taken...).Covers(sent) {
-			missing = append(missing, sent)
-		}
-	}
-	if len(missing) > 0 {
-		c.add(SeverityWarning, Finding{
-			Code:    subjectsUncovered,
-			Problem: fmt.Sprintf("no stream takes what the service sends to %s, so publishing it would fail", t.Service),
-			Wanted:  list(missing),
-			Fix:     fmt.Sprintf("start %s, or correct targets.%s", t.Service, t.Service),
-		})
-	}
 }

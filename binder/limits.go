@@ -3,7 +3,7 @@ package binder
 import (
 	"fmt"
 
-	"github.com/jetbind/jetbind/provisioning"
+	"github.com/jetbind/jetbind/provisioning/plan"
 )
 
 // checkConflicts reports the changes that the account has no room for, and those
@@ -17,11 +17,11 @@ func (e entity) checkConflicts() {
 		if conflict.Field != "" {
 			fix = "set " + e.Key(conflict.Field) + " to a value that fits, or raise the limit"
 		}
-		e.fail(Finding{Code: limitExceeded, Problem: conflict.Problem, Fix: fix})
+		e.fail(Finding{Code: CodeLimitExceeded, Problem: conflict.Problem, Fix: fix})
 	}
 	for _, conflict := range e.Deletes {
 		e.fail(Finding{
-			Code:    evictsUnhandled,
+			Code:    CodeEvictsUnhandled,
 			Problem: conflict.Problem,
 			Fix: "leave " + e.Key(conflict.Field) + " as it was until they are handled; if they may go, first remove them with: " +
 				e.command("stream purge", []string{e.Stream.Name}),
@@ -34,10 +34,10 @@ func (e entity) checkReplicas() {
 		return
 	}
 	e.warn(Finding{
-		Code:    fewReplicas,
+		Code:    CodeFewReplicas,
 		Problem: "it has too few replicas to outlive the loss of a server: " + e.Shortfall,
-		Wanted:  fmt.Sprint(provisioning.DefaultReplicas), Found: fmt.Sprint(e.Stream.Replicas),
+		Wanted:  fmt.Sprint(plan.DefaultReplicas), Found: fmt.Sprint(e.Stream.Replicas),
 		Fix: fmt.Sprintf("set %s to %d once the system has room, or to %d to accept it",
-			e.Key("num_replicas"), provisioning.DefaultReplicas, e.Stream.Replicas),
+			e.Key("num_replicas"), plan.DefaultReplicas, e.Stream.Replicas),
 	})
 }

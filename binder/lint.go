@@ -9,14 +9,15 @@ import (
 
 	natsjs "github.com/nats-io/nats.go/jetstream"
 
+	"github.com/jetbind/jetbind/internal/natsconfig"
 	"github.com/jetbind/jetbind/internal/subject"
 	"github.com/jetbind/jetbind/internal/wire"
-	"github.com/jetbind/jetbind/provisioning"
+	"github.com/jetbind/jetbind/provisioning/plan"
 )
 
 // Lint gives design advice on every stream and durable consumer of a snapshot,
 // whoever uses them. All of it is warnings, and none is shown at boot.
-func Lint(snapshot provisioning.Snapshot) Report {
+func Lint(snapshot plan.Snapshot) Report {
 	l := linter{checker: &checker{snapshot: snapshot}}
 	var captured subject.Set
 	for _, stream := range snapshot.Streams {
@@ -38,7 +39,7 @@ func Lint(snapshot provisioning.Snapshot) Report {
 	}
 	if len(uncaptured) > 0 {
 		l.findings = append(l.findings, Finding{
-			Code: "advisory-uncaptured", Severity: SeverityWarning,
+			Code: CodeAdvisoryUncaptured, Severity: SeverityWarning,
 			Problem: "no stream captures the max-deliveries advisory, so a message that uses up its attempts while no service listens leaves no record",
 			Found:   plural(len(uncaptured), "consumer") + " with a finite max_deliver, such as " + uncaptured[0],
 			Fix:     `run "jetbind dlq capture", or add a stream on ` + wire.MaxDeliveries + ">",
@@ -46,7 +47,7 @@ func Lint(snapshot provisioning.Snapshot) Report {
 	}
 	for _, gap := range snapshot.Gaps {
 		l.findings = append(l.findings, Finding{
-			Code: unverified, Severity: SeverityWarning, Stream: gap.Stream, Location: gap.Location,
+			Code: CodeUnverified, Severity: SeverityWarning, Stream: gap.Stream, Location: gap.Location,
 			Problem: "not linted: " + gap.Reason, Fix: "write the names out, or lint again after the apply",
 		})
 	}
@@ -64,9 +65,9 @@ type rule struct {
 	fix     func() string
 }
 
-func (l linter) apply(e entity, d provisioning.Declaration, rules []rule) {
+func (l linter) apply(e entity, d plan.Declaration, rules []rule) {
 	for _, r := range rules {
-		if !r.broken || slices.ContainsFunc(r.shows, func(name string) bool { return slices.Contains(d.Unknown, name) }) {
+		if !r.broken || hasAny(d.Unknown, r.shows) {
 			continue
 		}
 		f := Finding{
@@ -82,9 +83,9 @@ func (l linter) apply(e entity, d provisioning.Declaration, rules []rule) {
 
 func words(text string) func() string { return func() string { return text } }
 
-func (l linter) stream(found provisioning.FoundStream) {
+func (l linter) stream(found plan.FoundStream) {
 	s := found.Config
-	e := entity{checker: l.checker, Change: provisioning.Change{Action: provisioning.Bound, Stream: s}}
+	e := entity{checker: l.checker, Change: plan.Change{Action: plan.Bound, Stream: s}}
 	edit := func(edit func(*natsjs.StreamConfig)) func() string {
 		return func() string { return e.editStream(edit) }
 	}
@@ -95,25 +96,26 @@ func (l linter) stream(found provisioning.FoundStream) {
 	})
 	// Only a live server can show that it is alone.
 	alone := l.snapshot.ServerMinor != 0 && !found.IsClustered()
-	consumers, limit := max(found.State.Consumers, len(l.snapshot.Consumers[s.Name])), l.consumerLimit(s)
+	consumers := max(found.State.Consumers, len(l.snapshot.Consumers[s.Name]))
+	limit := l.consumerLimit(s)
 
 	l.apply(e, found.Declaration, []rule{
-		{"unstated-policy", len(unstated) > 0, "it leaves to defaults, which differ between tools, what happens to its messages",
+		{CodeUnstatedPolicy, len(unstated) > 0, "it leaves to defaults, which differ between tools, what happens to its messages",
 			unstated, words("state " + list(unstated))},
-		{"unbounded-stream", !bucket && s.Metadata[wire.Keep] == "" && s.MaxAge == 0 && s.MaxBytes <= 0 && s.MaxMsgs <= 0 && s.MaxMsgsPerSubject <= 0,
+		{CodeUnboundedStream, !bucket && s.Metadata[wire.Keep] == "" && s.MaxAge == 0 && s.MaxBytes <= 0 && s.MaxMsgs <= 0 && s.MaxMsgsPerSubject <= 0,
 			"nothing limits its growth but the disk", []string{"max_age", "max_bytes", "max_msgs"}, l.limitGrowth(e)},
-		{expiresUnhandled, workqueue && s.MaxAge > 0, "on a workqueue, max_age deletes messages that nobody has handled",
+		{CodeExpiresUnhandled, workqueue && s.MaxAge > 0, "on a workqueue, max_age deletes messages that nobody has handled",
 			[]string{"retention", "max_age"}, edit(func(s *natsjs.StreamConfig) { s.MaxAge = 0 })},
-		{evictsUnhandled, workqueue && s.Discard == natsjs.DiscardOld && (s.MaxBytes > 0 || s.MaxMsgs > 0) && !s.AllowMsgSchedules,
+		{CodeEvictsUnhandled, workqueue && natsconfig.EvictsBySize(s) && !s.AllowMsgSchedules,
 			"at its limit it deletes unhandled messages, where it should refuse new ones",
 			[]string{"retention", "discard", "max_bytes", "max_msgs"}, edit(func(s *natsjs.StreamConfig) { s.Discard = natsjs.DiscardNew })},
-		{fewReplicas, !alone && s.Replicas < 3, "on a cluster, it takes three replicas to outlive the loss of a server",
+		{CodeFewReplicas, !alone && s.Replicas < 3, "on a cluster, it takes three replicas to outlive the loss of a server",
 			[]string{"num_replicas"}, edit(func(s *natsjs.StreamConfig) { s.Replicas = 3 })},
-		{"memory-storage", s.Storage == natsjs.MemoryStorage, "its messages are gone once its servers have all restarted",
+		{CodeMemoryStorage, s.Storage == natsjs.MemoryStorage, "its messages are gone once its servers have all restarted",
 			[]string{"storage"}, edit(func(s *natsjs.StreamConfig) { s.Storage = natsjs.FileStorage })},
-		{"consumer-limit", limit > 0 && 5*consumers >= 4*limit, fmt.Sprintf("it has %d of the %d consumers that it may have", consumers, limit),
+		{CodeConsumerLimit, limit > 0 && 5*consumers >= 4*limit, fmt.Sprintf("it has %d of the %d consumers that it may have", consumers, limit),
 			[]string{"max_consumers"}, edit(func(s *natsjs.StreamConfig) { s.MaxConsumers = 2 * limit })},
-		{"sourced-sequence", s.Mirror != nil || len(s.Sources) > 0,
+		{CodeSourcedSequence, s.Mirror != nil || len(s.Sources) > 0,
 			"its messages are copies, so a sequence here is no identity of a business event", nil,
 			words("take the message ID or a payload field as the idempotency key")},
 	})
@@ -125,7 +127,8 @@ func (l linter) limitGrowth(e entity) func() string {
 	}
 	return func() string {
 		return e.editStream(func(s *natsjs.StreamConfig) {
-			if s.MaxBytes = 1 << 30; s.Retention == natsjs.WorkQueuePolicy {
+			s.MaxBytes = 1 << 30
+			if s.Retention == natsjs.WorkQueuePolicy {
 				s.Discard = natsjs.DiscardNew
 			}
 		})
@@ -140,23 +143,23 @@ func (l linter) consumerLimit(s natsjs.StreamConfig) int {
 	return max(s.MaxConsumers, 0)
 }
 
-func (l linter) consumer(stream provisioning.FoundStream, found provisioning.FoundConsumer) {
+func (l linter) consumer(stream plan.FoundStream, found plan.FoundConsumer) {
 	c := found.Config
 	e := entity{
-		checker: l.checker, Change: provisioning.Change{Action: provisioning.Bound, Stream: stream.Config, Consumer: &c},
-		planned: provisioning.Stream{Consumer: &provisioning.Consumer{}},
+		checker: l.checker, Change: plan.Change{Action: plan.Bound, Stream: stream.Config, Consumer: &c},
+		subscription: plan.Subscription{Consumer: &plan.Consumer{}},
 	}
 	edit := func(edit func(*natsjs.ConsumerConfig)) func() string {
 		return func() string { return e.editConsumer(edit) }
 	}
 	l.apply(e, found.Declaration, []rule{
-		{ackPolicy, c.AckPolicy != natsjs.AckExplicitPolicy, "a message counts as handled without an ack of its own",
+		{CodeAckPolicy, c.AckPolicy != natsjs.AckExplicitPolicy, "a message counts as handled without an ack of its own",
 			[]string{"ack_policy"}, edit(func(c *natsjs.ConsumerConfig) { c.AckPolicy = natsjs.AckExplicitPolicy })},
-		{"unbounded-ack-pending", c.MaxAckPending < 0, "nothing limits how many messages are out at once",
+		{CodeUnboundedAckPending, c.MaxAckPending < 0, "nothing limits how many messages are out at once",
 			[]string{"max_ack_pending"}, edit(func(c *natsjs.ConsumerConfig) { c.MaxAckPending = 1000 })},
-		{unlimitedDeliveries, stream.Config.Retention == natsjs.WorkQueuePolicy && c.MaxDeliver <= 0, "a poison message is delivered for ever",
+		{CodeUnlimitedDeliveries, stream.Config.Retention == natsjs.WorkQueuePolicy && c.MaxDeliver <= 0, "a poison message is delivered for ever",
 			[]string{"max_deliver"}, edit(func(c *natsjs.ConsumerConfig) { c.MaxDeliver = max(5, len(c.BackOff)+1) })},
-		{"no-flow-control", c.DeliverSubject != "" && !c.FlowControl, "it pushes faster than a slow client can read, which then drops messages",
+		{CodeNoFlowControl, c.DeliverSubject != "" && !c.FlowControl, "it pushes faster than a slow client can read, which then drops messages",
 			[]string{"flow_control"}, words("recreate it as a pull consumer, or with flow control and a heartbeat")},
 	})
 }

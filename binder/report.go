@@ -10,7 +10,6 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/jetbind/jetbind/internal/link"
 	"github.com/jetbind/jetbind/internal/wire"
 )
 
@@ -33,7 +32,6 @@ const (
 
 // Finding is one way in which the infrastructure does not fit.
 type Finding struct {
-	// Code is stable; docs/findings.md lists them all.
 	Code     Code     `json:"code"`
 	Severity Severity `json:"severity"`
 	// Service is set only by [CheckTogether].
@@ -47,8 +45,9 @@ type Finding struct {
 	Location string `json:"location,omitempty"`
 	// Problem says what is wrong and what would come of it.
 	Problem string `json:"problem"`
-	Wanted  string `json:"wanted,omitempty"`
-	Found   string `json:"found,omitempty"`
+	// Wanted and Found are the values that differ, where the finding has any.
+	Wanted string `json:"wanted,omitempty"`
+	Found  string `json:"found,omitempty"`
 	// Fix is a command or an edit that mends it.
 	Fix string `json:"fix"`
 }
@@ -134,16 +133,6 @@ func (e *Error) Error() string {
 // Is matches [ErrMissing], [ErrUncovered] and jetstream.ErrPermissionDenied.
 func (e *Error) Is(target error) bool {
 	return slices.ContainsFunc(e.Report.Findings, func(f Finding) bool {
-		return f.Severity == SeverityError && target != nil && errors.Is(sentinels[f.Code], target)
+		return f.Severity == SeverityError && target != nil && errors.Is(traits[f.Code].sentinel, target)
 	})
-}
-
-var sentinels = map[Code]error{
-	streamMissing:       ErrMissing,
-	consumerMissing:     ErrMissing,
-	filterUncovered:     ErrUncovered,
-	subjectsUncovered:   ErrUncovered,
-	holdersUncovered:    ErrUncovered,
-	dlqSubjectUncovered: ErrUncovered,
-	permissionDenied:    link.ErrDenied,
 }

@@ -10,7 +10,7 @@ import (
 
 	"github.com/jetbind/jetbind/internal/natsconfig"
 	"github.com/jetbind/jetbind/internal/wire"
-	"github.com/jetbind/jetbind/provisioning"
+	"github.com/jetbind/jetbind/provisioning/plan"
 )
 
 func (e entity) checkStream() {
@@ -20,7 +20,7 @@ func (e entity) checkStream() {
 	}
 	if _, exists := e.streams[e.Stream.Name]; !exists {
 		e.fail(Finding{
-			Code:    streamMissing,
+			Code:    CodeStreamMissing,
 			Problem: fmt.Sprintf("the %s stream is externally managed and does not exist", e.Kind),
 			Fix:     e.create(),
 		})
@@ -30,28 +30,50 @@ func (e entity) checkStream() {
 	e.checkCoverage()
 	e.checkOwnership()
 	e.checkReplicas()
-	if isDesks(e.Kind) {
-		e.checkDeskStream()
-		return
+	e.checkRole(e.planned.Role)
+	for _, role := range e.planned.OtherRoles {
+		e.checkRole(role)
 	}
-	if isLog(e.Kind) {
-		e.checkLog()
-	} else {
-		e.checkRetention()
-	}
-	if e.Kind == provisioning.KindDLQ {
-		e.checkAge("dead letters whose cases are still open")
-	}
-	e.checkWritable()
-	if e.planned.Scheduling {
+	if e.planned.Scheduling() {
 		e.checkScheduling()
 	}
 }
 
+// checkRole looks for what would lose the messages that a stream with that role must keep.
+func (e entity) checkRole(role plan.Role) {
+	switch role {
+	case plan.Queue:
+		e.checkQueue()
+		e.checkWritable(SeverityWarning, CodeStreamUnwritable)
+	case plan.Log:
+		e.checkLog()
+		e.checkWritable(SeverityWarning, CodeStreamUnwritable)
+	case plan.Bucket:
+		e.checkWritable(SeverityWarning, CodeStreamUnwritable)
+	case plan.DeadLetters:
+		e.checkEviction()
+		e.checkAge("dead letters whose cases are still open")
+		e.checkWritable(SeverityError, CodeDLQUnusable)
+		e.checkKeepsLetters()
+	case plan.Records:
+		e.checkKeepsRecords()
+		// no_ack is harmless where only the server publishes, since it awaits no ack.
+		if e.Stream.Sealed || len(e.connection.SentTo(e.Stream.Name)) > 0 {
+			e.checkWritable(SeverityError, CodeDLQUnusable)
+		}
+	}
+}
+
+// recurs reports whether the stream holds recurring schedules.
+func (e entity) recurs() bool {
+	return slices.ContainsFunc(e.planned.Subscriptions, func(s plan.Subscription) bool { return s.Policy.Ticks })
+}
+
+// checkFeatures reports the planned features that the server is too old for.
 func (e entity) checkFeatures() {
 	wanted := e.planned.Config
 	switch {
-	case e.Kind == provisioning.KindSchedule:
+	case e.recurs():
 		e.needsServer(14, "recurring schedules")
 	case wanted.AllowMsgSchedules:
 		e.needsServer(12, "allow_msg_schedules")
@@ -66,23 +88,18 @@ func (e entity) checkFeatures() {
 	}
 }
 
+// checkOwnership looks for others that lay claim to an Auto stream, or to its subjects.
 func (e entity) checkOwnership() {
-	name := e.Stream.Name
-	if e.planned.Management == provisioning.Manual {
-		if _, ok := e.snapshot.Streams[wire.Backup(name)]; ok {
-			e.warn(Finding{
-				Code:    migrationBackup,
-				Problem: wire.Backup(name) + " stands beside it and may hold undelivered messages",
-				Fix:     "move what it holds, then: " + e.command("stream rm", []string{wire.Backup(name)}),
-			})
-		}
+	if e.planned.Management == plan.Manual {
 		return
 	}
+	name := e.Stream.Name
 	service, other, _ := strings.Cut(e.snapshot.Streams[name].Config.Metadata[wire.Owner], ":")
-	if service == e.plan.Service && other != e.connection.Name &&
-		slices.ContainsFunc(e.plan.Connections, func(c provisioning.Connection) bool {
-			return c.Name == other && slices.ContainsFunc(c.Streams, func(s provisioning.Stream) bool { return s.Name() == name })
-		}) {
+	plansItToo := func(c plan.Connection) bool {
+		_, hasStream := c.Stream(name)
+		return c.Name == other && hasStream
+	}
+	if service == e.plan.Service && other != e.connection.Name && slices.ContainsFunc(e.plan.Connections, plansItToo) {
 		e.fail(sameClusterAs(other, "the stream has that connection's owner stamp"))
 	}
 	for _, pattern := range e.Stream.Subjects {
@@ -90,7 +107,7 @@ func (e entity) checkOwnership() {
 		for _, taker := range takers {
 			if taker != name {
 				e.fail(Finding{
-					Code:    subjectsClaimed,
+					Code:    CodeSubjectsClaimed,
 					Problem: fmt.Sprintf("stream %s already takes subjects of %s, and only one stream can", taker, pattern),
 					Fix:     fmt.Sprintf("choose another subject_prefix, or bind to it with stream.name: %s and management.stream: manual", taker),
 				})
@@ -99,25 +116,24 @@ func (e entity) checkOwnership() {
 	}
 }
 
-func (e entity) checkRetention() {
-	s := e.Stream
-	queue := e.Kind == provisioning.KindEvent || e.Kind == provisioning.KindCommand || e.Kind == provisioning.KindSchedule
-	if s.Retention != natsjs.WorkQueuePolicy {
-		if queue {
-			e.warn(Finding{
-				Code:    retention,
-				Problem: "it is not a workqueue, so it can drop a message that nobody has handled",
-				Wanted:  "workqueue", Found: natsconfig.Format("retention", s.Retention),
-				Fix: e.editStream(func(s *natsjs.StreamConfig) { s.Retention = natsjs.WorkQueuePolicy }),
-			})
-		}
-		if e.Kind != provisioning.KindDLQ {
-			return
-		}
+func (e entity) checkQueue() {
+	if e.Stream.Retention == natsjs.WorkQueuePolicy {
+		e.checkEviction()
+		return
 	}
-	if evictsBySize(s) || evictsBySubject(s) {
+	e.warn(Finding{
+		Code:    CodeRetention,
+		Problem: "it is not a workqueue, so it can drop a message that nobody has handled",
+		Wanted:  "workqueue", Found: natsconfig.Format("retention", e.Stream.Retention),
+		Fix: e.setRetention(natsjs.WorkQueuePolicy),
+	})
+}
+
+// checkEviction is for a stream that holds nothing but what is still needed.
+func (e entity) checkEviction() {
+	if natsconfig.EvictsBySize(e.Stream) || evictsBySubject(e.Stream) {
 		e.warn(Finding{
-			Code:    evictsUnhandled,
+			Code:    CodeEvictsUnhandled,
 			Problem: "at its limit it deletes unhandled messages, where it should refuse new ones",
 			Found:   e.show("discard", "discard_new_per_subject", "max_bytes", "max_msgs", "max_msgs_per_subject"),
 			Fix: e.editStream(func(s *natsjs.StreamConfig) {
@@ -131,37 +147,46 @@ func (e entity) checkRetention() {
 	}
 }
 
-func (e entity) checkWritable() {
-	s, isDLQ := e.Stream, e.Kind == provisioning.KindDLQ
-	if s.Sealed || s.NoAck {
-		f := Finding{
-			Code:    streamUnwritable,
+func (e entity) checkWritable(severity Severity, code Code) {
+	if e.Stream.Sealed || e.Stream.NoAck {
+		e.report(severity, Finding{
+			Code:    code,
 			Problem: "it confirms no publish",
 			Found:   e.show("sealed", "no_ack"),
 			Fix:     e.editStream(func(s *natsjs.StreamConfig) { s.Sealed, s.NoAck = false, false }),
-		}
-		if isDLQ {
-			f.Code = dlqUnusable
-			e.fail(f)
-		} else {
-			e.warn(f)
-		}
-	}
-	if isDLQ && s.Retention == natsjs.InterestPolicy {
-		e.fail(Finding{
-			Code:    dlqUnusable,
-			Problem: "without a consumer, an interest stream confirms a dead letter and drops it",
-			Wanted:  "limits", Found: "interest",
-			Fix: e.editStream(func(s *natsjs.StreamConfig) { s.Retention = natsjs.LimitsPolicy }),
 		})
 	}
 }
 
+func (e entity) checkKeepsLetters() {
+	if e.Stream.Retention == natsjs.InterestPolicy {
+		e.fail(Finding{
+			Code:    CodeDLQUnusable,
+			Problem: "without a consumer, an interest stream confirms a dead letter and drops it",
+			Wanted:  "limits", Found: "interest",
+			Fix: e.setRetention(natsjs.LimitsPolicy),
+		})
+	}
+}
+
+func (e entity) checkKeepsRecords() {
+	if e.Stream.Retention != natsjs.LimitsPolicy {
+		e.fail(Finding{
+			Code:    CodeDLQUnusable,
+			Problem: "it would let go of what a desk has yet to read",
+			Wanted:  "limits", Found: natsconfig.Format("retention", e.Stream.Retention),
+			Fix: e.setRetention(natsjs.LimitsPolicy),
+		})
+	}
+}
+
+// checkScheduling looks for what would lose a holder: the stored message that makes
+// the server publish a scheduled one.
 func (e entity) checkScheduling() {
-	s, recurring := e.Stream, e.Kind == provisioning.KindSchedule
+	s, recurring := e.Stream, e.recurs()
 	if !s.AllowMsgSchedules {
 		e.warn(Finding{
-			Code:    schedulesDisabled,
+			Code:    CodeSchedulesDisabled,
 			Problem: "the service schedules messages, but the stream lacks allow_msg_schedules",
 			Fix: e.editStream(func(s *natsjs.StreamConfig) {
 				s.AllowMsgSchedules, s.AllowRollup, s.Discard, s.DiscardNewPerSubject = true, true, natsjs.DiscardOld, false
@@ -173,29 +198,29 @@ func (e entity) checkScheduling() {
 	}
 	if s.Retention == natsjs.InterestPolicy {
 		e.fail(Finding{
-			Code:    holdersDropped,
+			Code:    CodeHoldersDropped,
 			Problem: "an interest stream confirms a schedule and drops it, since no consumer matches its holder",
 			Wanted:  "workqueue or limits", Found: "interest",
-			Fix: e.editStream(func(s *natsjs.StreamConfig) { s.Retention = natsjs.LimitsPolicy }),
+			Fix: e.setRetention(natsjs.LimitsPolicy),
 		})
 	}
 	allowTTL := e.editStream(func(s *natsjs.StreamConfig) { s.AllowMsgTTL = true })
 	if recurring && !s.AllowMsgTTL {
 		e.warn(Finding{
-			Code:    ttlDisabled,
+			Code:    CodeTTLDisabled,
 			Problem: "the stream lacks allow_msg_ttl, so a TickTTL is ignored, and a schedule that stalls while the storage is full may go unnoticed",
 			Fix:     allowTTL,
 		})
 	}
 	if s.MaxAge > 0 && (recurring || !s.AllowMsgTTL) {
-		f := Finding{Code: holdersExpire, Problem: "max_age would delete schedules", Found: e.show("max_age", "allow_msg_ttl"), Fix: allowTTL}
+		f := Finding{Code: CodeHoldersExpire, Problem: "max_age would delete schedules", Found: e.show("max_age", "allow_msg_ttl"), Fix: allowTTL}
 		if recurring {
 			f.Fix = e.editStream(func(s *natsjs.StreamConfig) { s.MaxAge = 0 })
 		}
 		e.warn(f)
 	} else if s.MaxAge > 0 && s.Storage == natsjs.FileStorage && s.SubjectDeleteMarkerTTL == 0 {
 		e.warn(Finding{
-			Code:    holdersLostOnRestart,
+			Code:    CodeHoldersLostOnRestart,
 			Problem: "without delete markers, a server restart deletes the schedules that are older than max_age, whatever their TTL",
 			Found:   e.show("max_age", "subject_delete_marker_ttl"),
 			Fix:     e.editStream(func(s *natsjs.StreamConfig) { s.SubjectDeleteMarkerTTL = time.Second }),

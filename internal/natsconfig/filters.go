@@ -1,6 +1,10 @@
 package natsconfig
 
-import natsjs "github.com/nats-io/nats.go/jetstream"
+import (
+	"slices"
+
+	natsjs "github.com/nats-io/nats.go/jetstream"
+)
 
 // Filters returns the patterns that a consumer receives.
 func Filters(c natsjs.ConsumerConfig) []string {
@@ -19,4 +23,10 @@ func SetFilters(c *natsjs.ConsumerConfig, patterns []string) {
 	if len(patterns) == 1 {
 		c.FilterSubject, c.FilterSubjects = patterns[0], nil
 	}
+}
+
+// Origins returns the streams that a stream mirrors or sources.
+func Origins(c natsjs.StreamConfig) []*natsjs.StreamSource {
+	origins := append(slices.Clone(c.Sources), c.Mirror)
+	return slices.DeleteFunc(origins, func(origin *natsjs.StreamSource) bool { return origin == nil })
 }

@@ -48,9 +48,14 @@ func Copy[C Config](to *C, from C, names ...string) {
 // Differing names the fields that mean something else in a than in b.
 func Differing[C Config](a, b C) []string {
 	var names []string
+	other := reflect.ValueOf(b)
 	for field, value := range reflect.ValueOf(a).Fields() {
+		inA, inB := value.Interface(), other.Field(field.Index[0]).Interface()
+		if reflect.DeepEqual(inA, inB) {
+			continue // most fields are, and formatting them is slow
+		}
 		name := Name(field)
-		if Format(name, value.Interface()) != Format(name, reflect.ValueOf(b).Field(field.Index[0]).Interface()) {
+		if Format(name, inA) != Format(name, inB) {
 			names = append(names, name)
 		}
 	}
@@ -102,7 +107,8 @@ func formatNumber(name string, n int64) string {
 		return "unlimited"
 	case name == "max_bytes" || name == "max_msg_size":
 		text := strings.ReplaceAll(humanize.IBytes(uint64(n)), " ", "")
-		if exact, _ := humanize.ParseBytes(text); exact == uint64(n) {
+		exact, _ := humanize.ParseBytes(text)
+		if exact == uint64(n) {
 			return strings.Replace(text, ".0", "", 1)
 		}
 	}

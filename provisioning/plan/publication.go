@@ -27,3 +27,6 @@ type Publication struct {
 	// server publishes to Subject.
 	Ticks bool `json:"ticks,omitempty"`
 }
+
+// IsCore reports whether the subject is that of a command in core mode, which no stream takes.
+func (p Publication) IsCore() bool { return p.Replies && p.Stream == "" }

@@ -1,4 +1,4 @@
-package provisioning
+package provision
 
 import (
 	"errors"
@@ -7,10 +7,36 @@ import (
 
 	"github.com/jetbind/jetbind/internal/link"
 	"github.com/jetbind/jetbind/internal/natsconfig"
+	"github.com/jetbind/jetbind/internal/provision/diff"
+	"github.com/jetbind/jetbind/provisioning/plan"
 )
 
+// refuse lists every change of the steps that cannot or must not be made, or is nil.
+func refuse(steps []diff.Step) error {
+	var faults []error
+	for _, step := range steps {
+		for _, change := range step.Changes() {
+			faults = append(faults, conflictError(change), immutableError(change))
+		}
+	}
+	return errors.Join(faults...)
+}
+
+// immutableError is nil unless the change takes a migration that it will not get.
+func immutableError(c plan.Change) error {
+	immutable := c.Fields.Immutable()
+	if len(immutable) == 0 || c.Action == plan.Migrated {
+		return nil
+	}
+	err := fmt.Errorf("%s: the server cannot change %s", c.Entity(), immutable)
+	if c.Obstacle != "" {
+		return fmt.Errorf("%w, and it cannot be migrated: %s", err, c.Obstacle)
+	}
+	return err
+}
+
 // explain adds to a server's refusal what was asked for and what to do.
-func explain(err error, c Change) error {
+func explain(err error, c plan.Change) error {
 	size := natsconfig.Format("max_bytes", c.Stream.MaxBytes)
 	if exceedsDuplicateWindow(err) {
 		return fmt.Errorf("lower %s: %w", c.Key("duplicate_window"), err)
@@ -49,7 +75,7 @@ func explain(err error, c Change) error {
 }
 
 // conflictError is nil unless the change exceeds a limit or deletes what is needed.
-func conflictError(c Change) error {
+func conflictError(c plan.Change) error {
 	var faults []error
 	for _, conflict := range slices.Concat(c.Exceeds, c.Deletes) {
 		if conflict.Field != "" {

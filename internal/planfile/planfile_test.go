@@ -1,4 +1,4 @@
-package provisioning_test
+package planfile_test
 
 import (
 	"bytes"

@@ -1,4 +1,5 @@
-package provisioning
+// Package planfile reads and writes the file in which a service's plan is committed.
+package planfile
 
 import (
 	"bytes"
@@ -9,61 +10,81 @@ import (
 
 	"github.com/jetbind/jetbind/internal/text/textfile"
 	"github.com/jetbind/jetbind/internal/wire"
+	"github.com/jetbind/jetbind/provisioning/plan"
 )
 
-// ErrInvalidPlan matches when [ReadPlan] is given something other than a plan
-// that it can use.
-var ErrInvalidPlan = errors.New("invalid plan file")
+// ErrInvalid matches when [Read] is given something other than a plan that it can use.
+var ErrInvalid = errors.New("invalid plan file")
 
 const howToWrite = "write one with jetstreamtest.KeepPlanFile or provisioning.WritePlan"
 
-// WritePlan writes the plan file: indented JSON, the same bytes for the same plan.
-func WritePlan(w io.Writer, plan Plan) error {
+// Write writes indented JSON, the same bytes for the same plan.
+func Write(w io.Writer, p plan.Plan) error {
 	encoder := json.NewEncoder(w)
 	encoder.SetEscapeHTML(false) // ">" is in most subjects
 	encoder.SetIndent("", "  ")
-	return encoder.Encode(plan)
+	return encoder.Encode(p)
 }
 
-// ReadPlan reads a plan file of any version up to [PlanVersion], and checks its
-// names and subjects. Unless reading r fails, the error matches [ErrInvalidPlan].
-func ReadPlan(r io.Reader) (Plan, error) {
+// Read reads a file of any version up to [plan.Version], and checks its names and subjects.
+func Read(r io.Reader) (plan.Plan, error) {
 	text, err := textfile.ReadAll(r)
 	if err != nil {
-		return Plan{}, fmt.Errorf("read the plan file: %w", err)
+		return plan.Plan{}, fmt.Errorf("read the plan file: %w", err)
 	}
-	plan, err := decodePlan(text)
+	var v checker
+	p, err := decode(text, &v)
 	if err != nil {
-		return Plan{}, fmt.Errorf("%w: %s", ErrInvalidPlan, wire.Line(err.Error(), 512))
+		return plan.Plan{}, fmt.Errorf("%w: %s", ErrInvalid, wire.Line(err.Error(), 512))
 	}
-	if err := plan.validate(); err != nil {
-		return Plan{}, err
+	err = v.check(p)
+	if err != nil {
+		return plan.Plan{}, err
 	}
-	return plan, nil
+	return p, nil
 }
 
-func decodePlan(text []byte) (plan Plan, err error) {
+func decode(text []byte, v *checker) (plan.Plan, error) {
+	version, err := versionOf(text)
+	if err != nil {
+		return plan.Plan{}, err
+	}
+	if version == 1 {
+		old, err := unmarshal[planV1](text)
+		v.heading = " (of version 1, so some places are named as in version 2)"
+		return old.upgrade(v), err
+	}
+	return unmarshal[plan.Plan](text)
+}
+
+// versionOf fails unless text is a plan file of a version that can be read.
+func versionOf(text []byte) (int, error) {
 	var keys map[string]json.RawMessage
-	if err := json.Unmarshal(text, &keys); err != nil {
-		return plan, explainText(text, err)
+	err := json.Unmarshal(text, &keys)
+	if err != nil {
+		return 0, explainText(text, err)
 	}
 	var version int
-	switch err := json.Unmarshal(keys["version"], &version); {
+	err = json.Unmarshal(keys["version"], &version)
+	switch {
 	case keys["version"] == nil, keys["terraform_version"] != nil:
-		return plan, fmt.Errorf("it is %s; %s", identifyJSON(keys), howToWrite)
-	case err == nil && version > PlanVersion:
-		return plan, fmt.Errorf("its format is version %d, and this jetbind reads up to %d; upgrade jetbind", version, PlanVersion)
+		return 0, fmt.Errorf("it is %s; %s", identifyJSON(keys), howToWrite)
 	case err != nil || version < 1:
-		return plan, errors.New("its version is not a whole number from 1 up")
+		return 0, errors.New("its version is not a whole number from 1 up")
+	case version > plan.Version:
+		return 0, fmt.Errorf("its format is version %d, and this jetbind reads up to %d; upgrade jetbind", version, plan.Version)
 	}
-	// Unknown keys are skipped: a later release may add some within a version.
-	if err := json.Unmarshal(text, &plan); err != nil {
-		if mismatch, ok := errors.AsType[*json.UnmarshalTypeError](err); ok {
-			err = fmt.Errorf("%s cannot be a JSON %s", mismatch.Field, mismatch.Value)
-		}
-		return plan, err
+	return version, nil
+}
+
+// unmarshal skips unknown keys, since a later release may add some within a version.
+func unmarshal[P any](text []byte) (P, error) {
+	var p P
+	err := json.Unmarshal(text, &p)
+	if mismatch, ok := errors.AsType[*json.UnmarshalTypeError](err); ok {
+		return p, fmt.Errorf("%s cannot be a JSON %s", mismatch.Field, mismatch.Value)
 	}
-	return plan, nil
+	return p, err
 }
 
 // explainText says what a file is that is no JSON object. It quotes none of it,
