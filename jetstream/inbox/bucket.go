@@ -11,8 +11,9 @@ import (
 	natsjs "github.com/nats-io/nats.go/jetstream"
 
 	"github.com/jetbind/jetbind/internal/link"
+	"github.com/jetbind/jetbind/internal/provision"
 	"github.com/jetbind/jetbind/jetstream"
-	"github.com/jetbind/jetbind/provisioning"
+	"github.com/jetbind/jetbind/provisioning/plan"
 )
 
 const (
@@ -35,13 +36,13 @@ func openBucket(ctx context.Context, nc *nats.Conn, cfg KVConfig, log *slog.Logg
 	switch {
 	case cfg.Management == jetstream.Manual:
 	case errors.Is(err, natsjs.ErrBucketNotFound):
-		err = provision(ctx, nc, cfg, log)
+		err = provisionBucket(ctx, nc, cfg, log)
 		if err == nil {
 			bucket, err = js.KeyValue(ctx, cfg.Bucket)
 		}
 	case err == nil:
 		// The bucket works as it is, so a user who may not update it can still boot.
-		updateErr := provision(ctx, nc, cfg, log)
+		updateErr := provisionBucket(ctx, nc, cfg, log)
 		if updateErr != nil {
 			log.Warn("the inbox's bucket was not brought up to date", "bucket", cfg.Bucket, "error", updateErr)
 		}
@@ -56,10 +57,10 @@ func openBucket(ctx context.Context, nc *nats.Conn, cfg KVConfig, log *slog.Logg
 	return bucket, checkBucket(stream.CachedInfo().Config, cfg)
 }
 
-// provision creates the bucket, or raises its replicas and its size. Services share
+// provisionBucket creates the bucket, or raises its replicas and its size. Services share
 // it, so nothing is ever lowered.
-func provision(ctx context.Context, nc *nats.Conn, cfg KVConfig, log *slog.Logger) error {
-	s := provisioning.Bucket(provisioning.KindInbox, cfg.Bucket, cfg.Retention, cmp.Or(cfg.MaxBytes, defaultBucketBytes))
+func provisionBucket(ctx context.Context, nc *nats.Conn, cfg KVConfig, log *slog.Logger) error {
+	s := plan.NewBucket(plan.KindInbox, cfg.Bucket, cfg.Retention, cmp.Or(cfg.MaxBytes, defaultBucketBytes))
 	if cfg.Replicas != 0 {
 		s.Config.Replicas = cfg.Replicas
 		s.Stated = append(s.Stated, "num_replicas")
@@ -67,7 +68,7 @@ func provision(ctx context.Context, nc *nats.Conn, cfg KVConfig, log *slog.Logge
 	if cfg.MaxBytes != 0 {
 		s.Stated = append(s.Stated, "max_bytes")
 	}
-	changes, err := provisioning.Apply(ctx, nc, provisioning.Connection{Domain: cfg.Domain, Streams: []provisioning.Stream{s}})
+	changes, err := provision.Apply(ctx, nc, plan.Connection{Domain: cfg.Domain, Streams: []plan.Stream{s}})
 	for _, change := range changes {
 		if change.Shortfall != "" {
 			log.Warn("the inbox's bucket has fewer than three replicas", "bucket", cfg.Bucket, "cause", change.Shortfall)
