@@ -5,6 +5,7 @@ import (
 	"errors"
 	"strings"
 
+	"github.com/jetbind/jetbind/internal/payload"
 	"github.com/jetbind/jetbind/internal/rpc"
 )
 
@@ -63,7 +64,7 @@ func receivedError(f rpc.Failure) error {
 
 // encodeCommandError returns the reply to a command that failed with err, and whether
 // the handler meant its caller to see that error.
-func encodeCommandError(codec Codec, err error) (body []byte, intended bool) {
+func encodeCommandError(codec payload.Codec, err error) (body []byte, intended bool) {
 	return rpc.EncodeFailure(codec, err, func(err error) *rpc.Failure {
 		e, found := errors.AsType[*CommandError](err)
 		if !found || e.received {
