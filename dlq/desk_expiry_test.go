@@ -194,7 +194,7 @@ func (s *lossSite) boot() (ranges []string) {
 	s.Start(m)
 	require.NoError(s.T, m.Stop(s.T.Context()))
 	// Not through a desk: a cluster is slow to list streams while others are being made.
-	letters, err := s.World.JS.Stream(s.T.Context(), s.name+"__microservice_dlq-stream")
+	letters, err := s.JS.Stream(s.T.Context(), s.name+"__microservice_dlq-stream")
 	require.NoError(s.T, err)
 	for sequence := range letters.CachedInfo().State.LastSeq {
 		record, err := letters.GetMsg(s.T.Context(), sequence+1)
@@ -303,7 +303,7 @@ func TestOnlyALossThatALimitCausedIsReported(t *testing.T) {
 		s.handle("worker", 1)
 		require.NoError(s.T, s.js.Purge(s.T.Context()))
 		s.send("a", 5)
-		leader := s.World.Consumer(s.name, "worker").Cluster.Leader
+		leader := s.Consumer(s.name, "worker").Cluster.Leader
 		_, err := s.Conn().Request("$JS.API.CONSUMER.LEADER.STEPDOWN."+s.name+".worker", nil, e2e.Patience)
 		require.NoError(s.T, err)
 		e2e.Eventually(s.T, "another leads", func() bool {
