@@ -56,13 +56,13 @@ func (c *devCommand) Run(ctx context.Context, t *terminal) error {
 			return err
 		}
 		defer embedded.Stop(s)
-		err := furnish(ctx, t, s.ClientURL(), connection)
+		err = furnish(ctx, t, s.ClientURL(), connection)
 		if err != nil {
 			return err
 		}
 		urls = append(urls, s.ClientURL())
 	}
-	err := c.announce(t, needs, urls)
+	err = c.announce(t, needs, urls)
 	if err != nil {
 		return err
 	}

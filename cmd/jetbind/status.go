@@ -60,7 +60,7 @@ func (c *statusCommand) Run(ctx context.Context, t *terminal) error {
 			return err
 		}
 	}
-	err := c.show(t, server, report)
+	err = c.show(t, server, report)
 	if err != nil {
 		return err
 	}
