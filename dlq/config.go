@@ -171,11 +171,12 @@ func addService(desk *plan.Connection, service string, c plan.Connection) {
 		desk.Purges = append(desk.Purges, letters.Name())
 	}
 	for _, s := range c.Subscriptions {
-		if s.Stream == "" {
+		stream, isStored := c.Stream(s.Stream)
+		if !isStored {
 			continue
 		}
 		for _, handled := range s.Subjects() {
-			desk.Publications = append(desk.Publications, plan.Publication{Subject: handled, Kind: s.Kind, Service: service})
+			desk.Publications = append(desk.Publications, plan.Publication{Subject: handled, Kind: s.Kind, Service: service, Shared: stream.Shared})
 		}
 	}
 }
