@@ -6,7 +6,7 @@ import (
 	natsjs "github.com/nats-io/nats.go/jetstream"
 
 	"github.com/jetbind/jetbind/internal/wire"
-	"github.com/jetbind/jetbind/provisioning"
+	"github.com/jetbind/jetbind/provisioning/plan"
 )
 
 // findingCase takes a site close to a fault, and then one step further.
@@ -18,7 +18,7 @@ type findingCase struct {
 func fits(*site) {}
 
 func (s *site) own() {
-	s.planned.Management, s.planned.Consumer.Management = provisioning.Auto, provisioning.Auto
+	s.planned.Management, s.subscription.Consumer.Management = plan.Auto, plan.Auto
 }
 
 func (s *site) filter(patterns ...string) { s.consumer.FilterSubjects = patterns }
@@ -36,8 +36,21 @@ func (s *site) limits() { s.stream.Retention = natsjs.LimitsPolicy }
 
 func (s *site) broadcast() {
 	s.limits()
-	s.planned.Kind, s.planned.Config.Metadata = provisioning.KindBroadcast, map[string]string{wire.Keep: "1h0m0s"}
+	s.planned.Role, s.planned.Shared, s.planned.ConfigKey = plan.Log, true, "broadcast.stream"
+	s.planned.Config.Metadata = map[string]string{wire.Keep: "1h0m0s"}
 }
+
+// replay has each replica read the whole stream for itself.
+func (s *site) replay() {
+	s.limits()
+	s.planned.Role, s.subscription.Consumer, s.subscription.Reader = plan.Log, nil, &plan.Reader{}
+}
+
+func (s *site) sendToSelf(subject string) {
+	s.connection.Publications = append(s.connection.Publications, plan.Publication{Subject: subject, Stream: "ORDERS", Own: true})
+}
+
+func (s *site) keepHolders() { s.planned.Holders = []string{s.subscription.Holders} }
 
 func (s *site) allowSchedules() {
 	s.stream.AllowMsgSchedules, s.stream.AllowRollup, s.stream.Discard = true, true, natsjs.DiscardOld
@@ -46,12 +59,13 @@ func (s *site) allowSchedules() {
 
 func (s *site) schedule() {
 	s.allowSchedules()
-	s.planned.Scheduling, s.planned.Config.AllowMsgSchedules = true, true
+	s.keepHolders()
+	s.planned.Config.AllowMsgSchedules = true
 }
 
 func (s *site) recur() {
 	s.schedule()
-	s.planned.Kind, s.stream.AllowMsgTTL = provisioning.KindSchedule, true
+	s.subscription.Policy.Ticks, s.stream.AllowMsgTTL = true, true
 }
 
 // source feeds the stream from a new one that takes the subjects.
@@ -73,11 +87,11 @@ var cases = []findingCase{
 		func(s *site) { s.stream, s.consumer = nil, nil }},
 	{"error consumer-missing", "", "nats consumer add ORDERS worker",
 		func(s *site) { s.own(); s.consumer = nil },
-		func(s *site) { s.planned.Consumer.Management = provisioning.Manual }},
+		func(s *site) { s.subscription.Consumer.Management = plan.Manual }},
 	{"error consumer-missing", "with a start", "--deliver=7",
 		func(s *site) {
 			s.limits()
-			c := &s.planned.Consumer.Config
+			c := &s.subscription.Consumer.Config
 			c.DeliverPolicy, c.OptStartSeq, c.MaxAckPending = natsjs.DeliverByStartSequencePolicy, 7, -1
 			c.MaxRequestBatch, c.MaxRequestMaxBytes, c.MaxRequestExpires, c.Replicas = 9, 1<<20, time.Minute, 1
 		},
@@ -102,7 +116,7 @@ var cases = []findingCase{
 	{"error subjects-uncovered", "", "wanted: ext.user.*",
 		func(s *site) { s.stream.Subjects = []string{"ext.*.*"} }, func(s *site) { s.stream.Subjects = []string{"ext.*.created"} }},
 	{"error subjects-uncovered", "sent to itself", "wanted: ext.audit",
-		func(s *site) { s.stream.Subjects = []string{"ext.*.*"} }, func(s *site) { s.planned.Sent = []string{"ext.audit"} }},
+		func(s *site) { s.stream.Subjects = []string{"ext.*.*"} }, func(s *site) { s.sendToSelf("ext.audit") }},
 	{"error subjects-uncovered", "through a mirror", "wanted: ext.user.*",
 		func(s *site) { s.stream.Mirror = s.source("ext.>"); s.stream.Sources = nil },
 		func(s *site) { s.stream.Mirror.FilterSubject = "ext.order.>" }},
@@ -114,12 +128,12 @@ var cases = []findingCase{
 	{"error subjects-uncovered", "transformed away", "wanted: ext.user.*",
 		func(s *site) { s.transform("ext.audit.*", "log.$1") }, func(s *site) { s.transform("ext.user.gone", "log") }},
 	{"error subjects-uncovered", "sent to a stream that only sources it", "wanted: ext.audit",
-		func(s *site) { s.source("ext.>"); s.planned.Sent = []string{"ext.audit"} },
+		func(s *site) { s.source("ext.>"); s.sendToSelf("ext.audit") },
 		func(s *site) { s.others[0].Subjects = []string{"ext.*.*"} }},
 	{"warning subjects-uncovered", "of a target", "pay.b",
 		func(s *site) {
 			s.other("PAY", "pay.*")
-			s.connection.Targets = []provisioning.Target{{Service: "payments", Subjects: []string{"pay.a", "pay.b"}}}
+			s.connection.Publications = []plan.Publication{{Service: "payments", Subject: "pay.a"}, {Service: "payments", Subject: "pay.b"}}
 		},
 		func(s *site) { s.others[0].Subjects = []string{"pay.a"} }},
 	{"warning unverified", "origin", "ORIGIN cannot be read", func(s *site) { s.source("ext.>") }, func(s *site) { s.others = nil }},
@@ -139,7 +153,7 @@ var cases = []findingCase{
 	{"error server-too-old", "recurring", "2.14", func(s *site) { s.recur(); s.snapshot.ServerMinor = 14 }, func(s *site) { s.snapshot.ServerMinor = 12 }},
 	{"error permission-denied", "", `"$JS.ACK.ORDERS.worker.>"`, func(s *site) { s.unreadable = true },
 		func(s *site) {
-			s.snapshot.Denied = []provisioning.Denial{{Subject: "$JS.ACK.ORDERS.worker.1.2.2.0.0", Stream: "ORDERS", Consumer: "worker"}}
+			s.snapshot.Denied = []plan.Denial{{Subject: "$JS.ACK.ORDERS.worker.1.2.2.0.0", Stream: "ORDERS", Consumer: "worker"}}
 		}},
 	{"error immutable-change", "", "found:  memory",
 		func(s *site) { s.own(); s.stream.Storage = natsjs.MemoryStorage }, func(s *site) { s.planned.Stated = []string{"storage"} }},
@@ -160,15 +174,15 @@ var cases = []findingCase{
 	{"error same-cluster", "", "connection default", func(s *site) { s.twin = "there" }, func(s *site) { s.twin = "here" }},
 
 	{"warning retention", "", "found:  limits", fits, (*site).limits},
-	{"warning schedules-disabled", "", "--max-msgs=-1 --max-bytes=-1 --discard=old --allow-rollup --allow-schedules", fits, func(s *site) { s.planned.Scheduling = true }},
+	{"warning schedules-disabled", "", "--max-msgs=-1 --max-bytes=-1 --discard=old --allow-rollup --allow-schedules", fits, (*site).keepHolders},
 	{"warning unlimited-deliveries", "", "after 5 attempts", func(s *site) { s.consumer.MaxDeliver = 99 }, func(s *site) { s.consumer.MaxDeliver = -1 }},
 	{"warning exhausted-unseen", "on a log", "--max-deliver=-1",
 		func(s *site) { s.limits(); s.other("CAPTURE", "$JS.EVENT.ADVISORY.CONSUMER.MAX_DELIVERIES.>") }, func(s *site) { s.others = nil }},
 	{"warning exhausted-unseen", "unswept", "STREAM.MSG.GET.ORDERS", fits, func(s *site) { s.unreadable = true }},
 	{"warning ack-wait-short", "", "found:  9s",
-		func(s *site) { s.planned.Consumer.AckExtension = 10 * time.Second }, func(s *site) { s.consumer.AckWait = 9 * time.Second }},
+		func(s *site) { s.subscription.Policy.KeepAlive = 10 * time.Second }, func(s *site) { s.consumer.AckWait = 9 * time.Second }},
 	{"warning ack-wait-short", "with backoff", "found:  1s",
-		func(s *site) { s.planned.Consumer.AckExtension = 5 * time.Second }, func(s *site) { s.consumer.BackOff = []time.Duration{time.Second, time.Minute} }},
+		func(s *site) { s.subscription.Policy.KeepAlive = 5 * time.Second }, func(s *site) { s.consumer.BackOff = []time.Duration{time.Second, time.Minute} }},
 	{"warning ttl-disabled", "", "allow_msg_ttl", (*site).recur, func(s *site) { s.stream.AllowMsgTTL = false }},
 	{"warning holders-expire", "one-shot", "allow_msg_ttl false",
 		(*site).scheduleWithMaxAge, func(s *site) { s.stream.AllowMsgTTL, s.stream.SubjectDeleteMarkerTTL = false, 0 }},
@@ -181,7 +195,7 @@ var cases = []findingCase{
 		func(s *site) { s.declared.Unknown, s.stream.Subjects = []string{"subjects"}, nil }},
 	{"warning unverified", "unplaced consumer", "its stream is a local",
 		func(s *site) {
-			s.snapshot.Gaps = []provisioning.Gap{{IsConsumer: true, Consumer: "worker", Reason: "its stream is a local"}}
+			s.snapshot.Gaps = []plan.Gap{{IsConsumer: true, Consumer: "worker", Reason: "its stream is a local"}}
 		},
 		func(s *site) { s.consumer = nil }},
 	{"warning holders-expire", "recurring", "--max-age=0s", (*site).recur, func(s *site) { s.stream.MaxAge = time.Hour }},
@@ -189,9 +203,9 @@ var cases = []findingCase{
 		func(s *site) { s.other("OTHER__migration_backup") }, func(s *site) { s.other("ORDERS__migration_backup") }},
 	{"warning migration-ignored", "", "allow_destructive_migration",
 		func(s *site) {
-			s.connection.AllowDestructiveMigration, s.connection.Management = true, provisioning.Auto
+			s.connection.AllowDestructiveMigration, s.connection.Management = true, plan.Auto
 		},
-		func(s *site) { s.connection.Management = provisioning.Manual }},
+		func(s *site) { s.connection.Management = plan.Manual }},
 	{"warning evicts-unhandled", "by size", "--discard=new",
 		func(s *site) { s.stream.Discard, s.stream.MaxBytes, s.stream.MaxMsgs = natsjs.DiscardOld, -1, -1 }, func(s *site) { s.stream.MaxMsgs = 9 }},
 	{"warning evicts-unhandled", "by subject", "--discard-per-subject",
@@ -209,33 +223,33 @@ var cases = []findingCase{
 		func(s *site) { s.state.NumSubjects = 90 }},
 	{"error limit-exceeded", "", "set events.consumer.max_ack_pending",
 		func(s *site) { s.own(); s.consumer, s.stream.ConsumerLimits.MaxAckPending = nil, 10 },
-		func(s *site) { s.planned.Consumer.Stated = []string{"max_ack_pending"} }},
+		func(s *site) { s.subscription.Consumer.Stated = []string{"max_ack_pending"} }},
 	{"error limit-exceeded", "by one consumer more", "set events.stream.max_consumers",
 		func(s *site) { s.own(); s.consumer, s.stream.MaxConsumers, s.state.Consumers = nil, 7, 6 }, func(s *site) { s.state.Consumers = 7 }},
 	{"warning few-replicas", "", "set events.stream.num_replicas to 3",
-		func(s *site) { s.own(); s.stream.Replicas, s.snapshot.Topology = 2, provisioning.SingleServer },
-		func(s *site) { s.snapshot.Topology = provisioning.Cluster }},
+		func(s *site) { s.own(); s.stream.Replicas, s.snapshot.Topology = 2, plan.SingleServer },
+		func(s *site) { s.snapshot.Topology = plan.Cluster }},
 	{"warning retries-unused", "", "--max-deliver=11",
-		func(s *site) { s.planned.Consumer.MinAttempts, s.consumer.MaxDeliver = 11, 11 }, func(s *site) { s.consumer.MaxDeliver = 10 }},
+		func(s *site) { s.subscription.Consumer.MinAttempts, s.consumer.MaxDeliver = 11, 11 }, func(s *site) { s.consumer.MaxDeliver = 10 }},
 	{"warning expires-unhandled", "from the DLQ", "nats stream edit DLQ --max-age=0s", fits, func(s *site) { s.dlq.MaxAge = time.Hour }},
 	{"warning expires-unhandled", "from a log", "broadcast.stream.max_age",
 		func(s *site) { s.broadcast(); s.stream.MaxAge, s.planned.Stated = time.Hour, []string{"max_age"} }, func(s *site) { s.planned.Stated = nil }},
 	{"warning evicts-unhandled", "from a replayed log", "has to replay",
-		func(s *site) { s.limits(); s.planned.Kind = provisioning.KindOrdered }, func(s *site) { s.stream.Discard = natsjs.DiscardOld }},
+		(*site).replay, func(s *site) { s.stream.Discard = natsjs.DiscardOld }},
 	{"warning never-trimmed", "bound", "--retention=interest",
 		func(s *site) { s.broadcast(); s.stream.Retention = natsjs.InterestPolicy }, (*site).limits},
 	{"warning never-trimmed", "without the mark", "set broadcast.keep",
 		func(s *site) { s.broadcast(); s.own(); s.stream.Metadata = s.planned.Config.Metadata }, func(s *site) { s.stream.Metadata = nil }},
 	{"warning retention", "of an ordered stream", "found:  interest",
-		func(s *site) { s.limits(); s.planned.Kind = provisioning.KindOrdered }, func(s *site) { s.stream.Retention = natsjs.InterestPolicy }},
+		(*site).replay, func(s *site) { s.stream.Retention = natsjs.InterestPolicy }},
 	{"warning config-drift", "of a stream", "wanted: 512MiB",
 		func(s *site) { s.stream.MaxBytes = 1 << 20 }, func(s *site) { s.planned.Stated = []string{"max_bytes"} }},
 	{"warning config-drift", "of a consumer", "--wait=10s",
-		func(s *site) { s.consumer.AckWait = time.Minute }, func(s *site) { s.planned.Consumer.Stated = []string{"ack_wait"} }},
+		func(s *site) { s.consumer.AckWait = time.Minute }, func(s *site) { s.subscription.Consumer.Stated = []string{"ack_wait"} }},
 	{"warning consumer-expires", "", "set inactive_threshold 0s on the consumer", fits, func(s *site) { s.consumer.InactiveThreshold = time.Hour }},
 	{"warning consumer-expires", "by the service's own config", "set inactive_threshold 0s in the service's config", (*site).own,
 		func(s *site) {
-			s.planned.Consumer.Config.InactiveThreshold, s.planned.Consumer.Stated = time.Hour, []string{"inactive_threshold"}
+			s.subscription.Consumer.Config.InactiveThreshold, s.subscription.Consumer.Stated = time.Hour, []string{"inactive_threshold"}
 		}},
 	{"warning consumer-paused", "", "nats consumer resume ORDERS worker",
 		func(s *site) { s.consumer.PauseUntil = new(time.Now().Add(time.Hour)) }, func(s *site) { s.paused = true }},

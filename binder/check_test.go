@@ -15,16 +15,17 @@ import (
 
 	"github.com/jetbind/jetbind/binder"
 	"github.com/jetbind/jetbind/jetstream"
-	"github.com/jetbind/jetbind/provisioning"
+	"github.com/jetbind/jetbind/provisioning/plan"
 )
 
 // site is a bind-only service and infrastructure that fits it, for a case to spoil.
 type site struct {
-	plan       provisioning.Plan
-	connection *provisioning.Connection
-	planned    *provisioning.Stream
+	plan         plan.Plan
+	connection   *plan.Connection
+	planned      *plan.Stream
+	subscription *plan.Subscription
 
-	snapshot    provisioning.Snapshot
+	snapshot    plan.Snapshot
 	stream, dlq *natsjs.StreamConfig
 	consumer    *natsjs.ConsumerConfig
 	others      []natsjs.StreamConfig
@@ -32,7 +33,7 @@ type site struct {
 	state       natsjs.StreamState
 	paused      bool
 	unreadable  bool
-	declared    provisioning.Declaration // of the event stream
+	declared    plan.Declaration // of the event stream
 	// twin is the identity of a second connection's servers, if there is one.
 	twin string
 }
@@ -51,13 +52,13 @@ dlq: {stream: {name: DLQ}}`))
 	for _, event := range []jetstream.Event[int]{"order.created", "user.*"} {
 		event.Handle(m, func(context.Context, *jetstream.Message[int]) error { return nil })
 	}
-	plan, err := m.Plan()
+	p, err := m.Plan()
 	require.NoError(t, err)
-	c := &plan.Connections[0]
+	c := &p.Connections[0]
 	return &site{
-		plan: plan, connection: c, planned: &c.Streams[0],
-		snapshot: provisioning.Snapshot{ServerMinor: 15, Identity: []string{"here"}},
-		stream:   new(c.Streams[0].Config), dlq: new(c.Streams[1].Config), consumer: new(c.Streams[0].Consumer.Config),
+		plan: p, connection: c, planned: &c.Streams[0], subscription: &c.Subscriptions[0],
+		snapshot: plan.Snapshot{ServerMinor: 15, Identity: []string{"here"}},
+		stream:   new(c.Streams[0].Config), dlq: new(c.Streams[1].Config), consumer: new(c.Subscriptions[0].Consumer.Config),
 	}
 }
 
@@ -72,10 +73,10 @@ func (s *site) streams() []natsjs.StreamConfig {
 }
 
 func (s *site) check() binder.Report {
-	plan, snapshot := s.plan, s.snapshot
-	snapshot.Streams, snapshot.Consumers = map[string]provisioning.FoundStream{}, map[string][]provisioning.FoundConsumer{}
+	p, snapshot := s.plan, s.snapshot
+	snapshot.Streams, snapshot.Consumers = map[string]plan.FoundStream{}, map[string][]plan.FoundConsumer{}
 	for _, config := range s.streams() {
-		snapshot.Streams[config.Name] = provisioning.FoundStream{StreamInfo: natsjs.StreamInfo{Config: config, State: s.state}, Unreadable: s.unreadable}
+		snapshot.Streams[config.Name] = plan.FoundStream{StreamInfo: natsjs.StreamInfo{Config: config, State: s.state}, Unreadable: s.unreadable}
 	}
 	if found, ok := snapshot.Streams["ORDERS"]; ok {
 		found.Declaration = s.declared
@@ -87,14 +88,14 @@ func (s *site) check() binder.Report {
 	}
 	for _, config := range consumers {
 		info := natsjs.ConsumerInfo{Name: config.Durable, Config: config, Paused: s.paused}
-		snapshot.Consumers["ORDERS"] = append(snapshot.Consumers["ORDERS"], provisioning.FoundConsumer{ConsumerInfo: info})
+		snapshot.Consumers["ORDERS"] = append(snapshot.Consumers["ORDERS"], plan.FoundConsumer{ConsumerInfo: info})
 	}
-	snapshots := map[string]provisioning.Snapshot{s.connection.Name: snapshot}
+	snapshots := map[string]plan.Snapshot{s.connection.Name: snapshot}
 	if s.twin != "" {
-		plan.Connections = append(slices.Clone(plan.Connections), provisioning.Connection{Name: "twin"})
-		snapshots["twin"] = provisioning.Snapshot{Identity: []string{s.twin}}
+		p.Connections = append(slices.Clone(p.Connections), plan.Connection{Name: "twin"})
+		snapshots["twin"] = plan.Snapshot{Identity: []string{s.twin}}
 	}
-	return binder.Check(plan, snapshots)
+	return binder.Check(p, snapshots)
 }
 
 func verdicts(r binder.Report) (all []string) {
@@ -141,6 +142,9 @@ func TestEveryCodeHasACaseAndIsDocumented(t *testing.T) {
 	t.Parallel()
 	documented := captures(t, "../docs/findings.md", "(?m)^\\| `([a-z]+(?:-[a-z]+)*)` \\|")
 	codes := captures(t, "code.go", `Code = "(.+)"`)
+	advice := captures(t, "../docs/lint.md", "(?m)^\\| `([a-z]+(?:-[a-z]+)*)` \\|")
+	assert.Subset(t, codes, advice)
+	codes = slices.DeleteFunc(codes, func(code string) bool { return slices.Contains(advice, code) && !slices.Contains(documented, code) })
 	assert.ElementsMatch(t, codes, slices.Compact(slices.Sorted(slices.Values(documented))))
 	for _, code := range codes {
 		raised := func(severity string) bool {
@@ -203,7 +207,8 @@ func TestNamesStayTextInAFix(t *testing.T) {
 	} {
 		s := newSite(t)
 		s.connection.Domain, s.planned.Config.Name, s.consumer.FilterSubjects = "hub", name, []string{"ext.user.*"}
-		report := binder.Check(s.plan, map[string]provisioning.Snapshot{"default": {Consumers: map[string][]provisioning.FoundConsumer{
+		s.subscription.Stream = name
+		report := binder.Check(s.plan, map[string]plan.Snapshot{"default": {Consumers: map[string][]plan.FoundConsumer{
 			name: {{ConsumerInfo: natsjs.ConsumerInfo{Name: "worker", Config: *s.consumer}}},
 		}}})
 		i := slices.IndexFunc(report.Findings, func(f binder.Finding) bool { return f.Consumer != "" })

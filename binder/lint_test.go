@@ -11,23 +11,23 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/jetbind/jetbind/binder"
-	"github.com/jetbind/jetbind/provisioning"
+	"github.com/jetbind/jetbind/provisioning/plan"
 )
 
 // design is a stream and a consumer that follow all the advice.
 type design struct {
-	stream   provisioning.FoundStream
-	consumer provisioning.FoundConsumer
+	stream   plan.FoundStream
+	consumer plan.FoundConsumer
 	capture  string
 	server   int
 }
 
 func (d design) lint() binder.Report {
 	capture := natsjs.StreamConfig{Name: "CAPTURE", Subjects: []string{d.capture}, MaxAge: time.Hour, Replicas: 3}
-	return binder.Lint(provisioning.Snapshot{
+	return binder.Lint(plan.Snapshot{
 		ServerMinor: d.server,
-		Streams:     map[string]provisioning.FoundStream{"JOBS": d.stream, "CAPTURE": {StreamInfo: natsjs.StreamInfo{Config: capture}}},
-		Consumers:   map[string][]provisioning.FoundConsumer{"JOBS": {d.consumer}},
+		Streams:     map[string]plan.FoundStream{"JOBS": d.stream, "CAPTURE": {StreamInfo: natsjs.StreamInfo{Config: capture}}},
+		Consumers:   map[string][]plan.FoundConsumer{"JOBS": {d.consumer}},
 	})
 }
 

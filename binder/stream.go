@@ -49,6 +49,9 @@ func (e entity) checkRole(role plan.Role) {
 		e.checkLog()
 		e.checkWritable(SeverityWarning, CodeStreamUnwritable)
 	case plan.Bucket:
+		if e.Stream.Retention == natsjs.WorkQueuePolicy {
+			e.checkEviction()
+		}
 		e.checkWritable(SeverityWarning, CodeStreamUnwritable)
 	case plan.DeadLetters:
 		e.checkEviction()

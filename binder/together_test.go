@@ -10,11 +10,11 @@ import (
 
 	"github.com/jetbind/jetbind/binder"
 	"github.com/jetbind/jetbind/jetstream"
-	"github.com/jetbind/jetbind/provisioning"
+	"github.com/jetbind/jetbind/provisioning/plan"
 )
 
 // planOf plans a service that handles one pattern as an event and as a command.
-func planOf(t *testing.T, name, yaml, pattern string) provisioning.Plan {
+func planOf(t *testing.T, name, yaml, pattern string) plan.Plan {
 	t.Helper()
 	cfg, err := jetstream.ParseConfig([]byte("name: " + name + "\nservers: [127.0.0.1]\n" + yaml))
 	require.NoError(t, err)
@@ -22,9 +22,9 @@ func planOf(t *testing.T, name, yaml, pattern string) provisioning.Plan {
 	require.NoError(t, err)
 	jetstream.Event[int](pattern).Handle(m, func(context.Context, *jetstream.Message[int]) error { return nil })
 	jetstream.Command[int, int](pattern).Handle(m, func(context.Context, *jetstream.Message[int]) (int, error) { return 0, nil })
-	plan, err := m.Plan()
+	p, err := m.Plan()
 	require.NoError(t, err)
-	return plan
+	return p
 }
 
 func TestServicesAreCheckedAgainstEachOther(t *testing.T) {
@@ -47,8 +47,8 @@ func TestServicesAreCheckedAgainstEachOther(t *testing.T) {
 	} {
 		t.Run(c.name, func(t *testing.T) {
 			t.Parallel()
-			plans := []provisioning.Plan{planOf(t, "first", c.first, "mail.*"), planOf(t, "second", c.second, c.pattern)}
-			for _, snapshots := range []map[string]provisioning.Snapshot{nil, {"default": {}}} {
+			plans := []plan.Plan{planOf(t, "first", c.first, "mail.*"), planOf(t, "second", c.second, c.pattern)}
+			for _, snapshots := range []map[string]plan.Snapshot{nil, {"default": {}}} {
 				report := binder.CheckTogether(plans, snapshots)
 				if c.verdict == "" {
 					assert.Empty(t, report.Findings)
@@ -64,14 +64,14 @@ func TestServicesAreCheckedAgainstEachOther(t *testing.T) {
 
 func TestWhatIsSentIsFollowedThroughATransform(t *testing.T) {
 	t.Parallel()
-	plans := []provisioning.Plan{
+	plans := []plan.Plan{
 		planOf(t, "first", "events: {subject_prefix: job, stream: {name: JOBS}}", "mail.*"),
 		planOf(t, "second", "targets: {first: {events: {subject_prefix: legacy, patterns: [mail.send]}}}", "x"),
 	}
 	stream := plans[0].Connections[0].Streams[0].Config
 	stream.Subjects, stream.SubjectTransform = []string{"legacy.>"}, &natsjs.SubjectTransformConfig{Source: "legacy.>", Destination: "job.>"}
-	snapshot := provisioning.Snapshot{Streams: map[string]provisioning.FoundStream{"JOBS": {StreamInfo: natsjs.StreamInfo{Config: stream}}}}
+	snapshot := plan.Snapshot{Streams: map[string]plan.FoundStream{"JOBS": {StreamInfo: natsjs.StreamInfo{Config: stream}}}}
 
-	assert.Empty(t, binder.CheckTogether(plans, map[string]provisioning.Snapshot{"default": snapshot}).Findings)
+	assert.Empty(t, binder.CheckTogether(plans, map[string]plan.Snapshot{"default": snapshot}).Findings)
 	assert.Equal(t, []string{"error subjects-uncovered"}, verdicts(binder.CheckTogether(plans, nil)))
 }

@@ -105,11 +105,11 @@ func (s Stream) hasFormerDefaults(live natsjs.StreamConfig) bool {
 	return agree(live, former, formerFields) && live.Metadata[shortfallKey] == ""
 }
 
-// wasRewrittenByNest recognises a shared stream after the boot of a NestJS service,
+// wasRewrittenByNest recognises a shared log after the boot of a NestJS service,
 // which writes the former limits over ours but leaves the keep mark.
 func (s Stream) wasRewrittenByNest(live natsjs.StreamConfig) bool {
 	limits := []string{"retention", "discard", "max_age", "max_bytes", "max_msgs", "max_msgs_per_subject"}
-	return s.Shared && live.Metadata[wire.Keep] != "" && agree(live, formerStreams[s.Kind], limits)
+	return s.Shared && s.Role == plan.Log && live.Metadata[wire.Keep] != "" && agree(live, formerStreams[s.Kind], limits)
 }
 
 // agree reports whether the named fields are the same in both configs.
