@@ -187,7 +187,7 @@ func (s *site) fillDLQ(ctx context.Context, last func()) error {
 	for i := range poison {
 		poison[i] = s.newPosting(true)
 	}
-	err := errors.Join(s.publish(ctx, poison...), await(ctx, patience, "dead letters are blocked", func() bool {
+	err = errors.Join(s.publish(ctx, poison...), await(ctx, patience, "dead letters are blocked", func() bool {
 		return slices.ContainsFunc(s.services, func(r *replica) bool {
 			h := r.health()
 			return len(h.Connections) > 0 && h.Connections[0].BlockedDeadLetters > 0

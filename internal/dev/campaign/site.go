@@ -21,6 +21,7 @@ import (
 	"github.com/jetbind/jetbind/internal/dev/testbed"
 	"github.com/jetbind/jetbind/jetstream"
 	"github.com/jetbind/jetbind/provisioning"
+	"github.com/jetbind/jetbind/provisioning/plan"
 )
 
 // patience is how long anything may take before the campaign fails.
@@ -38,7 +39,7 @@ type site struct {
 	services  []*replica
 	db        *sql.DB
 	js        natsjs.JetStream // the platform team's
-	needs     provisioning.Connection
+	needs     plan.Connection
 	publisher *jetstream.Module
 	closers   []func()
 }
@@ -117,11 +118,11 @@ func (s *site) openService(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	plan, err := m.Plan()
+	needs, err := m.Plan()
 	if err != nil {
 		return err
 	}
-	s.needs = plan.Connections[0]
+	s.needs = needs.Connections[0]
 	for err = s.provide(ctx); err == nil && len(s.services) < s.replicas; {
 		err = s.addReplica()
 	}

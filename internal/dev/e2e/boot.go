@@ -9,6 +9,7 @@ import (
 
 	"github.com/jetbind/jetbind/jetstream"
 	"github.com/jetbind/jetbind/provisioning"
+	"github.com/jetbind/jetbind/provisioning/plan"
 )
 
 // ServiceFor makes a module that records the events of the given patterns.
@@ -49,7 +50,7 @@ const ExtPrefix = "events: {subject_prefix: ext}\n"
 const SharedLog = "broadcast-stream"
 
 // NeedsOfEveryKind plans a service with a handler of each kind that the server has.
-func (w *World) NeedsOfEveryKind(yaml string) provisioning.Connection {
+func (w *World) NeedsOfEveryKind(yaml string) plan.Connection {
 	w.T.Helper()
 	m := w.Module(yaml)
 	accept := func(context.Context, *jetstream.Message[int]) error { return nil }
@@ -60,13 +61,13 @@ func (w *World) NeedsOfEveryKind(yaml string) provisioning.Connection {
 	if w.Minor() >= 14 {
 		jetstream.Recurring[int]("tick").Handle(m, accept)
 	}
-	plan, err := m.Plan()
+	needs, err := m.Plan()
 	require.NoError(w.T, err)
-	return plan.Connections[0]
+	return needs.Connections[0]
 }
 
 // Provide does a boot's provisioning, and starts no handler that would take the messages.
-func (w *World) Provide(needs provisioning.Connection) []provisioning.Change {
+func (w *World) Provide(needs plan.Connection) []plan.Change {
 	w.T.Helper()
 	changes, err := provisioning.Apply(w.T.Context(), w.Conn(), needs)
 	require.NoError(w.T, err)

@@ -10,8 +10,8 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/jetbind/jetbind/internal/iac"
-	"github.com/jetbind/jetbind/provisioning"
 	"github.com/jetbind/jetbind/provisioning/natsconf"
+	"github.com/jetbind/jetbind/provisioning/plan"
 )
 
 // BoundOrders is the config for what [World.PlatformQueue] makes.
@@ -66,7 +66,7 @@ func (w *World) PlatformFits() {
 }
 
 // ApplyExport creates the exported streams and consumers, as a platform team would.
-func (w *World) ApplyExport(c provisioning.Connection, withoutTTL ...provisioning.Kind) {
+func (w *World) ApplyExport(c plan.Connection, withoutTTL ...plan.Kind) {
 	for i, s := range c.Streams {
 		if slices.Contains(withoutTTL, s.Kind) {
 			c.Streams[i].Config.AllowMsgTTL, c.Streams[i].Config.SubjectDeleteMarkerTTL = false, 0

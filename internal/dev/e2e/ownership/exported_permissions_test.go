@@ -16,8 +16,8 @@ import (
 	"github.com/jetbind/jetbind/internal/backoff"
 	"github.com/jetbind/jetbind/internal/dev/e2e"
 	"github.com/jetbind/jetbind/jetstream"
-	"github.com/jetbind/jetbind/provisioning"
 	"github.com/jetbind/jetbind/provisioning/natsconf"
+	"github.com/jetbind/jetbind/provisioning/plan"
 	"github.com/jetbind/jetbind/schedule"
 )
 
@@ -69,19 +69,19 @@ func (e everyFeature) register(m *jetstream.Module, seen *e2e.Journal[string]) *
 	return m
 }
 
-func (e everyFeature) plan(t *testing.T, name string) provisioning.Plan {
+func (e everyFeature) plan(t *testing.T, name string) plan.Plan {
 	cfg, err := jetstream.ParseConfig([]byte(e.yaml(name) + "servers: [127.0.0.1]"))
 	require.NoError(t, err)
 	m, err := jetstream.NewModule(cfg)
 	require.NoError(t, err)
-	plan, err := e.register(m, nil).Plan()
+	needs, err := e.register(m, nil).Plan()
 	require.NoError(t, err)
-	return plan
+	return needs
 }
 
 func (e everyFeature) permissions(t *testing.T) natsconf.Permissions {
-	plan := e.plan(t, "orders")
-	return natsconf.PermissionsFor(plan, plan.Connections[0], natsconf.Options{Callers: []string{"billing"}})
+	needs := e.plan(t, "orders")
+	return natsconf.PermissionsFor(needs, needs.Connections[0], natsconf.Options{Callers: []string{"billing"}})
 }
 
 // run uses every feature as a user with the given block of the server's config.
@@ -95,8 +95,8 @@ func (e everyFeature) run(t *testing.T, permissions string, serverConfig ...stri
 	}), new(e2e.Journal[string]))
 	switch {
 	case e.withoutTTL:
-		w.ApplyExport(e.plan(t, "orders").Connections[0], provisioning.KindEvent)
-		w.ApplyExport(e.plan(t, "billing").Connections[0], provisioning.KindEvent, provisioning.KindSchedule)
+		w.ApplyExport(e.plan(t, "orders").Connections[0], plan.KindEvent)
+		w.ApplyExport(e.plan(t, "billing").Connections[0], plan.KindEvent, plan.KindSchedule)
 	case e.management == "manual":
 		w.ApplyExport(e.plan(t, "orders").Connections[0])
 		fallthrough

@@ -14,17 +14,17 @@ import (
 	"github.com/jetbind/jetbind/internal/dev/e2e"
 	"github.com/jetbind/jetbind/internal/iac"
 	"github.com/jetbind/jetbind/jetstream"
-	"github.com/jetbind/jetbind/provisioning"
 	"github.com/jetbind/jetbind/provisioning/natsconf"
+	"github.com/jetbind/jetbind/provisioning/plan"
 )
 
 const exportedPrice jetstream.Broadcast[int] = "price"
 
-func connectionOf(t *testing.T, m *jetstream.Module) provisioning.Connection {
+func connectionOf(t *testing.T, m *jetstream.Module) plan.Connection {
 	t.Helper()
-	plan, err := m.Plan()
+	needs, err := m.Plan()
 	require.NoError(t, err)
-	return plan.Connections[0]
+	return needs.Connections[0]
 }
 
 func TestAnExportedBroadcastStreamFreesItsOwnSpace(t *testing.T) {

@@ -15,8 +15,8 @@ import (
 
 	"github.com/jetbind/jetbind/internal/dev/e2e"
 	"github.com/jetbind/jetbind/jetstream"
-	"github.com/jetbind/jetbind/provisioning"
 	"github.com/jetbind/jetbind/provisioning/natsconf"
+	"github.com/jetbind/jetbind/provisioning/plan"
 )
 
 // priceService handles prices and invoices, and sends nothing.
@@ -31,19 +31,19 @@ func (s *priceService) register(m *jetstream.Module) *jetstream.Module {
 	return m
 }
 
-func (s *priceService) plan(t *testing.T) provisioning.Plan {
+func (s *priceService) plan(t *testing.T) plan.Plan {
 	cfg, err := jetstream.ParseConfig([]byte("name: orders\nservers: [127.0.0.1]\n" + s.yaml))
 	require.NoError(t, err)
 	m, err := jetstream.NewModule(cfg)
 	require.NoError(t, err)
-	plan, err := s.register(m).Plan()
+	needs, err := s.register(m).Plan()
 	require.NoError(t, err)
-	return plan
+	return needs
 }
 
 func (s *priceService) permissions(t *testing.T) natsconf.Permissions {
-	plan := s.plan(t)
-	return natsconf.PermissionsFor(plan, plan.Connections[0], natsconf.Options{})
+	needs := s.plan(t)
+	return natsconf.PermissionsFor(needs, needs.Connections[0], natsconf.Options{})
 }
 
 // login is the server's config for the user of [asLimitedUser], with the exported permissions.

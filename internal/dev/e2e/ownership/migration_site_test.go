@@ -20,6 +20,7 @@ import (
 	"github.com/jetbind/jetbind/internal/dev/e2e"
 	"github.com/jetbind/jetbind/jetstream"
 	"github.com/jetbind/jetbind/provisioning"
+	"github.com/jetbind/jetbind/provisioning/plan"
 )
 
 // estate is one service's event stream, which a test migrates. Several can share a world.
@@ -47,21 +48,21 @@ func (e *estate) replica(yaml string, edits ...func(*jetstream.Config)) (*jetstr
 	return m, handled
 }
 
-func (e *estate) plan(yaml string) provisioning.Connection {
+func (e *estate) plan(yaml string) plan.Connection {
 	m, _ := e.replica(yaml)
-	plan, err := m.Plan()
+	needs, err := m.Plan()
 	require.NoError(e.T, err)
-	return plan.Connections[0]
+	return needs.Connections[0]
 }
 
 // apply provisions without consuming, and returns the actions by entity.
-func (e *estate) apply(yaml string) map[string]provisioning.Action {
+func (e *estate) apply(yaml string) map[string]plan.Action {
 	e.T.Helper()
 	ctx, cancel := context.WithTimeout(e.T.Context(), 2*e2e.Patience)
 	defer cancel()
 	changes, err := provisioning.Apply(ctx, e.Conn(), e.plan(yaml))
 	require.NoError(e.T, err)
-	actions := map[string]provisioning.Action{}
+	actions := map[string]plan.Action{}
 	for _, c := range changes {
 		actions[c.Entity()] = c.Action
 	}
@@ -169,14 +170,14 @@ func (w *tripwire) Write(data []byte) (int, error) {
 }
 
 // applyBeside provisions, and calls meddle after each request that changes something.
-func (e *estate) applyBeside(plan provisioning.Connection, meddle func(request string)) ([]provisioning.Change, error) {
+func (e *estate) applyBeside(needs plan.Connection, meddle func(request string)) ([]plan.Change, error) {
 	nc, err := nats.Connect(e.Nodes[0].URL(), nats.SetCustomDialer(&tripwire{sent: func(request string) bool {
 		meddle(request)
 		return true
 	}}))
 	require.NoError(e.T, err)
 	defer nc.Close()
-	return provisioning.Apply(e.T.Context(), nc, plan)
+	return provisioning.Apply(e.T.Context(), nc, needs)
 }
 
 // applyUntil provisions on a connection that dies after the request for which
@@ -197,9 +198,9 @@ func (e *estate) applyUntil(yaml string, fatal func(request string) bool) (kille
 
 	ctx, cancel := context.WithCancel(e.T.Context())
 	defer cancel()
-	plan, done := e.plan(yaml), make(chan error, 1)
+	needs, done := e.plan(yaml), make(chan error, 1)
 	go func() {
-		_, err := provisioning.Apply(ctx, nc, plan)
+		_, err := provisioning.Apply(ctx, nc, needs)
 		done <- err
 	}()
 	select {

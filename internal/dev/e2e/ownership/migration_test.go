@@ -20,6 +20,7 @@ import (
 	"github.com/jetbind/jetbind/internal/dev/testbed"
 	"github.com/jetbind/jetbind/jetstream"
 	"github.com/jetbind/jetbind/provisioning"
+	"github.com/jetbind/jetbind/provisioning/plan"
 )
 
 // streamChanges are pairs of settings that no server can go between in place.
@@ -51,10 +52,10 @@ func (e *estate) proveStreamChange(from, to string) {
 		e.take("volatile", 2)
 	}
 
-	assert.Equal(t, provisioning.Migrated, e.apply(e.yaml(true, to, ""))["stream "+e.name])
+	assert.Equal(t, plan.Migrated, e.apply(e.yaml(true, to, ""))["stream "+e.name])
 	e.assertOpen()
 	for entity, action := range e.apply(e.yaml(false, to, "")) {
-		assert.Equal(t, provisioning.Unchanged, action, entity)
+		assert.Equal(t, plan.Unchanged, action, entity)
 	}
 	if strings.Contains(to, "workqueue") {
 		assert.EqualValues(t, 8, e.Stream(e.name).State.Msgs, "what was handled is not left for the sweep")
@@ -270,8 +271,8 @@ func TestMigrationReplacesAConsumerWhereItStood(t *testing.T) {
 			created := e.Stream(e.name).Created
 
 			actions := e.apply(e.yaml(true, stream, c.stated))
-			assert.Equal(t, provisioning.Migrated, actions["consumer "+e.name+"/"+e.durable])
-			assert.Equal(t, provisioning.Unchanged, actions["stream "+e.name])
+			assert.Equal(t, plan.Migrated, actions["consumer "+e.name+"/"+e.durable])
+			assert.Equal(t, plan.Unchanged, actions["stream "+e.name])
 			assert.Equal(t, created, e.Stream(e.name).Created)
 			e.assertOpen()
 			m, _ := e.replica(e.yaml(false, stream, c.stated))
@@ -316,12 +317,12 @@ func TestMigrationUnderLoadLosesNothing(t *testing.T) {
 
 			var migrations atomic.Int32
 			var booting sync.WaitGroup
-			plan := e.plan(e.yaml(true, streamChanges[name][1], ""))
+			needs := e.plan(e.yaml(true, streamChanges[name][1], ""))
 			for range 4 {
 				booting.Go(func() {
-					changes, err := provisioning.Apply(t.Context(), e.Conn(), plan)
+					changes, err := provisioning.Apply(t.Context(), e.Conn(), needs)
 					assert.NoError(t, err)
-					if slices.ContainsFunc(changes, func(c provisioning.Change) bool { return c.Action == provisioning.Migrated }) {
+					if slices.ContainsFunc(changes, func(c plan.Change) bool { return c.Action == plan.Migrated }) {
 						migrations.Add(1)
 					}
 				})
@@ -481,10 +482,10 @@ func TestMigrationThatFailsPutsTheStreamBack(t *testing.T) {
 	sideBySide(t, map[string]func(*testing.T){
 		"CountIsShort": func(t *testing.T) {
 			e := backlog(t, "short", "retention: limits, discard: old, storage: memory")
-			plan := e.plan(e.yaml(true, "storage: file", ""))
-			events := slices.IndexFunc(plan.Streams, func(s provisioning.Stream) bool { return s.Name() == e.name })
-			plan.Streams[events].Config.MaxBytes = int64(e.Stream(e.name).State.Bytes) // a message takes more on disk
-			_, err := provisioning.Apply(t.Context(), e.Conn(), plan)
+			needs := e.plan(e.yaml(true, "storage: file", ""))
+			events := slices.IndexFunc(needs.Streams, func(s plan.Stream) bool { return s.Name() == e.name })
+			needs.Streams[events].Config.MaxBytes = int64(e.Stream(e.name).State.Bytes) // a message takes more on disk
+			_, err := provisioning.Apply(t.Context(), e.Conn(), needs)
 			require.ErrorContains(t, err, "was restored as it was: the restored stream has")
 			assertAsItWas(e, natsjs.MemoryStorage)
 		},
