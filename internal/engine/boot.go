@@ -48,6 +48,7 @@ func (r *run) bootEventually(c *connection) {
 		deadline, cancel := c.stopDeadline(r.life)
 		_ = c.stopWork(deadline) // The boot's error says more than this one could.
 		cancel()
+		c.work.Store(nil) // Otherwise health would show its stopped subscriptions as consuming.
 		if time.Since(logged) > reminderInterval {
 			logged = time.Now()
 			c.log.Warn("running degraded, without this connection", "error", brief(err))

@@ -84,7 +84,7 @@ func (w *workload) openConsumer(ctx context.Context, s *subscription, d *dispatc
 		handle, d.Abandoned = commands.HandleStored, commands.TellAbandoned
 	}
 	d.Bound = s.Consumer.Management == plan.Manual
-	d.Obsolete = w.watchHolders(ctx, s.Subscription)
+	d.Obsolete = s.obsolete
 	lookForExpired := w.watchExpiry(s.Subscription)
 	lookForExpired(ctx)
 

@@ -39,6 +39,8 @@ type subscription struct {
 	gates   gate.Set
 	guard   *outage.Guard
 	rescuer *dispatch.Rescuer // nil without a durable consumer
+	// obsolete says why a tick needs no handling. It is nil for other messages.
+	obsolete func(context.Context, *consume.Delivery) string
 
 	// begun is closed when the boot has passed.
 	begun chan struct{}

@@ -58,20 +58,25 @@ func newWorkload(life context.Context, s site) *workload {
 
 // prepare takes every step of a boot that can fail. No handler runs before begin.
 func (w *workload) prepare(ctx context.Context) error {
+	subscriptions := make([]*subscription, len(w.plan.Subscriptions))
+	for i, planned := range w.plan.Subscriptions {
+		subscriptions[i] = w.newSubscription(planned)
+		// This comes before any schedule is written, since a write would hide that
+		// the stream has been silent.
+		subscriptions[i].obsolete = w.watchHolders(ctx, planned)
+	}
 	err := errors.Join(w.keepDeclaredSchedules(ctx), w.announce(ctx))
 	if err != nil {
 		return err
 	}
+
+	// They are opened together, since each takes a few round trips. Each looks for
+	// expired messages, so the trimming starts only afterwards.
+	err = each(subscriptions, func(s *subscription) error { return w.open(ctx, s) })
 	w.watchStreams()
 	w.watchDrift()
 	w.watchMigrations()
 
-	// They are opened together, since each takes a few round trips.
-	subscriptions := make([]*subscription, len(w.plan.Subscriptions))
-	for i, planned := range w.plan.Subscriptions {
-		subscriptions[i] = w.newSubscription(planned)
-	}
-	err = each(subscriptions, func(s *subscription) error { return w.open(ctx, s) })
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	w.subscriptions = slices.DeleteFunc(subscriptions, func(s *subscription) bool { return s.source == nil })
