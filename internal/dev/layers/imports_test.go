@@ -20,7 +20,7 @@ var layers = []struct{ name, patterns string }{
 	{"parts of the engine", "internal/engine/..."},
 	{"code that talks to the server", "internal/..."},
 	{"code that cannot write", `
-		internal/planner/... binder internal/provision/diff internal/iac
+		internal/planner/... binder internal/provision/diff internal/migrate/rules internal/planfile internal/iac
 		provisioning/plan schedule dlq/deadletter
 		internal/backoff internal/configfile internal/endpoint internal/graceful internal/jsoncodec
 		internal/natsconfig internal/payload internal/scheduling/crontab internal/subject internal/text/... internal/wire`},
