@@ -48,7 +48,7 @@ func (e entity) checkLogLimits(needed string) {
 	statesSize := e.planned.States("max_bytes") || e.planned.States("max_msgs")
 	isChosen := e.planned.States("discard") || e.Stream.AllowMsgSchedules && statesSize
 	bySize := natsconfig.EvictsBySize(e.Stream) && !isChosen
-	bySubject := evictsBySubject(e.Stream) && !e.planned.States("max_msgs_per_subject")
+	bySubject := natsconfig.EvictsBySubject(e.Stream) && !e.planned.States("max_msgs_per_subject")
 	if !bySize && !bySubject {
 		return
 	}
@@ -83,7 +83,7 @@ func (e entity) checkAge(needed string) {
 func (e entity) checkTrimming() {
 	s := e.Stream
 	trimmed := e.planned.Management == plan.Auto && s.Metadata[wire.Keep] != ""
-	freesItself := natsconfig.FreesItself(s) || evictsBySubject(s)
+	freesItself := natsconfig.FreesItself(s) || natsconfig.EvictsBySubject(s)
 	if trimmed || freesItself || e.planned.States("max_age") {
 		return
 	}
@@ -100,10 +100,6 @@ func (e entity) checkTrimming() {
 		Found:   e.show("retention", "discard", "max_age"),
 		Fix:     fix,
 	})
-}
-
-func evictsBySubject(s natsjs.StreamConfig) bool {
-	return s.MaxMsgsPerSubject > 0 && !s.DiscardNewPerSubject
 }
 
 // untrimmed returns the planned stream as somebody else should create it. No

@@ -134,7 +134,7 @@ func (e entity) checkQueue() {
 
 // checkEviction is for a stream that holds nothing but what is still needed.
 func (e entity) checkEviction() {
-	if natsconfig.EvictsBySize(e.Stream) || evictsBySubject(e.Stream) {
+	if natsconfig.EvictsBySize(e.Stream) || natsconfig.EvictsBySubject(e.Stream) {
 		e.warn(Finding{
 			Code:    CodeEvictsUnhandled,
 			Problem: "at its limit it deletes unhandled messages, where it should refuse new ones",

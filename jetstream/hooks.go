@@ -90,17 +90,15 @@ const (
 
 // Observe adds hooks. It panics once the Module has been started.
 func (m *Module) Observe(hooks Hooks) {
-	var onError func(engine.ServerError)
-	if hooks.OnError != nil {
-		onError = func(e engine.ServerError) { hooks.OnError(e.Connection, e.Err) }
-	}
-	m.engine.Observe(engine.Hooks{
-		OnState:        converting(hooks.OnState, func(s engine.State) State { return State(s) }),
-		OnConnection:   converting(hooks.OnConnection, connectionHealthOf),
-		OnSubscription: converting(hooks.OnLoop, loopHealthOf),
-		OnResult:       converting(hooks.OnResult, resultOf),
-		OnSchedule:     converting(hooks.OnSchedule, scheduleChangeOf),
-		OnFinding:      hooks.OnFinding,
-		OnServerError:  onError,
+	m.engine.Observe(func(all *engine.Hooks) {
+		all.State.Add(converting(hooks.OnState, func(s engine.State) State { return State(s) }))
+		all.Connection.Add(converting(hooks.OnConnection, connectionHealthOf))
+		all.Subscription.Add(converting(hooks.OnLoop, loopHealthOf))
+		all.Result.Add(converting(hooks.OnResult, resultOf))
+		all.Schedule.Add(converting(hooks.OnSchedule, scheduleChangeOf))
+		all.Finding.Add(hooks.OnFinding)
+		if hooks.OnError != nil {
+			all.ServerError.Add(func(e engine.ServerError) { hooks.OnError(e.Connection, e.Err) })
+		}
 	})
 }

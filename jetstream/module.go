@@ -18,7 +18,6 @@ import (
 
 	"github.com/jetbind/jetbind/binder"
 	"github.com/jetbind/jetbind/internal/engine"
-	"github.com/jetbind/jetbind/internal/payload"
 	"github.com/jetbind/jetbind/internal/planner"
 )
 
@@ -43,7 +42,7 @@ func NewModule(cfg Config) (*Module, error) {
 		Planner:      p,
 		Log:          cmp.Or(cfg.Logger, slog.Default()).With("service", cfg.Name),
 		OnDeadLetter: cfg.OnDeadLetter,
-		EncodeError:  func(codec payload.Codec, err error) ([]byte, bool) { return encodeCommandError(codec, err) },
+		EncodeError:  encodeCommandError,
 		Seal:         func() { m.sender.seal(p) },
 	})
 	return m, nil

@@ -68,8 +68,7 @@ func publish[T any](ctx context.Context, to Target, kind Kind, pattern string, d
 // sendChain is a Module's send middleware. It shows each envelope of package send
 // to the middleware as an [Outgoing]. Without middleware, no Outgoing is made.
 type sendChain struct {
-	// wrap puts all that was added around a SendFunc. It is nil while there is none.
-	wrap func(SendFunc) SendFunc
+	wrappers []func(SendFunc) SendFunc
 	// sealed holds the send.Middleware that Start made, which sends read at any time.
 	sealed atomic.Value
 }
@@ -80,20 +79,15 @@ func (c *sendChain) add(inner func(SendFunc) SendFunc) {
 	c.sealed.Store(send.Middleware(func(context.Context, *send.Envelope) (send.Receipt, error) {
 		return send.Receipt{}, ErrNotRunning
 	}))
-	outer := c.wrap
-	if outer == nil {
-		c.wrap = inner
-		return
-	}
-	c.wrap = func(next SendFunc) SendFunc { return outer(inner(next)) }
+	c.wrappers = append(c.wrappers, inner)
 }
 
 // seal puts what was added into effect.
 func (c *sendChain) seal(p *planner.Planner) {
-	if c.wrap == nil {
+	if len(c.wrappers) == 0 {
 		return
 	}
-	outermost := c.wrap(forward)
+	outermost := chain(c.wrappers, forward)
 	templates := p.Templates()
 	c.sealed.Store(send.Middleware(func(ctx context.Context, e *send.Envelope) (send.Receipt, error) {
 		to, kind := e.To.Planned, e.Destination.Kind

@@ -58,7 +58,7 @@ func (c *chores) hurry() {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	for _, nudged := range c.nudges {
-		nudge(nudged)
+		graceful.Nudge(nudged)
 	}
 }
 

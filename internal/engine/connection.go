@@ -64,7 +64,7 @@ func newConnection(life context.Context, s *service, settings planner.Connection
 		c.bootFault = errors.New("it has not connected yet")
 	}
 	c.infrastructure = &infrastructure{
-		service: s.Planner.Service(), plan: planned, began: time.Now(), log: c.log, onFinding: s.hooks.finding,
+		service: s.Planner.Service(), plan: planned, began: time.Now(), log: c.log, onFinding: s.hooks.Finding,
 	}
 	return c
 }
@@ -131,7 +131,7 @@ func (c *connection) acquire(ctx context.Context) (*link.Link, error) {
 		nats.Name(wire.Identity(c.service.Planner.Service())),
 		nats.ErrorHandler(func(_ *nats.Conn, _ *nats.Subscription, err error) { c.onAsyncError(err) }),
 		nats.ReconnectErrHandler(func(_ *nats.Conn, err error) { c.noteOutage(err) }),
-		nats.LameDuckModeHandler(func(*nats.Conn) { nudge(c.lameDuck) }),
+		nats.LameDuckModeHandler(func(*nats.Conn) { graceful.Nudge(c.lameDuck) }),
 	)
 	if err != nil {
 		return nil, fmt.Errorf("connect to %s: %w", strings.Join(c.Endpoint.Hosts(), ", "), err)
@@ -225,7 +225,7 @@ func (c *connection) onAsyncError(err error) {
 		level = slog.LevelDebug // Some of these are optional, and whoever needs one says so.
 	}
 	c.log.Log(c.life, level, "NATS reported an error", "error", err)
-	c.service.hooks.serverError.call(c.log, ServerError{Connection: c.Name, Err: err})
+	c.service.hooks.ServerError.call(c.log, ServerError{Connection: c.Name, Err: err})
 }
 
 // observe follows the connection going down and, when event is nil, coming back.
@@ -253,5 +253,5 @@ func (c *connection) observe(event error) {
 	} else {
 		c.log.Warn("lost the connection to NATS; reconnecting", "server", h.Server)
 	}
-	c.service.hooks.connection.call(c.log, h)
+	c.service.hooks.Connection.call(c.log, h)
 }

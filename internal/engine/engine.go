@@ -43,7 +43,7 @@ type Options struct {
 type service struct {
 	Options
 	handlers map[planner.RouteID]Handler
-	hooks    hooks
+	hooks    Hooks
 }
 
 // Engine is one service. Its methods are safe for concurrent use.
@@ -80,9 +80,9 @@ func (e *Engine) Handle(planned planner.Handler, h Handler) {
 	})
 }
 
-// Observe adds hooks.
-func (e *Engine) Observe(h Hooks) {
-	e.Setup("Observe", func() { e.service.hooks.add(h) })
+// Observe lets add extend the service's hooks.
+func (e *Engine) Observe(add func(*Hooks)) {
+	e.Setup("Observe", func() { add(&e.service.hooks) })
 }
 
 // Plan returns the plan for the handlers that are registered so far.

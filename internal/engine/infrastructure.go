@@ -28,7 +28,7 @@ type infrastructure struct {
 	plan      plan.Connection
 	began     time.Time // when the run did
 	log       *slog.Logger
-	onFinding hook[binder.Finding]
+	onFinding Hook[binder.Finding]
 
 	mu       sync.Mutex
 	snapshot plan.Snapshot

@@ -53,7 +53,7 @@ func (w *workload) open(ctx context.Context, s *subscription) error {
 	}
 	s.gates = append(s.gates, &breaker)
 	s.guard = &outage.Guard{Threshold: outageThreshold, Throttle: breaker.Limit, Report: breaker.Explain, Log: w.log}
-	s.status = &status{origin: w.originOf(s.Subscription), gates: s.gates, log: w.log, onChange: w.service.hooks.subscription}
+	s.status = &status{origin: w.originOf(s.Subscription), gates: s.gates, log: w.log, onChange: w.service.hooks.Subscription}
 	d := w.newDispatcher(s)
 
 	var err error

@@ -82,7 +82,7 @@ func (w *workload) newDispatcher(s *subscription) *dispatch.Dispatcher {
 	for _, route := range s.Routes {
 		d.Add(s.Prefix+route.Pattern, w.newRoute(s, d, route))
 	}
-	onResult, origin := w.service.hooks.result, w.originOf(s.Subscription)
+	onResult, origin := w.service.hooks.Result, w.originOf(s.Subscription)
 	if len(onResult) > 0 {
 		d.Observe = func(r dispatch.Result) { onResult.call(w.log, Result{origin, r}) }
 	}

@@ -80,7 +80,7 @@ func (r *run) enter(state State) {
 	case <-r.stopCalls: // This call was made before the hooks began, so not by them.
 	default:
 	}
-	told := graceful.Go(func() { r.service.hooks.state.call(r.service.Log, state) })
+	told := graceful.Go(func() { r.service.hooks.State.call(r.service.Log, state) })
 	select {
 	case <-told:
 	case <-r.stopCalls:
@@ -121,7 +121,7 @@ func (r *run) start(ctx context.Context) error {
 // stop waits for the run to end, but never much longer than its deadline: the
 // ending goes on in the background if something is stuck.
 func (r *run) stop(ctx context.Context) error {
-	nudge(r.stopCalls)
+	graceful.Nudge(r.stopCalls)
 	r.stopOnce.Do(func() {
 		r.endLife()
 		go r.end(ctx)
@@ -190,12 +190,4 @@ func each[T any](items []T, f func(T) error) error {
 	}
 	wg.Wait()
 	return errors.Join(errs...)
-}
-
-// nudge wakes the reader of c, unless it has yet to react to an earlier nudge.
-func nudge(c chan<- struct{}) {
-	select {
-	case c <- struct{}{}:
-	default:
-	}
 }

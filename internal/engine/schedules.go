@@ -55,7 +55,7 @@ func (w *workload) keepDeclaredSchedules(boot context.Context) error {
 	}
 	reconciler := &scheduling.Reconciler{Store: store, Replica: nuid.Next(), Report: func(pattern, action string) {
 		w.log.Info("schedule "+action, "pattern", pattern)
-		w.service.hooks.schedule.call(w.log, ScheduleChange{Connection: w.Name, Pattern: pattern, Action: action})
+		w.service.hooks.Schedule.call(w.log, ScheduleChange{Connection: w.Name, Pattern: pattern, Action: action})
 	}}
 	declarations := w.service.Planner.Declarations(w.Name)
 	for _, d := range declarations {

@@ -38,7 +38,7 @@ type status struct {
 	origin   Origin
 	gates    gate.Set
 	log      *slog.Logger
-	onChange hook[SubscriptionHealth]
+	onChange Hook[SubscriptionHealth]
 
 	mu     sync.Mutex
 	fault  error

@@ -35,3 +35,12 @@ func Go(f func()) <-chan struct{} {
 	}()
 	return done
 }
+
+// Nudge wakes the reader of c, which has room for one signal. It never blocks: a
+// reader that has yet to react to an earlier nudge needs no second one.
+func Nudge(c chan<- struct{}) {
+	select {
+	case c <- struct{}{}:
+	default:
+	}
+}

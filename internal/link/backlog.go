@@ -32,14 +32,6 @@ func (b *backlog) add(n int) {
 	}
 }
 
-// signal wakes whoever waits on c, which has room for one signal. It never blocks.
-func signal(c chan<- struct{}) {
-	select {
-	case c <- struct{}{}:
-	default:
-	}
-}
-
 // full returns nil if there is room, or else a channel that is closed once there is.
 func (b *backlog) full() <-chan struct{} {
 	room := b.room.Load()

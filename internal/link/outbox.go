@@ -6,6 +6,8 @@ import (
 	"sync"
 
 	"github.com/nats-io/nats.go"
+
+	"github.com/jetbind/jetbind/internal/graceful"
 )
 
 // parcelOverhead stands for a request's subjects and headers in the backlog.
@@ -37,7 +39,7 @@ func (o *outbox) post(id uint64, msg *nats.Msg) {
 	o.mu.Lock()
 	o.parcels = append(o.parcels, p)
 	o.mu.Unlock()
-	signal(o.posted)
+	graceful.Nudge(o.posted)
 }
 
 // run publishes the parcels in order, until stop is closed.

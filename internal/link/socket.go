@@ -8,6 +8,8 @@ import (
 	"slices"
 	"sync"
 	"time"
+
+	"github.com/jetbind/jetbind/internal/graceful"
 )
 
 const (
@@ -152,7 +154,7 @@ func (s *socket) count(n int) {
 	s.unwritten += n
 	s.backlog.add(n)
 	if n < 0 {
-		signal(s.progress)
+		graceful.Nudge(s.progress)
 	}
 }
 

@@ -31,6 +31,11 @@ func EvictsBySize(c natsjs.StreamConfig) bool {
 	return c.Discard == natsjs.DiscardOld && (c.MaxBytes > 0 || c.MaxMsgs > 0)
 }
 
+// EvictsBySubject reports whether a subject at its limit loses its oldest message to a new one.
+func EvictsBySubject(c natsjs.StreamConfig) bool {
+	return c.MaxMsgsPerSubject > 0 && !c.DiscardNewPerSubject
+}
+
 // FreesItself reports whether the server removes old messages from the stream unasked.
 func FreesItself(c natsjs.StreamConfig) bool {
 	return c.Retention != natsjs.LimitsPolicy || c.MaxAge > 0 || EvictsBySize(c)

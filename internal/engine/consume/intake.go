@@ -35,7 +35,7 @@ func newIntake(l *Loop) *intake {
 	in := &intake{
 		Loop: l, done: make(chan struct{}), news: l.news, pulling: true,
 		ticker:    time.NewTicker(maxTick),
-		reopening: time.AfterFunc(time.Hour, func() { nudge(l.pool.wake) }),
+		reopening: time.AfterFunc(time.Hour, func() { graceful.Nudge(l.pool.wake) }),
 		caution:   newCaution(b.Consumer, b.Attempts(l.Attempts), now()),
 	}
 	in.adopt(b)
@@ -101,7 +101,7 @@ func (in *intake) tick() {
 	// workers are too busy for one, the supervisor has to ask.
 	unattended := in.puller.requested() == 0 && now()-in.puller.active > maxTick && in.pool.holds()
 	if in.pulling && (unattended || in.caution.waiting(now())) {
-		nudge(in.doubts)
+		graceful.Nudge(in.doubts)
 	}
 
 	for _, d := range in.pool.keepAlive(in.keepAlive, in.MaxKeepAlive) {

@@ -13,6 +13,7 @@ import (
 	natsjs "github.com/nats-io/nats.go/jetstream"
 
 	"github.com/jetbind/jetbind/internal/engine/gate"
+	"github.com/jetbind/jetbind/internal/graceful"
 	"github.com/jetbind/jetbind/internal/link"
 	"github.com/jetbind/jetbind/internal/natsconfig"
 )
@@ -121,7 +122,7 @@ func (l *Loop) Start(running context.Context) {
 }
 
 // Recheck has the loop bind again, because the infrastructure may no longer fit.
-func (l *Loop) Recheck() { nudge(l.rechecks) }
+func (l *Loop) Recheck() { graceful.Nudge(l.rechecks) }
 
 // Keeps reports whether the loop holds a message and keeps it alive.
 func (l *Loop) Keeps(sequence uint64, storedAt time.Time) bool {
@@ -280,11 +281,4 @@ func pauseOf(consumer *natsjs.ConsumerInfo) error {
 		return nil
 	}
 	return fmt.Errorf("%w until %s", gate.ErrPaused, until.Format(time.RFC3339))
-}
-
-func nudge(c chan<- struct{}) {
-	select {
-	case c <- struct{}{}:
-	default:
-	}
 }

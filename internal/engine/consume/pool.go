@@ -4,6 +4,8 @@ import (
 	"slices"
 	"sync"
 	"time"
+
+	"github.com/jetbind/jetbind/internal/graceful"
 )
 
 const (
@@ -270,7 +272,7 @@ func (p *pool) release(d *Delivery, s Settlement) (flush bool) {
 // signal wakes the intake if it has something to do.
 func (p *pool) signal(at instant) {
 	if p.draining && p.heldCount == 0 || !p.draining && p.demand(at) > 0 {
-		nudge(p.wake)
+		graceful.Nudge(p.wake)
 	}
 }
 
@@ -342,6 +344,6 @@ func (p *pool) close() (held bool) {
 		p.release(d, handBack)
 	}
 	p.idle, p.queue, p.head = nil, nil, 0
-	nudge(p.wake)
+	graceful.Nudge(p.wake)
 	return held
 }

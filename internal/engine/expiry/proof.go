@@ -56,12 +56,8 @@ func prove(stream *natsjs.StreamInfo, consumer *natsjs.ConsumerInfo) (gap span, 
 
 // hasDeletingLimit reports whether there could ever be something to prove.
 func hasDeletingLimit(stream natsjs.StreamConfig) bool {
-	return stream.MaxAge > 0 || evictsBySubject(stream) ||
+	return stream.MaxAge > 0 || natsconfig.EvictsBySubject(stream) ||
 		stream.Discard == natsjs.DiscardOld && (stream.MaxMsgs > 0 || stream.MaxBytes > 0)
-}
-
-func evictsBySubject(stream natsjs.StreamConfig) bool {
-	return stream.MaxMsgsPerSubject > 0 && !stream.DiscardNewPerSubject
 }
 
 // holdsOnlyMessages reports whether each sequence was a message for a handler.
@@ -113,7 +109,7 @@ func limitWithinReach(stream *natsjs.StreamInfo) string {
 	switch {
 	case config.MaxAge > 0 && ageIsUnknown && stream.TimeStamp.Sub(stream.Created) >= config.MaxAge:
 		return blame("max_age", config.MaxAge)
-	case evictsBySubject(config) && state.Msgs >= uint64(config.MaxMsgsPerSubject):
+	case natsconfig.EvictsBySubject(config) && state.Msgs >= uint64(config.MaxMsgsPerSubject):
 		return blame("max_msgs_per_subject", config.MaxMsgsPerSubject)
 	}
 	return ""

@@ -12,6 +12,8 @@ import (
 	"time"
 
 	"golang.org/x/time/rate"
+
+	"github.com/jetbind/jetbind/internal/graceful"
 )
 
 // ErrPaused matches the reason of every gate that is shut.
@@ -69,10 +71,7 @@ func (g *Gate) change(edit func()) {
 	defer g.mu.Unlock()
 	edit()
 	for watcher := range g.watchers {
-		select {
-		case watcher <- struct{}{}:
-		default: // it has yet to look at an earlier change
-		}
+		graceful.Nudge(watcher)
 	}
 }
 
