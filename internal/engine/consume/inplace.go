@@ -9,8 +9,9 @@ import (
 
 // handleInPlace plays the server's part for a message that no consumer will deliver
 // again: it counts the attempts, and waits out the delays between them. It returns
-// when the message is done with, or when ctx ends.
-func handleInPlace(ctx context.Context, d *Delivery, gates gate.Set, handle func(*Delivery) Settlement) {
+// when the message is done with, or when ctx ends. If that cuts short the wait after
+// a [Later], it returns the channel on which the settlement is still to come.
+func handleInPlace(ctx context.Context, d *Delivery, gates gate.Set, handle func(*Delivery) Settlement) (unsettled inPlace) {
 	later := make(inPlace, 1)
 	d.keeper, d.Attempt = later, 1
 	for gates.Await(ctx) {
@@ -19,7 +20,7 @@ func handleInPlace(ctx context.Context, d *Delivery, gates gate.Set, handle func
 			select {
 			case s = <-later:
 			case <-ctx.Done():
-				return
+				return later
 			}
 		}
 		if s == Later {
@@ -27,11 +28,12 @@ func handleInPlace(ctx context.Context, d *Delivery, gates gate.Set, handle func
 		}
 		delay, isRetry := s.retryDelay()
 		if !isRetry {
-			return
+			return nil
 		}
 		backoff.Sleep(ctx, delay)
 		d.Attempt++
 	}
+	return nil
 }
 
 // inPlace wakes the reader whose handler has returned [Later].

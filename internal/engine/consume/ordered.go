@@ -55,6 +55,7 @@ type Ordered struct {
 	undeleted atomic.Pointer[natsjs.ConsumerInfo]
 	inHand    atomic.Pointer[Delivery]
 	pending   atomic.Uint64
+	unsettled atomic.Value // the result of the latest handleInPlace
 }
 
 // Open creates a consumer at the reader's position in stream.
@@ -177,7 +178,8 @@ func (o *Ordered) take(ctx context.Context, d *Delivery) {
 	d.Binding, d.touched = o.binding, now()
 	o.pending.Store(d.backlog)
 	o.inHand.Store(d)
-	handleInPlace(ctx, d, o.Gates, o.Handle)
+	unsettled := handleInPlace(ctx, d, o.Gates, o.Handle)
+	o.unsettled.Store(unsettled)
 	o.inHand.Store(nil)
 	o.placed, o.passed, o.passedAt = true, d.Sequence, d.StoredAt
 	o.catchUp(d.backlog == 0 && ctx.Err() == nil)
@@ -209,8 +211,16 @@ func (o *Ordered) Drain(context.Context) {}
 // Halt reports whether a message is still in hand. The stream keeps it for the next start.
 func (o *Ordered) Halt() bool { return o.inHand.Load() != nil }
 
-// Close deletes the current consumer, if [Ordered.Watch] has not.
+// Close gives a dead letter that was still being tried a moment to end. It then
+// deletes the current consumer, if [Ordered.Watch] has not.
 func (o *Ordered) Close(context.Context) error {
+	unsettled, _ := o.unsettled.Load().(inPlace)
+	if unsettled != nil {
+		select {
+		case <-unsettled:
+		case <-time.After(graceful.Grace):
+		}
+	}
 	o.deleteConsumer()
 	return nil
 }
