@@ -18,7 +18,7 @@ func TestGatesShowInTheConditionButAFaultComesFirst(t *testing.T) {
 		var valve, breaker gate.Gate
 		var told []Condition
 		s := &status{gates: gate.Set{&valve, &breaker}, log: slog.New(slog.DiscardHandler), behind: true}
-		s.onChange.add(func(h SubscriptionHealth) { told = append(told, h.Condition) })
+		s.onChange.Add(func(h SubscriptionHealth) { told = append(told, h.Condition) })
 		ctx, cancel := context.WithCancel(t.Context())
 		defer cancel()
 		go s.followGates(ctx)
