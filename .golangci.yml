@@ -21,6 +21,11 @@ linters:
     testifylint:
       # An assertion on an error need not end the test.
       disable: [require-error]
+  exclusions:
+    rules:
+      # An Example has the lines of the manual, which end the program on an error.
+      - path: example.*_test\.go
+        text: exitAfterDefer
 issues:
   max-issues-per-linter: 0
   max-same-issues: 0

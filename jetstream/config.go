@@ -7,7 +7,7 @@ import (
 
 	"github.com/nats-io/nats.go"
 
-	"github.com/jetbind/jetbind/dlq"
+	"github.com/jetbind/jetbind/dlq/deadletter"
 	"github.com/jetbind/jetbind/internal/configfile"
 	"github.com/jetbind/jetbind/internal/planner"
 	"github.com/jetbind/jetbind/provisioning/plan"
@@ -66,7 +66,7 @@ type Config struct {
 	Logger *slog.Logger `json:"-"`
 	// OnDeadLetter is called after a dead letter is stored. With the DLQ off it
 	// is called instead, and only a nil result lets the message leave its queue.
-	OnDeadLetter func(context.Context, dlq.Letter) error `json:"-"`
+	OnDeadLetter func(context.Context, deadletter.Letter) error `json:"-"`
 
 	// zeroed tells the keys that a file set to zero from those that it left out,
 	// which alone are inherited.

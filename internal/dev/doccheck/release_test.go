@@ -155,7 +155,7 @@ func compile(t *testing.T, files map[string]string) error {
 		for _, folder := range exampleSupport {
 			source = strings.ReplaceAll(source, module+"/"+folder, releasedModule+"/"+folder)
 		}
-		// As an ordinary file, a test is compiled without the cost of linking it.
+		// Only a file that is not named as a test gets compiled.
 		write(strings.Replace(name, "_test.go", ".go", 1), source)
 	}
 	for _, name := range []string{"go.mod", "go.sum"} {
@@ -166,7 +166,8 @@ func compile(t *testing.T, files map[string]string) error {
 	today, err := filepath.Abs(root)
 	require.NoError(t, err)
 	require.NoError(t, goCommand(t, dir, "mod", "edit", "-module", releasedModule, "-require", module+"@v0.0.0", "-replace", module+"="+today))
-	return goCommand(t, dir, "build", "./...")
+	// Unlike go build, this compiles the programs without linking them.
+	return goCommand(t, dir, "list", "-export", "-f", `{{""}}`, "./...")
 }
 
 func goCommand(t *testing.T, dir string, args ...string) error {

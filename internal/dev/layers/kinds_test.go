@@ -18,8 +18,15 @@ import (
 )
 
 // kindReaders are the files outside the planner that may compare a kind, and why.
-// In each the kind is a label that is looked up, and decides no behaviour.
-var kindReaders = map[string]string{}
+// In each the kind is a label, or the key to what an earlier release did.
+var kindReaders = map[string]string{
+	"internal/planfile/version1.go":     "a plan file of version 1 says nothing but the kind",
+	"internal/provision/diff/former.go": "each kind had its own defaults in the first release",
+	"internal/provision/diff/fit.go":    "an old server cannot change one of those defaults",
+	"jetstream/metrics/metrics.go":      "commands have metrics of their own, as in nestjs-jetstream",
+	"jetstream/metrics/collector.go":    "a warning is matched with its loop by their labels",
+	"jetstream/tracing/kind.go":         "OpenTelemetry has a convention for each kind",
+}
 
 func TestOnlyThePlannerComparesKinds(t *testing.T) {
 	t.Parallel()
