@@ -7,6 +7,8 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"slices"
+	"strings"
 
 	"github.com/jetbind/jetbind/internal/text/textfile"
 	"github.com/jetbind/jetbind/internal/wire"
@@ -81,10 +83,13 @@ func versionOf(text []byte) (int, error) {
 func unmarshal[P any](text []byte) (P, error) {
 	var p P
 	err := json.Unmarshal(text, &p)
-	if mismatch, ok := errors.AsType[*json.UnmarshalTypeError](err); ok {
-		return p, fmt.Errorf("%s cannot be a JSON %s", mismatch.Field, mismatch.Value)
+	mismatch, isMismatch := errors.AsType[*json.UnmarshalTypeError](err)
+	if !isMismatch {
+		return p, err
 	}
-	return p, err
+	// The path names embedded Go types too, which are no keys of the file.
+	keys := slices.DeleteFunc(strings.Split(mismatch.Field, "."), func(key string) bool { return key != strings.ToLower(key) })
+	return p, fmt.Errorf("%s cannot be a JSON %s", strings.Join(keys, "."), mismatch.Value)
 }
 
 // explainText says what a file is that is no JSON object. It quotes none of it,

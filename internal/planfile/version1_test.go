@@ -151,9 +151,10 @@ func TestVersion1IsCheckedToo(t *testing.T) {
 	t.Parallel()
 	sound := stored(t, "bound.plan.json")
 	for want, edit := range map[string][2]string{
-		"streams[0].handled":     {`"ext.placed"`, `"elsewhere"`},
-		"streams[0].kind":        {`"event"`, `"novel"`},
-		"streams[0].config.name": {`"ALL"`, `"*"`},
+		"streams[0].handled":                     {`"ext.placed"`, `"elsewhere"`},
+		"connections.streams.config.name cannot": {`"ALL"`, `7`},
+		"streams[0].kind":                        {`"event"`, `"novel"`},
+		"streams[0].config.name":                 {`"ALL"`, `"*"`},
 	} {
 		_, err := provisioning.ReadPlan(strings.NewReader(strings.Replace(sound, edit[0], edit[1], 1)))
 		require.ErrorIs(t, err, provisioning.ErrInvalidPlan, want)
