@@ -191,7 +191,7 @@ func TestHooksAreToldAndMayPanic(t *testing.T) {
 	w.Publish(m, 1)
 	result := e2e.Receive(t, results)
 	assert.Equal(t, jetstream.Result{
-		Connection: "default", Kind: "event", Stream: e2e.EventStream, Pattern: "order.created", Subject: e2e.CreatedSubject,
+		Connection: "default", Subscription: "event", Kind: "event", Stream: e2e.EventStream, Pattern: "order.created", Subject: e2e.CreatedSubject,
 		Attempt: 1, Outcome: jetstream.Acked, Duration: result.Duration, Header: result.Header,
 	}, result)
 	assert.Equal(t, e2e.CreatedSubject, result.Header.Get("x-subject"))
