@@ -22,7 +22,6 @@ import (
 var kindReaders = map[string]string{
 	"internal/planfile/version1.go":     "a plan file of version 1 says nothing but the kind",
 	"internal/provision/diff/former.go": "each kind had its own defaults in the first release",
-	"internal/provision/diff/fit.go":    "an old server cannot change one of those defaults",
 	"jetstream/metrics/metrics.go":      "commands have metrics of their own, as in nestjs-jetstream",
 	"jetstream/metrics/collector.go":    "a warning is matched with its loop by their labels",
 	"jetstream/tracing/kind.go":         "OpenTelemetry has a convention for each kind",

@@ -91,7 +91,7 @@ func (s Stream) withReplicas(replicas int, snapshot plan.Snapshot) Stream {
 	if !s.States("max_consumers") {
 		// Before 2.12 a server cannot change this limit. A NestJS service writes the
 		// former default at each boot, and so could not start beside any other value.
-		former := formerStreams[s.Kind].MaxConsumers
+		former := s.formerMaxConsumers()
 		if former > 0 && natsconfig.Version(snapshot.ServerMinor).Below(12) {
 			c.MaxConsumers = former
 		}

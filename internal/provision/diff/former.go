@@ -125,11 +125,14 @@ func withoutSizeLimits(c natsjs.StreamConfig) natsjs.StreamConfig {
 	return c
 }
 
+// formerMaxConsumers is the limit that the first release gave such a stream, or 0.
+func (s Stream) formerMaxConsumers() int { return formerStreams[s.Kind].MaxConsumers }
+
 // isCrowdedOut reports whether the former default of max_consumers leaves no
 // room on the stream for one more service or replica.
 func (s Stream) isCrowdedOut(found plan.FoundStream) bool {
 	limit := found.Config.MaxConsumers
-	return limit > 0 && limit == formerStreams[s.Kind].MaxConsumers && found.State.Consumers >= limit && !s.States("max_consumers")
+	return limit > 0 && limit == s.formerMaxConsumers() && found.State.Consumers >= limit && !s.States("max_consumers")
 }
 
 // hasFormerAckWait reports whether a consumer that nobody has tuned still has the
