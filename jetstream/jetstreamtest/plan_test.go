@@ -42,7 +42,7 @@ func TestPlanFileFollowsTheHandlers(t *testing.T) {
 	jetstream.Event[int]("paid").Handle(m, accept)
 	_, err = keepPlanFile(m, path, false)
 	assert.ErrorContains(t, err, "out of date from line")
-	assert.Contains(t, string(keep(true, true)), "ev.paid")
+	assert.Contains(t, string(keep(true, true)), `"pattern": "paid"`)
 
 	require.NoError(t, os.WriteFile(path, []byte("name: orders"), 0o600))
 	_, err = keepPlanFile(m, path, true)

@@ -2,6 +2,7 @@ package delivery_test
 
 import (
 	"context"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"runtime"
@@ -112,14 +113,21 @@ func TestHandlerThatEndsItsGoroutineIsRetried(t *testing.T) {
 
 func TestRetriesFollowTheCurve(t *testing.T) {
 	t.Parallel()
-	for name, steps := range map[string][]time.Duration{
-		"plain consumer":        nil,
-		"consumer with backoff": {5 * time.Second, 6 * time.Second},
+	for name, c := range map[string]struct {
+		backOff   []time.Duration
+		secondNak time.Duration
+	}{
+		"plain consumer": {nil, 1500 * time.Millisecond},
+		// The server adds the growth of its own backoff, one second, to what is asked for.
+		"consumer with backoff": {[]time.Duration{5 * time.Second, 6 * time.Second}, 500 * time.Millisecond},
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
 			w := e2e.NewWorld(t)
-			w.PlatformQueue(natsjs.WorkQueuePolicy, natsjs.ConsumerConfig{MaxDeliver: 5, BackOff: steps})
+			w.PlatformQueue(natsjs.WorkQueuePolicy, natsjs.ConsumerConfig{MaxDeliver: 5, BackOff: c.backOff})
+			acks, err := w.Conn().SubscribeSync("$JS.ACK.>")
+			require.NoError(t, err)
+			require.NoError(t, w.Conn().Flush())
 			runs := make(chan time.Time, 5)
 			m := w.ServeOrders(e2e.BoundOrders+"events: {retry: [300ms, 1500ms]}", func(_ context.Context, msg *jetstream.Message[e2e.Order]) error {
 				runs <- time.Now()
@@ -130,11 +138,28 @@ func TestRetriesFollowTheCurve(t *testing.T) {
 			})
 			w.Publish(m, 1)
 			first, second, third := e2e.Receive(t, runs), e2e.Receive(t, runs), e2e.Receive(t, runs)
-			assert.WithinRange(t, second, first.Add(300*time.Millisecond), first.Add(1400*time.Millisecond))
-			assert.WithinRange(t, third, second.Add(1500*time.Millisecond), second.Add(2450*time.Millisecond))
+			assert.GreaterOrEqual(t, second.Sub(first), 300*time.Millisecond)
+			assert.GreaterOrEqual(t, third.Sub(second), 1500*time.Millisecond)
+			assert.Equal(t, 300*time.Millisecond, nextNakDelay(t, acks))
+			assert.Equal(t, c.secondNak, nextNakDelay(t, acks))
 			w.AwaitQueueLength(0)
 			assert.Empty(t, runs)
 		})
+	}
+}
+
+// nextNakDelay returns the delay that the next nak on the wire asks for.
+func nextNakDelay(t *testing.T, acks *nats.Subscription) time.Duration {
+	t.Helper()
+	for {
+		ack, err := acks.NextMsg(e2e.Patience)
+		require.NoError(t, err)
+		body, isNak := strings.CutPrefix(string(ack.Data), "-NAK")
+		if isNak {
+			var nak struct{ Delay time.Duration }
+			require.NoError(t, json.Unmarshal([]byte(body), &nak))
+			return nak.Delay
+		}
 	}
 }
 

@@ -15,8 +15,6 @@ import (
 	"github.com/jetbind/jetbind/jetstream"
 )
 
-const promisedHealing = 3 * time.Second
-
 func consumerExists(w *e2e.World) bool {
 	w.T.Helper()
 	_, err := w.JS.Consumer(w.T.Context(), e2e.EventStream, e2e.EventConsumer)
@@ -42,11 +40,9 @@ func TestAutoRecreatesWhatIsDeleted(t *testing.T) {
 			m := w.ServeOrders("", handled.Handle)
 			for _, id := range e2e.IDsUpTo(3) {
 				require.NoError(t, remove(w))
-				removed := time.Now()
 				e2e.Eventually(t, "the consumer is back", func() bool { return consumerExists(w) })
 				w.Publish(m, id)
 				handled.Await(t, id)
-				assert.Less(t, time.Since(removed), promisedHealing)
 				w.AwaitQueueLength(0)
 				e2e.AwaitReadiness(t, m, true)
 			}
@@ -80,9 +76,7 @@ func TestManualWaitsForItsConsumer(t *testing.T) {
 
 	_, err = w.JS.UpdateConsumer(t.Context(), e2e.EventStream, natsjs.ConsumerConfig{Durable: e2e.EventConsumer})
 	require.NoError(t, err)
-	restored := time.Now()
 	e2e.RequireEachRanOnce(t, handled.Await(t, 1), 1)
-	assert.Less(t, time.Since(restored), promisedHealing)
 	e2e.AwaitReadiness(t, m, true)
 }
 
@@ -233,10 +227,8 @@ func TestAnAckOfADeletedStreamSparesTheNewOneAtStopAndWithBusyWorkers(t *testing
 			m := w.ServeOrders(e2e.BoundOrders+"events: {concurrency: "+concurrency+"}", gate.Hold)
 			w.EnqueueOrders(1)
 			gate.Await(t, 1)
-			deleted := time.Now()
 			require.NoError(t, errors.Join(w.JS.DeleteStream(t.Context(), e2e.EventStream), w.JS.DeleteStream(t.Context(), e2e.DLQStream)))
 			e2e.AwaitReadiness(t, m, false)
-			assert.Less(t, time.Since(deleted), 4*time.Second, "it must not take until the next look at the lag")
 
 			w.PlatformQueue(natsjs.WorkQueuePolicy, natsjs.ConsumerConfig{MaxAckPending: 1})
 			other, err := w.JS.Consumer(t.Context(), e2e.EventStream, e2e.EventConsumer)

@@ -143,9 +143,8 @@ func TestManualRegistryIsOnlyBound(t *testing.T) {
 	}
 	theirs := create()
 	w.Start(m)
-	began := time.Now()
-	e2e.Eventually(t, "the entry is renewed", func() bool { return w.Stream("KV_catalog").State.LastSeq > 1 })
-	assert.Less(t, time.Since(began), 14*time.Second, "by the bucket's TTL, not the default one")
+	// At the pace of the default TTL, this many writes would outlast the test's patience.
+	e2e.Eventually(t, "the entry is renewed by the bucket's TTL", func() bool { return w.Stream("KV_catalog").State.LastSeq > 3 })
 	assert.Equal(t, theirs.Config, w.Stream("KV_catalog").Config)
 
 	require.NoError(t, w.JS.DeleteStream(t.Context(), "KV_catalog"))
