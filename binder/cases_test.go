@@ -40,6 +40,13 @@ func (s *site) broadcast() {
 	s.planned.Config.Metadata = map[string]string{wire.Keep: "1h0m0s"}
 }
 
+// readForeign has the service read a log that another service is to create.
+func (s *site) readForeign() {
+	s.broadcast()
+	s.planned.Foreign, s.planned.Awaited, s.subscription.Consumer.Management = true, true, plan.Auto
+	s.consumer.MaxDeliver = -1
+}
+
 // replay has each replica read the whole stream for itself.
 func (s *site) replay() {
 	s.limits()
@@ -136,6 +143,10 @@ var cases = []findingCase{
 			s.connection.Publications = []plan.Publication{{Service: "payments", Subject: "pay.a"}, {Service: "payments", Subject: "pay.b"}}
 		},
 		func(s *site) { s.others[0].Subjects = []string{"pay.a"} }},
+	{"warning stream-awaited", "a topic's stream is yet to be made", "start the service that publishes",
+		func(s *site) { s.readForeign() }, func(s *site) { s.stream, s.consumer = nil, nil }},
+	{"warning config-unused", "a topic's settings have no effect", "topics.order has no effect",
+		fits, func(s *site) { s.connection.UnusedKeys = []string{"topics.order"} }},
 	{"warning unverified", "origin", "ORIGIN cannot be read", func(s *site) { s.source("ext.>") }, func(s *site) { s.others = nil }},
 	{"warning unverified", "transform", "depends on each message",
 		func(s *site) { s.transform("ext.user.*", "ext.user.$1") }, func(s *site) { s.transform("ext.user.*", "ext.user.{{partition(3,1)}}") }},

@@ -99,7 +99,8 @@ func (c *checker) add(severity Severity, f Finding) {
 	if severity == SeverityWarning && slices.Contains(c.connection.IgnoreWarnings, string(f.Code)) {
 		return
 	}
-	if c.connection.Strict {
+	// Waiting for a stream is what lets services be deployed in any order, strict or not.
+	if c.connection.Strict && f.Code != CodeStreamAwaited {
 		severity = SeverityError
 	}
 	f.Severity, f.Connection = severity, c.connection.Name
@@ -153,6 +154,13 @@ func (c *checker) checkConnection() {
 			Code:    CodeMigrationIgnored,
 			Problem: "allow_destructive_migration is set, but a Manual entity is never migrated",
 			Fix:     "remove provisioning.allow_destructive_migration",
+		})
+	}
+	for _, key := range c.connection.UnusedKeys {
+		c.add(SeverityWarning, Finding{
+			Code:    CodeConfigUnused,
+			Problem: key + " has no effect: a topic's settings need a subscription or Publishes, and its keep needs Publishes",
+			Fix:     "correct the token, add the topic to Publishes, or remove the key",
 		})
 	}
 	for _, t := range c.targets() {

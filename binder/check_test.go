@@ -146,6 +146,8 @@ func TestEveryCodeHasACaseAndIsDocumented(t *testing.T) {
 	assert.Subset(t, codes, advice)
 	codes = slices.DeleteFunc(codes, func(code string) bool { return slices.Contains(advice, code) && !slices.Contains(documented, code) })
 	assert.ElementsMatch(t, codes, slices.Compact(slices.Sorted(slices.Values(documented))))
+	// This one takes several plans, so the tests of topics have its case.
+	codes = slices.DeleteFunc(codes, func(code string) bool { return code == string(binder.CodeUnpublished) })
 	for _, code := range codes {
 		raised := func(severity string) bool {
 			return slices.ContainsFunc(cases, func(c findingCase) bool { return c.verdict == severity+" "+code })

@@ -100,6 +100,12 @@ const (
 	CodeStreamUnwritable Code = "stream-unwritable"
 	// CodeUnverified: something could not be checked, since a value is not known.
 	CodeUnverified Code = "unverified"
+	// CodeStreamAwaited: the stream of a subscription does not exist yet.
+	CodeStreamAwaited Code = "stream-awaited"
+	// CodeUnpublished: none of the services publishes what a subscription handles.
+	CodeUnpublished Code = "unpublished"
+	// CodeConfigUnused: the config has settings for a topic that have no effect.
+	CodeConfigUnused Code = "config-unused"
 )
 
 // The codes that only [Lint] gives. It also uses some of the others.
@@ -177,5 +183,8 @@ var traits = map[Code]trait{
 	CodeConsumerExpires:      {canWarn: true, evidence: []string{"inactive_threshold"}},
 	CodeConsumerPaused:       {canWarn: true},
 	CodeStreamUnwritable:     {canWarn: true, evidence: []string{"no_ack"}},
+	CodeStreamAwaited:        {canWarn: true},
+	CodeUnpublished:          {canWarn: true},
+	CodeConfigUnused:         {canWarn: true},
 	CodeUnverified:           {canWarn: true},
 }

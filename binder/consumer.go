@@ -28,6 +28,7 @@ func (e entity) checkConsumer() {
 		return
 	}
 	e.checkChange()
+	e.checkOwner(found)
 	e.checkProtocol()
 	e.checkFilters()
 	e.checkHolders()
@@ -37,6 +38,19 @@ func (e entity) checkConsumer() {
 		e.checkAttempts()
 		e.checkLoop()
 		e.checkRivals()
+	}
+}
+
+// checkOwner keeps two services from sharing a consumer because their names for it
+// happen to be the same.
+func (e entity) checkOwner(found plan.FoundConsumer) {
+	ours, theirs := e.subscription.Consumer.Config.Metadata[wire.Owner], found.Config.Metadata[wire.Owner]
+	if ours != "" && theirs != "" && ours != theirs {
+		e.fail(Finding{
+			Code:    CodeFilterClaimed,
+			Problem: "it belongs to service " + theirs + ", so each would get some of the other's messages",
+			Fix:     "rename the subscription, or set " + e.Key("durable_name"),
+		})
 	}
 }
 

@@ -111,6 +111,10 @@ func (e entity) checkCoverage() {
 }
 
 func (e entity) addSubjects(missing []string) string {
+	taker, handled := e.otherTaker()
+	if e.planned.Foreign && taker != "" {
+		return e.readInstead(taker, handled)
+	}
 	if e.Stream.Mirror != nil || e.Stream.SubjectTransform != nil {
 		return "change the stream's transform or origin, or the service's subject_prefix"
 	}

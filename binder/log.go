@@ -30,7 +30,10 @@ func (e entity) checkLog() {
 	if e.hasSubscribers() {
 		e.checkLogLimits("messages that a subscriber has not handled")
 	}
-	e.checkTrimming()
+	// A reader cannot tell whether the stream's owner trims it.
+	if !e.planned.Foreign {
+		e.checkTrimming()
+	}
 }
 
 // hasSubscribers reports whether durable consumers, of this service or of others, read the log.

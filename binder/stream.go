@@ -19,11 +19,7 @@ func (e entity) checkStream() {
 		return
 	}
 	if _, exists := e.streams[e.Stream.Name]; !exists {
-		e.fail(Finding{
-			Code:    CodeStreamMissing,
-			Problem: fmt.Sprintf("the %s stream is externally managed and does not exist", e.Kind),
-			Fix:     e.create(),
-		})
+		e.checkMissing()
 		return
 	}
 	e.checkChange()
@@ -112,7 +108,7 @@ func (e entity) checkOwnership() {
 				e.fail(Finding{
 					Code:    CodeSubjectsClaimed,
 					Problem: fmt.Sprintf("stream %s already takes subjects of %s, and only one stream can", taker, pattern),
-					Fix:     fmt.Sprintf("choose another subject_prefix, or bind to it with stream.name: %s and management.stream: manual", taker),
+					Fix:     e.bindInstead(taker, pattern),
 				})
 			}
 		}

@@ -12,8 +12,10 @@ import (
 )
 
 // CheckTogether checks several services against each other: for streams whose
-// subjects overlap, consumers that compete on a workqueue, and messages sent to a
-// service that does not handle them. Connections of one name are taken to reach
+// subjects overlap, consumers that compete on a workqueue, messages sent to a service
+// that does not handle them, and subscriptions to what no service publishes.
+//
+// Connections of one name are taken to reach
 // one NATS system. Those that have a snapshot also get the checks of [Check].
 func CheckTogether(plans []plan.Plan, snapshots map[string]plan.Snapshot) Report {
 	var peers []*checker
@@ -23,7 +25,8 @@ func CheckTogether(plans []plan.Plan, snapshots map[string]plan.Snapshot) Report
 			peers = append(peers, newChecker(p, connection, snapshots[connection.Name]))
 		}
 		report := Check(withoutPeers(p, plans), snapshots)
-		findings = append(findings, ofService(p.Service, report.Findings)...)
+		own := slices.DeleteFunc(report.Findings, func(f Finding) bool { return isProvidedByAPeer(f, plans) })
+		findings = append(findings, ofService(p.Service, own)...)
 	}
 	for i, c := range peers {
 		for j, other := range peers {
@@ -34,6 +37,9 @@ func CheckTogether(plans []plan.Plan, snapshots map[string]plan.Snapshot) Report
 			if j < i {
 				c.checkBeside(other)
 			}
+		}
+		if len(plans) > 1 {
+			c.checkPublished(peers)
 		}
 		findings = append(findings, ofService(c.plan.Service, c.findings)...)
 	}
@@ -94,7 +100,7 @@ func (c *checker) checkSubjectsBeside(ours, theirs plan.Stream, service string) 
 			Code: CodeSubjectsClaimed, Stream: ours.Name(),
 			Problem: fmt.Sprintf("service %s plans stream %s on overlapping subjects, and only one stream can take them", service, theirs.Name()),
 			Wanted:  a, Found: b,
-			Fix: "give one of the services another subject_prefix, or let one stream source the other",
+			Fix: "name the same stream in both configs, give one of the services other subjects, or let one stream source the other",
 		})
 	}
 }

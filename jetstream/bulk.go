@@ -53,7 +53,7 @@ func (b *Bulk) Publish(ctx context.Context, to Target) ([]Published, error) {
 }
 
 // PublishAtomic stores all the messages, next to each other, or none. They must be
-// at most 1000, of one kind, and not scheduled. The stream needs allow_atomic,
+// at most 1000, for one stream, and not scheduled. The stream needs allow_atomic,
 // and so nats-server 2.12; otherwise the error matches [ErrNotAtomic].
 //
 // It retries as [Event.Publish] does. If the stream already has one of the IDs,

@@ -48,6 +48,11 @@ type Config struct {
 	// PublisherOnly makes the service ignore its handlers and provision nothing.
 	PublisherOnly *bool `json:"publisher_only,omitempty"`
 
+	// Topics are keyed by the first token of their subjects, and Subscriptions by
+	// the names given to [Topic.Subscribe]. Neither needs an entry.
+	Topics        map[string]TopicConfig        `json:"topics,omitempty"`
+	Subscriptions map[string]SubscriptionConfig `json:"subscriptions,omitempty"`
+
 	Provisioning ProvisioningConfig `json:"provisioning,omitzero"`
 	Events       KindConfig         `json:"events,omitzero"`
 	Broadcast    KindConfig         `json:"broadcast,omitzero"`
@@ -101,6 +106,9 @@ type ConnectionConfig struct {
 	RPC             RPCConfig          `json:"rpc,omitzero"`
 	Registry        RegistryConfig     `json:"registry,omitzero"`
 	DLQ             *DLQConfig         `json:"dlq,omitempty"`
+
+	Topics        map[string]TopicConfig        `json:"topics,omitempty"`
+	Subscriptions map[string]SubscriptionConfig `json:"subscriptions,omitempty"`
 }
 
 // AuthConfig holds one way to log in.

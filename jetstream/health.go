@@ -40,7 +40,7 @@ type ConnectionHealth struct {
 	// Ready says that it is connected, and that no loop is recovering, waiting or
 	// catching up.
 	Ready bool `json:"ready"`
-	// Degraded says that a loop is paused or probing, that a dead letter is
+	// Degraded says that a loop is paused, probing or awaiting, that a dead letter is
 	// blocked, or that there is a warning. These befall all replicas at once, so
 	// they do not affect Ready.
 	Degraded bool `json:"degraded"`
@@ -75,6 +75,9 @@ const (
 	// has stopped pulling, and tries a message now and then until one succeeds.
 	// The service is degraded, and still ready.
 	LoopProbing LoopState = "probing"
+	// LoopAwaiting means that the subscription's stream does not exist, and that another
+	// service is to create it. The service is degraded, and still ready.
+	LoopAwaiting LoopState = "awaiting"
 	// LoopCatchingUp means that an ordered loop has not yet handled all that its
 	// stream held when the service started. The service is not ready.
 	LoopCatchingUp LoopState = "catching-up"

@@ -30,8 +30,8 @@ type Message[T any] struct {
 	Pattern    string
 	Kind       Kind
 	Connection string
-	// Subscription names the flow that brought the message. For an event, a command
-	// and so on, the name is the kind's.
+	// Subscription is the name given to [Topic.Subscribe]. For a message of any other
+	// kind it is the kind's name, such as "event".
 	Subscription string
 	// Stream, Consumer, Sequence and StoredAt say where the message is stored.
 	Stream   string

@@ -2,10 +2,10 @@
 //
 // Declare a contract once, and share it between sender and receiver:
 //
-//	const OrderCreated jetstream.Event[Order] = "order.created"
+//	const OrderPlaced jetstream.Topic[Order] = "orders.placed"
 //
-// Make a [Module] from a [Config], register handlers with the contracts' Handle
-// methods, and call [Module.Run]. Send through a [Target].
+// Make a [Module] from a [Config], register handlers with the contracts' Subscribe
+// and Handle methods, and call [Module.Run]. Send through a [Target].
 //
 // Every message that the server accepts is handled or becomes a dead letter.
 // Delivery is at least once, so a handler may see a message again.

@@ -7,6 +7,7 @@ type Kind = plan.Kind
 
 // The kinds of message.
 const (
+	KindTopic     = plan.KindTopic
 	KindEvent     = plan.KindEvent
 	KindCommand   = plan.KindCommand
 	KindBroadcast = plan.KindBroadcast

@@ -19,6 +19,10 @@ func (m *Module) Target(service string) Target {
 	return Target{module: m, planned: m.planner.Target(service, "")}
 }
 
+// Self returns the service itself, which is the target that topics and broadcasts
+// are published through.
+func (m *Module) Self() Target { return m.Target(m.planner.Service()) }
+
 // Via returns the same service as reached through the named connection.
 func (t Target) Via(connection string) Target {
 	if t.module == nil {

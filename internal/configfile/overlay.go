@@ -82,6 +82,10 @@ func (z Zeroed) overlayEntries(to, from reflect.Value, key string) {
 	}
 	for name, value := range from.Seq2() {
 		entry := reflect.New(to.Type().Elem()).Elem()
+		inherited := to.MapIndex(name)
+		if inherited.IsValid() && isTable(value.Type()) {
+			entry.Set(inherited)
+		}
 		z.overlay(entry, value, join(key, name.String()))
 		to.SetMapIndex(name, entry)
 	}

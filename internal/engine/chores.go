@@ -38,6 +38,16 @@ func (c *chores) every(interval time.Duration, f func(context.Context)) {
 	c.mu.Lock()
 	c.nudges = append(c.nudges, nudged)
 	c.mu.Unlock()
+	c.repeat(interval, nudged, f)
+}
+
+// steadily is every for a chore that cannot be hurried. There may be one for each of
+// hundreds of subscriptions, which would otherwise all run at each one's rebind.
+func (c *chores) steadily(interval time.Duration, f func(context.Context)) {
+	c.repeat(interval, nil, f)
+}
+
+func (c *chores) repeat(interval time.Duration, nudged <-chan struct{}, f func(context.Context)) {
 	c.run(func(ctx context.Context) {
 		ticker := time.NewTicker(interval)
 		defer ticker.Stop()

@@ -2,7 +2,6 @@ package engine
 
 import (
 	"context"
-	"fmt"
 	"slices"
 	"time"
 
@@ -25,9 +24,6 @@ const (
 	outageThreshold       = 5
 	readerOutageThreshold = 2
 )
-
-// causeSingleReply is that of a warning that pulls are answered only once.
-const causeSingleReply = "single-reply"
 
 // newSubscription makes all of a subscription but its source.
 func (w *workload) newSubscription(planned plan.Subscription) *subscription {
@@ -69,66 +65,6 @@ func (w *workload) open(ctx context.Context, s *subscription) error {
 		s.cancelHandlers()
 	}
 	return err
-}
-
-// openConsumer prepares the pull loop of a durable consumer, and the chores that
-// look after what the loop never gets to see.
-func (w *workload) openConsumer(ctx context.Context, s *subscription, d *dispatch.Dispatcher, serverPause *gate.Gate) (source, error) {
-	binding, err := bindingOf(s.Subscription, w.infrastructure.lastSnapshot())
-	if err != nil {
-		return nil, err
-	}
-	handle := d.Handle
-	if s.Policy.Replies {
-		commands := w.commands(d)
-		handle, d.Abandoned = commands.HandleStored, commands.TellAbandoned
-	}
-	d.Bound = s.Consumer.Management == plan.Manual
-	d.Obsolete = s.obsolete
-	lookForExpired := w.watchExpiry(s.Subscription)
-	lookForExpired(ctx)
-
-	loop, err := consume.NewLoop(ctx, consume.Options{
-		API: w.api, Gates: s.gates, Log: w.log,
-		Concurrency: s.Policy.Concurrency, Attempts: s.Policy.Attempts,
-		KeepAlive: s.Policy.KeepAlive, MaxKeepAlive: s.Policy.MaxKeepAlive,
-		Handle:    func(delivery *consume.Delivery) consume.Settlement { return handle(s.handlers, delivery) },
-		Recovered: s.status.recovered, Paused: serverPause.Explain, Tolerates: leavesConsumingSafe,
-		Warn: func(warning error) { w.warnOfReplies(s.Subscription, warning) },
-		Bind: func(ctx context.Context) (*consume.Binding, error) {
-			snapshot, err := w.infrastructure.rebind(ctx, w.api, s.Stream, s.Subscription)
-			if err != nil {
-				return nil, err
-			}
-			lookForExpired(ctx)
-			w.chores.hurry() // A recreated stream has lost its schedules.
-			return bindingOf(s.Subscription, snapshot)
-		},
-	}, binding)
-	if err != nil {
-		return nil, err
-	}
-	d.Recheck = loop.Recheck
-	s.rescuer = &dispatch.Rescuer{Dispatcher: d, API: w.api, Binding: loop.Binding, Keeps: loop.Keeps}
-	return loop, nil
-}
-
-func bindingOf(s plan.Subscription, snapshot plan.Snapshot) (*consume.Binding, error) {
-	stream, hasStream := snapshot.Streams[s.Stream]
-	consumer, hasConsumer := snapshot.Consumer(s.Stream, s.Consumer.Name())
-	if !hasStream || !hasConsumer {
-		return nil, fmt.Errorf("consumer %s/%s was deleted during the boot", s.Stream, s.Consumer.Name())
-	}
-	return &consume.Binding{Stream: &stream.StreamInfo, Consumer: &consumer.ConsumerInfo}, nil
-}
-
-func (w *workload) warnOfReplies(s plan.Subscription, warning error) {
-	text := ""
-	if warning != nil {
-		text = warning.Error()
-		w.log.Warn(text, "kind", s.Kind)
-	}
-	w.warnings.set(w.originOf(s), causeSingleReply, text)
 }
 
 // openReader creates the replica's own consumer.

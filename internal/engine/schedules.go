@@ -46,6 +46,29 @@ func (w *workload) watchHolders(boot context.Context, s plan.Subscription) func(
 	return obsolete
 }
 
+// watchPublishedHolders does the same for the schedules in a stream that none of the
+// service's subscriptions looks after. Those of a topic are its publishers' concern.
+func (w *workload) watchPublishedHolders(stream plan.Stream) {
+	for _, holders := range stream.Holders {
+		if slices.ContainsFunc(w.plan.Subscriptions, func(s plan.Subscription) bool { return s.Holders == holders }) {
+			continue
+		}
+		var sent []string
+		for _, p := range w.plan.Publications {
+			if p.Holders == holders {
+				sent = append(sent, p.Subject)
+			}
+		}
+		if len(sent) == 0 {
+			continue
+		}
+		watcher := &scheduling.Watcher{Store: w.scheduleStore(stream.Name(), holders, ""), Handles: subject.SetOf(sent...).Covers, Log: w.log}
+		w.chores.every(scheduling.WatchInterval, func(ctx context.Context) {
+			w.warnings.set(w.originOfStream(stream), vitals.Overdue, watcher.Round(ctx))
+		})
+	}
+}
+
 // keepDeclaredSchedules makes the server's schedules agree with those in the code,
 // now and then as a chore.
 func (w *workload) keepDeclaredSchedules(boot context.Context) error {

@@ -20,17 +20,20 @@ const catchingUp = "it has not yet handled all that the stream held at the start
 // Condition says whether a subscription consumes. jetstream documents the values for users.
 type Condition string
 
-// The conditions. Under the first three a replica is ready.
+// The conditions. Under the first four a replica is ready.
 const (
 	Consuming  Condition = "consuming"
 	Paused     Condition = "paused"
 	Probing    Condition = "probing"
+	Awaiting   Condition = "awaiting"
 	Recovering Condition = "recovering"
 	Waiting    Condition = "waiting"
 	CatchingUp Condition = "catching-up"
 )
 
-func (c Condition) isReady() bool { return c == Consuming || c == Paused || c == Probing }
+func (c Condition) isReady() bool {
+	return c == Consuming || c == Paused || c == Probing || c == Awaiting
+}
 
 // status follows the condition of one subscription, and tells the log and the hooks
 // when that changes.
@@ -50,6 +53,9 @@ type status struct {
 
 func (s *status) setFault(fault error) { s.update(func() { s.fault = fault }) }
 
+// announce tells of the condition, if it is not the one that was last told.
+func (s *status) announce() { s.update(func() {}) }
+
 func (s *status) recovered() { s.setFault(nil) }
 
 func (s *status) caughtUp() { s.update(func() { s.behind = false }) }
@@ -59,7 +65,7 @@ func (s *status) followGates(ctx context.Context) {
 	changed := make(chan struct{}, 1)
 	defer s.gates.Watch(changed)()
 	for {
-		s.update(func() {})
+		s.announce()
 		select {
 		case <-ctx.Done():
 			return
@@ -75,6 +81,8 @@ func (s *status) condition() (Condition, string) {
 	switch {
 	case refused:
 		return Waiting, brief(s.fault)
+	case errors.Is(s.fault, errAwaited):
+		return Awaiting, s.fault.Error()
 	case s.fault != nil:
 		return Recovering, brief(s.fault)
 	case s.behind && hindrance != nil:

@@ -7,7 +7,6 @@ import (
 	"sync"
 
 	"github.com/jetbind/jetbind/internal/engine/consume"
-	"github.com/jetbind/jetbind/internal/engine/dispatch"
 	"github.com/jetbind/jetbind/internal/engine/gate"
 	"github.com/jetbind/jetbind/internal/engine/outage"
 	"github.com/jetbind/jetbind/internal/graceful"
@@ -34,11 +33,10 @@ type source interface {
 // subscription is a [plan.Subscription] at work.
 type subscription struct {
 	plan.Subscription
-	source  source
-	status  *status
-	gates   gate.Set
-	guard   *outage.Guard
-	rescuer *dispatch.Rescuer // nil without a durable consumer
+	source source
+	status *status
+	gates  gate.Set
+	guard  *outage.Guard
 	// obsolete says why a tick needs no handling. It is nil for other messages.
 	obsolete func(context.Context, *consume.Delivery) string
 
@@ -55,7 +53,7 @@ type subscription struct {
 func (s *subscription) begin(api link.API) {
 	close(s.begun)
 	s.source.Start(s.running)
-	s.status.setFault(nil)
+	s.status.announce()
 	s.watchers.Go(func() { supervise(s.running, s.source, s.status.setFault, api.AwaitConnection) })
 	s.watchers.Go(func() { s.status.followGates(s.running) })
 }

@@ -7,7 +7,6 @@ import (
 
 	natsjs "github.com/nats-io/nats.go/jetstream"
 
-	"github.com/jetbind/jetbind/internal/engine/consume"
 	"github.com/jetbind/jetbind/internal/engine/expiry"
 	"github.com/jetbind/jetbind/internal/engine/trim"
 	"github.com/jetbind/jetbind/internal/migrate"
@@ -39,6 +38,7 @@ func (w *workload) watchStreams() {
 		if stream.Management == plan.Auto && stream.Config.Metadata[wire.Keep] != "" {
 			w.trim(stream)
 		}
+		w.watchPublishedHolders(stream)
 	}
 }
 
@@ -46,23 +46,28 @@ func (w *workload) originOfStream(stream plan.Stream) Origin {
 	return Origin{Connection: w.Name, Kind: stream.Kind, Stream: stream.Name()}
 }
 
-// watchVitals examines the stream for each of our consumers on it, or by itself if
-// there is none.
+// watchVitals examines the stream, and our consumers on it.
 func (w *workload) watchVitals(stream plan.Stream) {
-	var origins []Origin
-	for _, s := range w.plan.SubscriptionsOn(stream.Name()) {
-		if s.Consumer != nil {
-			origins = append(origins, w.originOf(s))
+	options := vitals.Options{Stream: stream.Name(), Unread: stream.Serves(plan.DeadLetters)}
+	switch {
+	case stream.Awaited:
+		options.OnMissing = func(context.Context) error { return nil } // Its subscriptions say so.
+	case stream.Management == plan.Auto && len(w.plan.SubscriptionsOn(stream.Name())) == 0:
+		// No supervisor would put back a stream that the service only writes to.
+		options.OnMissing = func(ctx context.Context) error {
+			_, err := w.infrastructure.rebind(ctx, w.api, stream.Name())
+			return err
 		}
 	}
-	if len(origins) == 0 {
-		origins = append(origins, w.originOfStream(stream))
+	origins := map[string]Origin{"": w.originOfStream(stream)}
+	for _, s := range w.plan.SubscriptionsOn(stream.Name()) {
+		if s.Consumer != nil {
+			options.Consumers = append(options.Consumers, s.Consumer.Name())
+			origins[s.Consumer.Name()] = w.originOf(s)
+		}
 	}
-	for _, origin := range origins {
-		options := vitals.Options{Stream: origin.Stream, Consumer: origin.Consumer, Unread: stream.Serves(plan.DeadLetters)}
-		warn := func(cause, text string) { w.warnings.set(origin, cause, text) }
-		w.chores.run(func(ctx context.Context) { vitals.Watch(ctx, w.api, options, warn) })
-	}
+	warn := func(p vitals.Problem) { w.warnings.set(origins[p.Consumer], p.Cause, p.Text) }
+	w.chores.run(func(ctx context.Context) { vitals.Watch(ctx, w.api, options, warn) })
 }
 
 func (w *workload) trim(stream plan.Stream) {
@@ -91,7 +96,7 @@ func (w *workload) watchExpiry(s plan.Subscription) (look func(context.Context))
 		API: w.api, DLQ: w.dlq, Log: w.log, Service: w.service.Planner.Service(), Stream: s.Stream, Consumer: s.Consumer.Name(),
 		Warn: func(text string) { w.warnings.set(w.originOf(s), causeExpired, text) },
 	})
-	w.chores.every(min(w.plan.RecheckInterval, expiryInterval), watcher.Check)
+	w.chores.steadily(min(w.plan.RecheckInterval, expiryInterval), watcher.Check)
 	w.chores.atStop(watcher.Flush)
 	return func(ctx context.Context) {
 		ctx, cancel := context.WithTimeout(ctx, expiryLookTimeout)
@@ -112,6 +117,9 @@ func (w *workload) watchDrift() {
 	}
 }
 
+// rechecker is a source that can be told to prove its infrastructure again.
+type rechecker interface{ Recheck() }
+
 func (w *workload) checkAgain(ctx context.Context) {
 	err := w.infrastructure.inspect(ctx, w.api)
 	if err != nil {
@@ -124,9 +132,9 @@ func (w *workload) checkAgain(ctx context.Context) {
 		return
 	}
 	for _, s := range w.opened() {
-		loop, isLoop := s.source.(*consume.Loop)
-		if isLoop {
-			loop.Recheck()
+		source, canRecheck := s.source.(rechecker)
+		if canRecheck {
+			source.Recheck()
 		}
 	}
 }

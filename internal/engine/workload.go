@@ -34,6 +34,7 @@ type workload struct {
 	dlq         *letter.Writer // nil if the DLQ is off
 	deadLetters *dispatch.DeadLetters
 	warnings    warnings
+	absences    absences
 	// moving is shut while the connection moves to another server.
 	moving   gate.Gate
 	stopOnce sync.Once
@@ -94,9 +95,6 @@ func (w *workload) opened() []*subscription {
 func (w *workload) begin() {
 	for _, s := range w.opened() {
 		s.begin(w.api)
-		if s.rescuer != nil {
-			w.chores.run(s.rescuer.Run)
-		}
 	}
 }
 

@@ -74,10 +74,11 @@ func (c *connection) check(problems *configfile.Problems) {
 		}
 	}
 	for _, s := range c.subscriptions {
-		s.check(problems, c.path+s.kind.key+".")
-		s.stream.check(problems, c.path+s.stream.kind.key+".")
+		s.check(problems, c.path+s.key+".")
+		s.stream.check(problems, c.path+s.stream.key+".")
 	}
-	c.dlq.check(problems, c.path+c.dlq.kind.key+".")
+	c.dlq.check(problems, c.path+c.dlq.key+".")
+	c.checkTopics(problems)
 }
 
 func (c *connection) checkCredentials(problems *configfile.Problems) {

@@ -54,7 +54,7 @@ func (s *stream) check(problems *configfile.Problems, path string) {
 	k, c := s.kind, s.plan().Config
 	_, setsKeep := s.given.Metadata[wire.Keep]
 	report(problems, path+"stream.", []rule{
-		{setsKeep, "metadata", wire.Keep + " is jetbind's own key; set broadcast.keep or ordered.keep instead"},
+		{setsKeep, "metadata", wire.Keep + " is jetbind's own key; set keep beside stream instead"},
 		{c.Replicas > maxReplicas, "num_replicas", fmt.Sprint("must be at most ", maxReplicas)},
 		{c.MaxAge > 0 && c.MaxAge < 100*time.Millisecond, "max_age", "must be 0 or at least 100ms"},
 		{c.MaxAge > 0 && c.Duplicates > c.MaxAge, "duplicate_window", "must not be longer than max_age"},
@@ -77,7 +77,7 @@ func (s *stream) check(problems *configfile.Problems, path string) {
 func (s *stream) checkKeep(problems *configfile.Problems, key string) {
 	switch {
 	case s.kind.role != plan.Log:
-		problems.Add(key, "only broadcast and ordered have it; a queue deletes each message once it is handled")
+		problems.Add(key, "only topics, broadcast and ordered have it; a queue deletes each message once it is handled")
 	case s.replayed:
 		problems.Add(key, "a service that replays the stream at each start keeps all of it; "+
 			"remove keep, or set consumer.deliver_policy to new or last")

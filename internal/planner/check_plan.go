@@ -18,25 +18,30 @@ func (p *Planner) checkPlan(problems *configfile.Problems) {
 		c.checkSubscriptionsAreApart(problems)
 		for _, s := range c.subscriptions {
 			s.checkRetries(problems, c)
-			p.checkUnusedSettings(problems, c, s)
+			if !s.kind.named {
+				p.checkUnusedSettings(problems, c, s)
+			}
 		}
 	}
+	p.checkSubscriptionNames(problems)
 	p.checkDeclarations(problems)
 }
 
 // checkStreamsAreApart refuses streams that could not be created side by side.
 func (c *connection) checkStreamsAreApart(problems *configfile.Problems) {
 	streams := c.neededStreams()
+	var subjectsOf [][]string
 	for i, s := range streams {
-		key, subjects := c.path+s.kind.key, s.defaults().Subjects
-		for _, earlier := range streams[:i] {
-			theirs := earlier.defaults().Subjects
+		key, subjects := c.path+s.key, s.defaults().Subjects
+		subjectsOf = append(subjectsOf, subjects)
+		for j, earlier := range streams[:i] {
+			theirs := subjectsOf[j]
 			_, _, overlaps := subject.FirstOverlap(subjects, theirs)
 			switch {
-			case s.name() == earlier.name() && (s.management == plan.Auto || earlier.management == plan.Auto):
-				problems.Add(key+".stream.name", "%s is also the stream of %s; two kinds can share only a Manual stream", s.name(), earlier.kind.key)
-			case overlaps && s.management == plan.Auto && earlier.management == plan.Auto:
-				problems.Add(key, "its subjects %v overlap those of %s, %v", subjects, earlier.kind.key, theirs)
+			case s.name() == earlier.name() && (s.isCreated() || earlier.isCreated()):
+				problems.Add(key+".stream.name", "%s is also the stream of %s; they can share only a Manual stream", s.name(), earlier.key)
+			case overlaps && s.isCreated() && earlier.isCreated():
+				problems.Add(key, "its subjects %v overlap those of %s, %v", subjects, earlier.key, theirs)
 			}
 		}
 	}
@@ -56,7 +61,7 @@ func (c *connection) checkSubscriptionsAreApart(problems *configfile.Problems) {
 			continue
 		}
 		filter, _, takesHolders := subject.FirstOverlap(natsconfig.Filters(planned.Consumer.Config), []string{planned.Holders})
-		if s.stream.holdsSchedules() && takesHolders {
+		if planned.Holders != "" && s.stream.holdsSchedules() && takesHolders {
 			problems.Add(key, "holders-consumed: a handler for %s would receive the holders of schedules (%s), "+
 				"and acking a holder deletes its schedule; start the pattern with a literal token", filter, planned.Holders)
 		}
@@ -81,7 +86,7 @@ func (c *connection) checkGroup(problems *configfile.Problems, key string, group
 
 // checkRetries refuses retry delays that a stated max_deliver never lets a message reach.
 func (s *subscription) checkRetries(problems *configfile.Problems, c *connection) {
-	limit, path := s.given.MaxDeliver, c.path+s.kind.key+"."
+	limit, path := s.given.MaxDeliver, c.path+s.key+"."
 	check := func(where string, delays []time.Duration) {
 		// A single delay means "this long between attempts", however few there are.
 		if limit > 0 && len(delays) > 1 && len(delays) >= limit {
@@ -111,9 +116,9 @@ func (p *Planner) checkUnusedSettings(problems *configfile.Problems, c *connecti
 	}
 	switch {
 	case !stores && (s.stream.isShaped() || len(s.stated) > 0):
-		problems.Add(c.path+s.kind.key, "its stream and consumer have no effect in core mode; set mode: jetstream, or remove them")
+		problems.Add(c.path+s.key, "its stream and consumer have no effect in core mode; set mode: jetstream, or remove them")
 	case !provisions && !handles && s.stream.kind.shared && s.stream.isShaped():
-		problems.Add(c.path+s.kind.key, "its stream and keep have no effect, since publisher_only provisions nothing; "+
+		problems.Add(c.path+s.key, "its stream and keep have no effect, since publisher_only provisions nothing; "+
 			"remove publisher_only, which a service without handlers does not need, or remove them")
 	}
 }

@@ -62,8 +62,8 @@ targets: {payments: {connection: three, events: {patterns: [a..b]}}}`)
 func TestConfigThatWouldHaveNoEffectIsRefused(t *testing.T) {
 	t.Parallel()
 	for text, want := range map[string]string{
-		"events: {keep: 1h}":   "events.keep: only broadcast and ordered",
-		"schedule: {keep: 1h}": "schedule.keep: only broadcast and ordered",
+		"events: {keep: 1h}":   "events.keep: only topics, broadcast and ordered",
+		"schedule: {keep: 1h}": "schedule.keep: only topics, broadcast and ordered",
 		"ordered: {keep: 1h}":  "ordered.keep: a service that replays",
 		"broadcast: {keep: 1h, management: {stream: manual}}":         "a Manual stream is never trimmed",
 		"broadcast: {keep: 2h, stream: {max_age: 1h}}":                "is longer than stream.max_age",
@@ -84,7 +84,7 @@ func TestKindsThatWouldGetEachOthersMessagesAreRefused(t *testing.T) {
 	for text, want := range map[string]string{
 		"events: {subject_prefix: a}\nbroadcast: {subject_prefix: a.b}":  "broadcast: its subjects [a.b.>] overlap those of events",
 		"events: {subject_prefix: a}\nrpc: {subject_prefix: a.b}":        "rpc.subject_prefix: the commands a.b.> overlap the event subjects",
-		"events: {stream: {name: broadcast-stream}}":                     "two kinds can share only a Manual stream",
+		"events: {stream: {name: broadcast-stream}}":                     "they can share only a Manual stream",
 		bound + "events: " + oneConsumer + "\nbroadcast: " + oneConsumer: "broadcast.consumer.durable_name: c is also the consumer of events",
 	} {
 		assert.Contains(t, faultOf(t, bareService+text, oneOfEachKind()...), want)

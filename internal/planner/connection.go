@@ -56,10 +56,14 @@ type connection struct {
 
 	subscriptions []*subscription
 	dlq           *stream
+	// topics has the streams of the topics that are in use, by first token.
+	topics map[string]*stream
+	// published has the patterns that the code says it publishes.
+	published map[plan.Kind][]string
 }
 
 func newConnection(service, name, path string, in connectionInput) *connection {
-	c := &connection{connectionInput: in, service: service, name: name, path: path}
+	c := &connection{connectionInput: in, service: service, name: name, path: path, topics: map[string]*stream{}, published: map[plan.Kind][]string{}}
 	if c.Codec == nil {
 		c.Codec = jsoncodec.Codec{}
 	}
@@ -83,8 +87,14 @@ func (c *connection) withModes(b block) block {
 }
 
 // preset returns the subscription that a kind's handlers join.
-func (c *connection) preset(kind plan.Kind) *subscription {
-	i := slices.IndexFunc(c.subscriptions, func(s *subscription) bool { return s.name == string(kind) })
+func (c *connection) preset(kind plan.Kind) *subscription { return c.subscription(string(kind)) }
+
+// subscription returns the one of that name, or nil.
+func (c *connection) subscription(name string) *subscription {
+	i := slices.IndexFunc(c.subscriptions, func(s *subscription) bool { return s.name == name })
+	if i < 0 {
+		return nil
+	}
 	return c.subscriptions[i]
 }
 
@@ -93,7 +103,10 @@ func (c *connection) active() []*subscription {
 	if isTrue(c.PublisherOnly) {
 		return nil
 	}
-	return slices.DeleteFunc(slices.Clone(c.subscriptions), func(s *subscription) bool { return len(s.handlers) == 0 })
+	// The presets come first. The order of the rest must not depend on that of the code.
+	all := slices.Clone(c.subscriptions)
+	slices.SortFunc(all[len(kinds):], func(a, b *subscription) int { return strings.Compare(a.name, b.name) })
+	return slices.DeleteFunc(all, func(s *subscription) bool { return len(s.handlers) == 0 })
 }
 
 // urls reads each entry of servers as NATS_URL is read: as URLs between commas, whose

@@ -11,9 +11,10 @@ import (
 
 // Handler describes a handler that the service's code registers.
 type Handler struct {
-	// Kind is one of the five kinds of message.
 	Kind    plan.Kind
 	Pattern string
+	// Subscription is the name that a topic's handler gives. Other kinds have one each.
+	Subscription string
 	// Connection is empty for the default one.
 	Connection string
 	// Timeout and Retry are nil where the config's apply.
@@ -51,7 +52,14 @@ func (p *Planner) Handle(h Handler) RouteID {
 		mistake("connection %q is not one of %s", h.Connection, p.connectionNames())
 		return RouteID{}
 	}
-	s := c.preset(h.Kind)
+	if invalid != nil {
+		return RouteID{}
+	}
+	s, err := c.subscriptionFor(h)
+	if err != nil {
+		mistake("%v", err)
+		return RouteID{}
+	}
 	if s.kind.replies && h.Retry != nil {
 		mistake("a command is answered, not retried")
 	}
@@ -61,8 +69,6 @@ func (p *Planner) Handle(h Handler) RouteID {
 	_, isTaken := s.handlers[h.Pattern]
 	if isTaken {
 		mistake("the pattern is registered twice")
-	}
-	if invalid != nil || isTaken {
 		return RouteID{}
 	}
 	s.handlers[h.Pattern] = h
@@ -70,4 +76,10 @@ func (p *Planner) Handle(h Handler) RouteID {
 }
 
 // label names the handler in errors.
-func (h Handler) label() string { return fmt.Sprintf("%s handler %q", h.Kind, h.Pattern) }
+func (h Handler) label() string {
+	label := fmt.Sprintf("%s handler %q", h.Kind, h.Pattern)
+	if h.Subscription != "" {
+		label += fmt.Sprintf(" in subscription %.80q", h.Subscription)
+	}
+	return label
+}

@@ -53,6 +53,8 @@ type connectionInput struct {
 		TTL        time.Duration
 	}
 	DLQ *block
+	// Topics are by first token, and Subscriptions by name.
+	Topics, Subscriptions map[string]block
 	blocks
 }
 

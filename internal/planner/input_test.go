@@ -85,8 +85,14 @@ func resultsFor(cfg jetstream.Config) []any {
 	for _, kind := range messageKinds {
 		p.Handle(planner.Handler{Kind: kind, Pattern: "a", Announced: true})
 	}
+	p.Publish("", plan.KindTopic, entry+".a")
+	p.Handle(planner.Handler{Kind: plan.KindTopic, Pattern: entry + ".a", Subscription: entry})
 	whole, err := p.Plan()
-	return []any{whole, err, p.Connections(), p.Target(entry, "")}
+	results, target := []any{whole, err, p.Connections()}, p.Target(entry, "")
+	for _, kind := range messageKinds {
+		results = append(results, target.Destination(kind, "a"))
+	}
+	return append(results, target.Connection, target.Codec, target.CallTimeout)
 }
 
 // leavesOf returns the path to each field below t that is not itself a table.
@@ -127,7 +133,11 @@ func set(v reflect.Value, path []reflect.StructField, value reflect.Value) {
 		set(v.Elem(), path, value)
 	case v.Kind() == reflect.Map:
 		item := reflect.New(v.Type().Elem()).Elem()
-		item.Set(v.MapIndex(reflect.ValueOf(entry)))
+		if v.IsNil() {
+			v.Set(reflect.MakeMap(v.Type()))
+		} else {
+			item.Set(v.MapIndex(reflect.ValueOf(entry)))
+		}
 		set(item, path, value)
 		v.SetMapIndex(reflect.ValueOf(entry), item)
 	default:

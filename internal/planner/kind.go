@@ -41,6 +41,8 @@ type kind struct {
 	// keep is how long a log keeps a handled message by default.
 	keep time.Duration
 
+	// named says that the service's code names the subscriptions, and may have many.
+	named bool
 	// perReplica says that each replica reads every message, one at a time. Otherwise
 	// the replicas share a durable consumer.
 	perReplica bool

@@ -23,12 +23,23 @@ func (p *Planner) Plan() (plan.Plan, error) {
 	}
 	whole := plan.Plan{Version: plan.Version, Service: p.service}
 	for _, c := range p.connections {
-		whole.Connections = append(whole.Connections, c.plan())
+		planned := c.plan()
+		planned.Publications = append(planned.Publications, c.declaredPublications(p.Target(p.service, c.name))...)
+		planned.UnusedKeys = p.unusedTopicKeys(c)
+		whole.Connections = append(whole.Connections, planned)
 	}
 	for _, service := range slices.Sorted(maps.Keys(p.targets)) {
 		target := p.Target(service, "")
 		c, planned := p.connections[target.ConnectionIndex], &whole.Connections[target.ConnectionIndex]
-		planned.Publications = append(planned.Publications, c.publications(target, p.targets[service])...)
+		for _, k := range kinds {
+			sent := c.publications(target, k.name, k.block(p.targets[service].blocks).Patterns)
+			sent = slices.DeleteFunc(sent, func(again plan.Publication) bool {
+				return slices.ContainsFunc(planned.Publications, func(known plan.Publication) bool {
+					return known.Subject == again.Subject && known.Service == again.Service
+				})
+			})
+			planned.Publications = append(planned.Publications, sent...)
+		}
 	}
 	return whole, nil
 }
@@ -71,11 +82,12 @@ func (c *connection) neededStreams() []*stream {
 		reads := len(s.handlers) > 0 && !s.inCore()
 		// A service that only publishes to a shared stream has a say in it too.
 		shapes := s.stream.kind.shared && s.stream.isShaped()
-		if (reads || shapes) && !slices.Contains(needed, s.stream) {
+		if (reads || shapes) && !s.kind.named && !slices.Contains(needed, s.stream) {
 			needed = append(needed, s.stream)
 		}
 		readsAny = readsAny || reads
 	}
+	needed = append(needed, c.neededTopicStreams()...)
 	if readsAny && !c.DLQ.Disabled {
 		needed = append(needed, c.dlq)
 	}
@@ -115,19 +127,26 @@ func (c *connection) leftovers(running []plan.Subscription) *plan.Leftovers {
 	return nil
 }
 
-// publications lists what the config says is sent to a target through the connection.
-func (c *connection) publications(target *Target, declared targetInput) []plan.Publication {
+// declaredPublications lists what the code says that it publishes.
+func (c *connection) declaredPublications(self *Target) []plan.Publication {
 	var publications []plan.Publication
-	for _, k := range kinds {
-		to := target.Destination(k.name)
-		isOwn := target.Own && !to.Core && slices.Contains(c.neededStreams(), c.preset(k.name).stream)
-		patterns := slices.Sorted(slices.Values(k.block(declared.blocks).Patterns))
-		for _, pattern := range slices.Compact(patterns) {
-			publications = append(publications, plan.Publication{
-				Subject: to.Prefix + pattern, Kind: to.Kind, Service: target.Service, Shared: to.Shared, Stream: to.Stream, Own: isOwn,
-				Prefix: to.Prefix, Holders: everythingUnder(to.HolderPrefix), Replies: to.Replies, Ticks: to.Ticks,
-			})
-		}
+	for _, kind := range slices.Sorted(maps.Keys(c.published)) {
+		publications = append(publications, c.publications(self, kind, c.published[kind])...)
+	}
+	return publications
+}
+
+// publications describes the patterns of one kind that are sent to a target.
+func (c *connection) publications(target *Target, kind plan.Kind, patterns []string) []plan.Publication {
+	var publications []plan.Publication
+	needed := c.neededStreams()
+	for _, pattern := range slices.Compact(slices.Sorted(slices.Values(patterns))) {
+		to := target.Destination(kind, pattern)
+		isOwn := target.Own && slices.ContainsFunc(needed, func(s *stream) bool { return s.kind.name == kind && s.name() == to.Stream })
+		publications = append(publications, plan.Publication{
+			Subject: to.Prefix + pattern, Kind: to.Kind, Service: target.Service, Shared: to.Shared, Stream: to.Stream, Own: isOwn,
+			Prefix: to.Prefix, Holders: everythingUnder(to.HolderPrefix), Replies: to.Replies, Ticks: to.Ticks,
+		})
 	}
 	return publications
 }

@@ -15,8 +15,12 @@ const defaultRegistryTTL = 30 * time.Second
 func (c *connection) bucket() string { return cmp.Or(c.Registry.Bucket, "handler_registry") }
 
 // registryKey returns the subject under which a handler announces itself.
-func registryKey(bucket, service string, k *kind, pattern string) string {
-	return "$KV." + bucket + "." + wire.Escape(service+"."+k.token+"."+pattern, "./")
+func (s *subscription) registryKey(bucket, pattern string) string {
+	scope := s.stream.service + "." + s.kind.token
+	if s.kind.named {
+		scope += "." + s.name
+	}
+	return "$KV." + bucket + "." + wire.Escape(scope+"."+pattern, "./")
 }
 
 // planRegistry adds the bucket and what is written to it, if any route announces itself.

@@ -24,6 +24,11 @@ type stream struct {
 	service    string
 	connection string
 	management plan.ManagementMode
+	// key names its block in the config.
+	key         string
+	defaultName string
+	// foreign says that the service only reads the stream, and must not write to it.
+	foreign bool
 	// prefix and holderPrefix are as in [Destination].
 	prefix       string
 	holderPrefix string
@@ -40,7 +45,7 @@ func newStream(k *kind, b block, service, connection string) *stream {
 	s := &stream{
 		kind: k, service: service, connection: connection, management: b.Management.Stream,
 		prefix: k.prefix(service, b.SubjectPrefix), holderPrefix: k.holderPrefix(service, b.SubjectPrefix),
-		stated: statedIn(b.Stream), keep: b.Keep,
+		key: k.key, defaultName: k.streamName(service), stated: statedIn(b.Stream), keep: b.Keep,
 	}
 	s.stated.writeTo(&s.given)
 
@@ -50,7 +55,10 @@ func newStream(k *kind, b block, service, connection string) *stream {
 	return s
 }
 
-func (s *stream) name() string { return cmp.Or(s.given.Name, s.kind.streamName(s.service)) }
+func (s *stream) name() string { return cmp.Or(s.given.Name, s.defaultName) }
+
+// isCreated reports whether the service provisions the stream.
+func (s *stream) isCreated() bool { return s.management == plan.Auto && !s.foreign }
 
 // holdsSchedules reports whether the service keeps schedules in the stream.
 func (s *stream) holdsSchedules() bool {
@@ -68,15 +76,17 @@ func (s *stream) plan() plan.Stream {
 	if s.management == plan.Auto && !s.kind.shared {
 		setMetadata(&config, wire.Owner, s.service+":"+s.connection)
 	}
-	isTrimmed := s.kind.role == plan.Log && !s.replayed && config.Retention == natsjs.LimitsPolicy
+	isTrimmed := s.kind.role == plan.Log && !s.replayed && !s.foreign && config.Retention == natsjs.LimitsPolicy
 	if isTrimmed {
 		setMetadata(&config, wire.Keep, s.keepHandled().String())
 	}
 	planned := plan.Stream{
-		Kind: s.kind.name, Role: s.kind.role, ConfigKey: s.kind.key + ".stream", Management: s.management, Shared: s.kind.shared,
+		Kind: s.kind.name, Role: s.kind.role, ConfigKey: s.key + ".stream", Management: s.management, Shared: s.kind.shared,
 		Config: config, Stated: s.stated.settings(), KeepStated: isTrimmed && s.keep != nil,
 	}
-	if s.holdsSchedules() {
+	if s.foreign {
+		planned.Foreign, planned.Awaited, planned.Management = true, s.management == plan.Auto, plan.Manual
+	} else if s.holdsSchedules() {
 		planned.Holders = []string{s.holderPrefix + ">"}
 	}
 	return planned
@@ -96,7 +106,11 @@ func (s *stream) defaults() natsjs.StreamConfig {
 		label = strings.ToUpper(label)
 		config.Subjects = []string{config.Name}
 	}
-	config.Description = cmp.Or(config.Description, fmt.Sprintf("JetStream %s stream for %s", label, s.service))
+	owner := s.service
+	if s.kind.named {
+		owner = s.prefix + ">" // All its publishers must agree on the description.
+	}
+	config.Description = cmp.Or(config.Description, fmt.Sprintf("JetStream %s stream for %s", label, owner))
 	if s.holdsSchedules() {
 		config.Subjects = subject.Minimize(append(config.Subjects, s.holderPrefix+">"))
 		config.AllowMsgSchedules = true

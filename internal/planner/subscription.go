@@ -2,6 +2,7 @@ package planner
 
 import (
 	"cmp"
+	"maps"
 	"slices"
 	"strings"
 	"time"
@@ -30,6 +31,9 @@ type subscription struct {
 	name   string
 	kind   *kind
 	config block
+	// key names its block in the config. prefix and holders are as in [plan.Subscription].
+	key, prefix, holders string
+	defaultDurable       string
 	// stream is where its subjects belong. In core mode that stream is never made.
 	stream *stream
 	// stated and given are as in [stream], for the consumer.
@@ -40,7 +44,11 @@ type subscription struct {
 }
 
 func newSubscription(k *kind, b block, from *stream) *subscription {
-	s := &subscription{name: string(k.name), kind: k, config: b, stream: from, stated: statedIn(b.Consumer), handlers: map[string]Handler{}}
+	s := &subscription{
+		name: string(k.name), kind: k, config: b, key: k.key, prefix: from.prefix, holders: everythingUnder(from.holderPrefix),
+		defaultDurable: wire.Identity(from.service) + "_" + k.token + "-consumer",
+		stream:         from, stated: statedIn(b.Consumer), handlers: map[string]Handler{},
+	}
 	s.stated.writeTo(&s.given)
 	return s
 }
@@ -50,8 +58,7 @@ func (s *subscription) inCore() bool { return s.kind.inCore(s.config.Mode) }
 // plan takes the name of the registry's bucket, in which handlers announce themselves.
 func (s *subscription) plan(bucket string) plan.Subscription {
 	planned := plan.Subscription{
-		Name: s.name, Kind: s.kind.name, ConfigKey: s.kind.key,
-		Prefix: s.stream.prefix, Holders: everythingUnder(s.stream.holderPrefix),
+		Name: s.name, Kind: s.kind.name, ConfigKey: s.key, Prefix: s.prefix, Holders: s.holders,
 		Routes: s.routes(bucket),
 		Policy: plan.Policy{
 			Retry:       s.retry(nil),
@@ -87,7 +94,7 @@ func (s *subscription) routes(bucket string) []plan.Route {
 	for _, h := range s.handlers {
 		route := plan.Route{Pattern: h.Pattern, Timeout: s.timeout(h), Retry: s.retry(h.Retry)}
 		if h.Announced {
-			route.Announcement = registryKey(bucket, s.stream.service, s.kind, h.Pattern)
+			route.Announcement = s.registryKey(bucket, h.Pattern)
 		}
 		routes = append(routes, route)
 	}
@@ -157,7 +164,7 @@ func (s *subscription) ackPending() int {
 
 func (s *subscription) consumer(subjects []string) *plan.Consumer {
 	config := natsjs.ConsumerConfig{
-		Durable: s.identity() + "_" + s.kind.token + "-consumer",
+		Durable: s.defaultDurable,
 		AckWait: s.kind.ackWait, MaxDeliver: s.attempts(), MaxAckPending: s.ackPending(),
 	}
 	s.stated.writeTo(&config)
@@ -174,6 +181,12 @@ func (s *subscription) consumer(subjects []string) *plan.Consumer {
 		filters = subject.Minimize(subjects)
 	}
 	natsconfig.SetFilters(&config, filters)
+	// Service a_b with subscription c has the same name for it as service a with b_c.
+	// The stamp lets the second of them be refused, rather than take the other's messages.
+	if s.kind.named && !s.stated.has("durable_name") && s.config.Management.Consumer == plan.Auto {
+		config.Metadata = maps.Collect(maps.All(config.Metadata))
+		config.Metadata[wire.Owner] = s.stream.service
+	}
 
 	consumer := &plan.Consumer{Management: s.config.Management.Consumer, Config: config, Stated: s.stated.settings()}
 	if !s.stated.has("max_deliver") && s.attempts() > defaultAttempts {

@@ -4,10 +4,13 @@ import (
 	"cmp"
 	"fmt"
 	"slices"
+	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/jetbind/jetbind/internal/configfile"
 	"github.com/jetbind/jetbind/internal/payload"
+	"github.com/jetbind/jetbind/internal/subject"
 	"github.com/jetbind/jetbind/internal/wire"
 	"github.com/jetbind/jetbind/provisioning/plan"
 )
@@ -39,6 +42,10 @@ type Target struct {
 	Err error
 
 	destinations []Destination
+	// topics has the destinations of topics, by first token, as they are asked for.
+	topics     sync.Map
+	topicCount atomic.Int32
+	connection *connection
 }
 
 // Destination is where a [Target] takes one kind of message.
@@ -59,17 +66,30 @@ type Destination struct {
 	// Replies and Ticks are as in [plan.Publication].
 	Replies bool
 	Ticks   bool
+	// Err says why nothing may be sent there.
+	Err error
 }
 
-// Destination returns where the target takes a kind, or nil if it is not one of the
-// five kinds of message.
-func (t *Target) Destination(kind plan.Kind) *Destination {
+// Destination returns where the target takes a message of the kind. Only for a topic
+// does that depend on the pattern.
+func (t *Target) Destination(kind plan.Kind, pattern string) *Destination {
 	for i := range t.destinations {
 		if t.destinations[i].Kind == kind {
 			return &t.destinations[i]
 		}
 	}
-	return nil
+	token := subject.FirstToken(pattern)
+	known, isKnown := t.topics.Load(token)
+	if isKnown {
+		return known.(*Destination)
+	}
+	s := t.connection.newTopicStream(token)
+	to := &Destination{Kind: topics.name, HolderPrefix: s.holderPrefix, Stream: s.name(), Shared: true, Err: checkPublishable(pattern)}
+	if t.topicCount.Load() < maxCachedTargets {
+		t.topicCount.Add(1)
+		t.topics.Store(token, to)
+	}
+	return to
 }
 
 type targetKey struct{ service, connection string }
@@ -107,7 +127,7 @@ func (p *Planner) newTarget(service, connection string) *Target {
 		t.Err = fmt.Errorf("%w: connection %q is not one of %s", ErrInvalidConfig, connection, p.connectionNames())
 		c = p.connection("")
 	}
-	t.Connection = c.name
+	t.Connection, t.connection = c.name, c
 	t.ConnectionIndex = slices.Index(p.connections, c)
 
 	declared := p.targets[service]

@@ -21,10 +21,10 @@ targets:
   payments: {connection: eu, events: {subject_prefix: pay}}
   stock: {rpc: {mode: jetstream}}`)
 	assert.Equal(t, &planner.Destination{Kind: plan.KindEvent, Prefix: "ext.", HolderPrefix: "ext._sch.", Stream: "ORDERS"},
-		p.Target("orders", "").Destination(plan.KindEvent))
-	assert.Equal(t, "pay.", p.Target("payments", "").Destination(plan.KindEvent).Prefix)
-	assert.Equal(t, "stock__microservice.ev.", p.Target("stock", "").Destination(plan.KindEvent).Prefix)
-	assert.False(t, p.Target("stock", "").Destination(plan.KindCommand).Core)
+		p.Target("orders", "").Destination(plan.KindEvent, "a"))
+	assert.Equal(t, "pay.", p.Target("payments", "").Destination(plan.KindEvent, "a").Prefix)
+	assert.Equal(t, "stock__microservice.ev.", p.Target("stock", "").Destination(plan.KindEvent, "a").Prefix)
+	assert.False(t, p.Target("stock", "").Destination(plan.KindCommand, "a").Core)
 
 	assert.Equal(t, 2*time.Second, p.Target("payments", "").CallTimeout)
 	assert.Equal(t, 30*time.Second, p.Target("payments", "default").CallTimeout)
@@ -38,8 +38,8 @@ targets:
 func TestARepeatedTargetDoesNotAllocate(t *testing.T) {
 	p := plannerFor(t, bareService)
 	assert.Zero(t, testing.AllocsPerRun(100, func() {
-		p.Target("orders", "").Destination(plan.KindSchedule)
-		p.Target("payments", "default").Destination(plan.KindEvent)
+		p.Target("orders", "").Destination(plan.KindSchedule, "a")
+		p.Target("payments", "default").Destination(plan.KindEvent, "a")
 	}))
 }
 

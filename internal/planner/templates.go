@@ -27,6 +27,11 @@ func (p *Planner) Templates() Templates {
 				t.add(p.service, s.kind, pattern)
 			}
 		}
+		for _, k := range append([]*kind{topics}, kinds...) {
+			for _, pattern := range c.published[k.name] {
+				t.add(p.service, k, pattern)
+			}
+		}
 	}
 	for service, target := range p.targets {
 		for _, k := range kinds {

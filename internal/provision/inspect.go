@@ -162,6 +162,11 @@ func (in *inspector) askAround(s diff.Stream) {
 			in.askTakers(added)
 		}
 	}
+	if s.Foreign {
+		for _, missing := range subject.SetOf(found.Config.Subjects...).Uncovered(subject.Minimize(s.Handled)) {
+			in.askTakers(missing)
+		}
+	}
 	for _, sub := range s.Durables {
 		in.askConsumer(s.Name(), sub.Consumer.Name())
 	}

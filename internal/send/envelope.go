@@ -60,7 +60,10 @@ func address(to Target, kind plan.Kind, pattern string) (*Envelope, error) {
 	if err != nil {
 		return nil, fmt.Errorf("%w: %w", ErrInvalidSubject, err)
 	}
-	e := &Envelope{To: to, Destination: to.Planned.Destination(kind), Pattern: pattern}
+	e := &Envelope{To: to, Destination: to.Planned.Destination(kind, pattern), Pattern: pattern}
+	if e.Destination.Err != nil {
+		return nil, fmt.Errorf("%w: %w", ErrInvalidSubject, e.Destination.Err)
+	}
 	e.Msg.Subject = e.Destination.Prefix + pattern
 	e.transport = &e.To
 	return e, nil
@@ -102,7 +105,7 @@ func (e *Envelope) checkOptions() error {
 	case e.key != "" && !e.delayed:
 		return errors.New("WithKey needs At or After")
 	case e.delayed && e.Destination.HolderPrefix == "":
-		return errors.New("only events and broadcasts can be scheduled")
+		return errors.New("only topics, events and broadcasts can be scheduled")
 	case e.ttl > 0 && e.Destination.Replies:
 		return errors.New("a command has its context's deadline, not a TTL")
 	}

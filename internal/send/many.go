@@ -130,8 +130,8 @@ func prepareAtomic(to Target, drafts []Draft) ([]*Envelope, error) {
 			return nil, fmt.Errorf("message %d: %w", i, err)
 		}
 		envelopes[i] = e
-		if e.delayed || e.Destination != envelopes[0].Destination {
-			return nil, fmt.Errorf("message %d: %w: it is scheduled, or of another kind than the first", i, link.ErrInvalid)
+		if e.delayed || *e.Destination != *envelopes[0].Destination {
+			return nil, fmt.Errorf("message %d: %w: it is scheduled, or for another stream than the first", i, link.ErrInvalid)
 		}
 	}
 	return envelopes, nil

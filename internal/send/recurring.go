@@ -46,7 +46,7 @@ func ListSchedules(ctx context.Context, of Target, kind plan.Kind, pattern strin
 	if err != nil {
 		return nil, fmt.Errorf("list schedules: %w: %w", ErrInvalidSubject, err)
 	}
-	store := conn.schedules(ctx, of.Planned, of.Planned.Destination(kind))
+	store := conn.schedules(ctx, of.Planned, of.Planned.Destination(kind, ""))
 	var entries []schedule.Entry
 	for _, group := range []string{scheduling.Declared, scheduling.Dynamic} {
 		stored, err := store.List(ctx, group, false)

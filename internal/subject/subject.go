@@ -25,6 +25,8 @@ func validate(s string, wildcards bool) error {
 	switch {
 	case s == "":
 		return errors.New("it is empty")
+	case strings.HasPrefix(s, unfilled):
+		return errors.New(strings.TrimPrefix(s, unfilled))
 	case len(s) > MaxLength:
 		return fmt.Errorf("it is longer than %d bytes", MaxLength)
 	case !utf8.ValidString(s):

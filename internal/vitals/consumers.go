@@ -23,13 +23,30 @@ func (e *examination) readConsumers(ctx context.Context) {
 	switch {
 	case e.Survey:
 		e.listConsumers(ctx)
-	case e.Consumer != "" && state.Msgs > 0:
-		own, err := e.api.Consumer(ctx, e.Stream, e.Consumer)
-		if err != nil {
-			e.couldNotRead("consumer "+e.Consumer, err)
-			return
+	case state.Msgs > 0 && len(e.Consumers) > 0:
+		e.readOwn(ctx)
+		e.complete = len(e.known) == state.Consumers
+	}
+}
+
+// readOwn asks for each of the named consumers, which needs no right to list them.
+func (e *examination) readOwn(ctx context.Context) {
+	infos, errs := make([]*natsjs.ConsumerInfo, len(e.Consumers)), make([]error, len(e.Consumers))
+	var group errgroup.Group
+	group.SetLimit(width)
+	for i, name := range e.Consumers {
+		group.Go(func() error {
+			infos[i], errs[i] = e.api.Consumer(ctx, e.Stream, name)
+			return nil
+		})
+	}
+	_ = group.Wait()
+	for i, name := range e.Consumers {
+		if errs[i] == nil {
+			e.known = append(e.known, infos[i])
+		} else {
+			e.couldNotRead("consumer "+name, errs[i])
 		}
-		e.known, e.complete = []*natsjs.ConsumerInfo{own}, state.Consumers == 1
 	}
 }
 
@@ -78,6 +95,9 @@ func (e *examination) checkConsumers(ctx context.Context) {
 		if c.Stalled {
 			e.add(Stalled, "%d messages in stream %s wait for consumer %s, which has neither been sent one nor settled one for %v",
 				unhandled(c.ConsumerInfo), e.Stream, c.Name, idleTime(c.ConsumerInfo).Round(time.Second))
+			if slices.Contains(e.Consumers, c.Name) {
+				e.report.Problems[len(e.report.Problems)-1].Consumer = c.Name
+			}
 		}
 		// Only a survey needs this. A running service's loops measure it themselves.
 		if e.Survey && maxAge > 0 && c.OldestWaiting >= maxAge/4*3 {

@@ -46,9 +46,12 @@ type Options struct {
 	Stream string
 	// Survey asks for a verdict on every consumer, and for the age of its backlog.
 	Survey bool
-	// Consumer names the one consumer to judge if Survey is false. The others are
-	// then listed only when that is needed to explain a problem with the stream.
-	Consumer string
+	// Consumers names those to judge if Survey is false. The others are then listed
+	// only when that is needed to explain a problem with the stream.
+	Consumers []string
+	// OnMissing is called by [Watch] when the stream does not exist. It returns nil if
+	// that is no problem, or no longer one. Without it, a missing stream is a problem.
+	OnMissing func(context.Context) error
 	// Unread says that the messages are needed although no consumer reads them, as
 	// dead letters are.
 	Unread bool
@@ -61,6 +64,8 @@ type Problem struct {
 	Cause string
 	// Text names the stream, and says what to do.
 	Text string
+	// Consumer is set if the problem is with one of [Options.Consumers].
+	Consumer string
 }
 
 // Report is what [Examine] found.
@@ -126,7 +131,7 @@ func examine(ctx context.Context, api link.API, o Options) (*examination, error)
 }
 
 func (e *examination) add(cause, format string, args ...any) {
-	e.report.Problems = append(e.report.Problems, Problem{cause, fmt.Sprintf(format, args...)})
+	e.report.Problems = append(e.report.Problems, Problem{Cause: cause, Text: fmt.Sprintf(format, args...)})
 }
 
 func (e *examination) couldNotRead(what string, err error) {

@@ -45,22 +45,22 @@ func TestAStallThatOnlyOneLookSeesIsNotAnnounced(t *testing.T) {
 	var previous Report
 	look := func(problems ...Problem) {
 		current := Report{Problems: problems}
-		announce(previous, current, func(cause, text string) { warnings[cause] = text })
+		announce(previous, current, nil, func(p Problem) { warnings[p.Cause] = p.Text })
 		previous = current
 	}
 	for _, cause := range []string{Stalled, Unclaimed, Unseen} {
-		look(Problem{cause, "wrong"})
+		look(Problem{Cause: cause, Text: "wrong"})
 		assert.Empty(t, warnings[cause], cause)
 		look()
-		look(Problem{cause, "wrong"})
+		look(Problem{Cause: cause, Text: "wrong"})
 		assert.Empty(t, warnings[cause], cause)
-		look(Problem{cause, "still wrong"})
+		look(Problem{Cause: cause, Text: "still wrong"})
 		assert.Equal(t, "still wrong", warnings[cause])
 		look()
 		assert.Empty(t, warnings[cause], cause)
 	}
-	look(Problem{NearlyFull, "full"})
-	look(Problem{Unseen, "an election"})
+	look(Problem{Cause: NearlyFull, Text: "full"})
+	look(Problem{Cause: Unseen, Text: "an election"})
 	assert.Equal(t, "full", warnings[NearlyFull], "a limit is announced at once, and outlasts one failed read")
 }
 
@@ -134,7 +134,7 @@ func (s site) examine(o Options) Report {
 }
 
 // impatient is how a service with the consumer "own" sees messages that have waited long.
-var impatient = Options{Consumer: "own", Patience: time.Nanosecond}
+var impatient = Options{Consumers: []string{"own"}, Patience: time.Nanosecond}
 
 func TestAServiceIsToldOfItsOwnStallAndASurveyOfAll(t *testing.T) {
 	t.Parallel()
@@ -144,9 +144,9 @@ func TestAServiceIsToldOfItsOwnStallAndASurveyOfAll(t *testing.T) {
 	s.publish("s.other", 1)
 	assert.Empty(t, s.examine(impatient).Problems, "it needs no list of the consumers")
 	s.publish("s.own", 2)
-	assert.Empty(t, s.examine(Options{Consumer: "own"}).Problems)
-	assert.Contains(t, s.examine(impatient).text(Stalled), "2 messages in stream S wait for consumer own")
-	assert.Contains(t, s.examine(Options{Survey: true}).text(Unseen), "$JS.API.CONSUMER.LIST.S")
+	assert.Empty(t, s.examine(Options{Consumers: []string{"own"}}).Problems)
+	assert.Contains(t, s.examine(impatient).text(Stalled, "own"), "2 messages in stream S wait for consumer own")
+	assert.Contains(t, s.examine(Options{Survey: true}).text(Unseen, ""), "$JS.API.CONSUMER.LIST.S")
 }
 
 func TestABacklogWhoseAgeMayNotBeReadIsNotCalledWell(t *testing.T) {
@@ -154,7 +154,7 @@ func TestABacklogWhoseAgeMayNotBeReadIsNotCalledWell(t *testing.T) {
 	s := newSite(t, natsjs.StreamConfig{}, "$JS.API.STREAM.MSG.GET.*", "$JS.API.DIRECT.>")
 	s.consumer("own", "", 0)
 	s.publish("s.own", 1)
-	assert.Contains(t, s.examine(Options{Survey: true}).text(Unseen), "the waiting messages of stream S could not be read")
+	assert.Contains(t, s.examine(Options{Survey: true}).text(Unseen, ""), "the waiting messages of stream S could not be read")
 }
 
 func TestLimitsThatAreNear(t *testing.T) {
@@ -182,7 +182,7 @@ func TestLimitsThatAreNear(t *testing.T) {
 			s := newSite(t, c.config)
 			s.publish("s.own", 9)
 			s.consumer("own", "", c.handled)
-			for _, o := range []Options{{Consumer: "own", Unread: c.unread}, {Survey: true, Unread: c.unread}} {
+			for _, o := range []Options{{Consumers: []string{"own"}, Unread: c.unread}, {Survey: true, Unread: c.unread}} {
 				problems := s.examine(o).Problems
 				if c.cause == "" {
 					assert.Empty(t, problems)
@@ -203,7 +203,7 @@ func TestAStreamThatNearsItsConsumerLimit(t *testing.T) {
 		assert.Empty(t, s.examine(Options{}).Problems)
 		s.consumer(fmt.Sprint("c", i), "", 0)
 	}
-	assert.Contains(t, s.examine(Options{}).text(ManyConsumers), "has 9 consumers")
+	assert.Contains(t, s.examine(Options{}).text(ManyConsumers, ""), "has 9 consumers")
 }
 
 func TestTheConsumerThatNeedsTheEarliestMessageIsNamed(t *testing.T) {
@@ -214,9 +214,9 @@ func TestTheConsumerThatNeedsTheEarliestMessageIsNamed(t *testing.T) {
 	s.consumer("own", "s.own", 9)
 	s.consumer("idle", "s.never", 0)
 	s.consumer("narrow", "s.rare", 0)
-	assert.Contains(t, s.examine(Options{Consumer: "own"}).text(NearlyFull), "it is trimmed only while a service")
+	assert.Contains(t, s.examine(Options{Consumers: []string{"own"}}).text(NearlyFull, ""), "it is trimmed only while a service")
 	s.consumer("$(retired)", "s.own", 2)
-	assert.Contains(t, s.examine(Options{Consumer: "own"}).text(NearlyFull), "`nats consumer rm S '$(retired)'`")
+	assert.Contains(t, s.examine(Options{Consumers: []string{"own"}}).text(NearlyFull, ""), "`nats consumer rm S '$(retired)'`")
 }
 
 func TestAMessageThatNoFilterTakesIsFoundBehindOthers(t *testing.T) {
@@ -232,11 +232,11 @@ func TestAMessageThatNoFilterTakesIsFoundBehindOthers(t *testing.T) {
 			}
 			s.publish("s.own", 1)
 			s.publish("s.other", 1)
-			assert.Empty(t, s.examine(impatient).text(Unclaimed))
+			assert.Empty(t, s.examine(impatient).text(Unclaimed, ""))
 
 			s.publish("s.typo", 2)
-			assert.Empty(t, s.examine(Options{Consumer: "own"}).Problems, "it is young")
-			assert.Regexp(t, "no consumer takes (s.typo|at least 2 )", s.examine(impatient).text(Unclaimed))
+			assert.Empty(t, s.examine(Options{Consumers: []string{"own"}}).Problems, "it is young")
+			assert.Regexp(t, "no consumer takes (s.typo|at least 2 )", s.examine(impatient).text(Unclaimed, ""))
 		})
 	}
 }
@@ -265,6 +265,6 @@ func TestADelayedMessageThatFellDueWithoutRoomIsOverdue(t *testing.T) {
 	require.NoError(t, account.UpdateJetStreamLimits(map[string]server.JetStreamAccountLimits{"": full}))
 	assert.Empty(t, s.examine(survey).Problems)
 	assert.EventuallyWithT(t, func(t *assert.CollectT) {
-		assert.Contains(t, s.examine(survey).text(Overdue), "s._sch.near")
+		assert.Contains(t, s.examine(survey).text(Overdue, ""), "s._sch.near")
 	}, 30*time.Second, 50*time.Millisecond)
 }

@@ -16,40 +16,47 @@ const (
 	longestInterval = time.Minute
 )
 
-// Watch examines a stream every few seconds until ctx ends. It tells warn the text
-// for each cause, which is empty while there is no such problem.
-func Watch(ctx context.Context, api link.API, o Options, warn func(cause, text string)) {
+// Watch examines a stream every few seconds until ctx ends. It tells warn of every
+// problem that there could be, with an empty text for those that there are not.
+func Watch(ctx context.Context, api link.API, o Options, warn func(Problem)) {
 	var previous Report
 	for interval := watchInterval; backoff.Sleep(ctx, interval); {
 		e, err := examine(ctx, api, o)
 		if ctx.Err() != nil || errors.Is(err, link.ErrDisconnected) {
 			continue // Health already shows a lost connection.
 		}
+		if link.IsNotFound(err) && o.OnMissing != nil {
+			err = o.OnMissing(ctx)
+		}
 		if err != nil {
 			e.add(Unseen, "stream %s could not be read: %v", o.Stream, err)
 		}
-		announce(previous, e.report, warn)
+		announce(previous, e.report, o.Consumers, warn)
 		previous = e.report
 		interval = e.nextInterval()
 	}
 }
 
 // announce passes the current report to warn, but for what could be gone in a moment.
-func announce(previous, current Report, warn func(cause, text string)) {
+func announce(previous, current Report, consumers []string, warn func(Problem)) {
 	// One failed read may be an election, so what was known before it stands.
-	if current.text(Unseen) != "" && previous.text(Unseen) == "" {
+	if current.text(Unseen, "") != "" && previous.text(Unseen, "") == "" {
 		return
 	}
 	for _, cause := range []string{NearlyFull, SubjectFull, ManyConsumers, Unseen} {
-		warn(cause, current.text(cause))
+		warn(Problem{Cause: cause, Text: current.text(cause, "")})
 	}
-	// These two must be seen twice in a row. A server that restarts forgets when a
+	// These must be seen twice in a row. A server that restarts forgets when a
 	// consumer was last active and who was pulling, and a consumer's counts lag
 	// behind the stream's. Either makes a sound consumer look wrong for a moment.
-	for _, cause := range []string{Stalled, Unclaimed} {
-		text := current.text(cause)
-		if text == "" || previous.text(cause) != "" {
-			warn(cause, text)
+	fleeting := []Problem{{Cause: Unclaimed}, {Cause: Stalled}}
+	for _, consumer := range consumers {
+		fleeting = append(fleeting, Problem{Cause: Stalled, Consumer: consumer})
+	}
+	for _, p := range fleeting {
+		p.Text = current.text(p.Cause, p.Consumer)
+		if p.Text == "" || previous.text(p.Cause, p.Consumer) != "" {
+			warn(p)
 		}
 	}
 }
@@ -64,11 +71,11 @@ func (e *examination) nextInterval() time.Duration {
 	return min(max(cost, watchInterval), longestInterval)
 }
 
-// text joins the texts of the problems that have this cause.
-func (r Report) text(cause string) string {
+// text joins the texts of the problems that have this cause and consumer.
+func (r Report) text(cause, consumer string) string {
 	var texts []string
 	for _, p := range r.Problems {
-		if p.Cause == cause {
+		if p.Cause == cause && p.Consumer == consumer {
 			texts = append(texts, p.Text)
 		}
 	}

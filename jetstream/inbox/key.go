@@ -82,6 +82,11 @@ func (key Key[T]) digest(msg *jetstream.Message[T]) (string, error) {
 	if err != nil {
 		return "", err
 	}
+	// Two subscriptions of one service each handle the same message, so each has keys of its own.
+	isNamed := msg.Subscription != "" && msg.Subscription != string(msg.Kind)
+	if isNamed {
+		text = "subscription " + msg.Subscription + " " + text
+	}
 	return hash(text), nil
 }
 

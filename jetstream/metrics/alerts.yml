@@ -17,7 +17,7 @@ groups:
         annotations: {summary: "{{ $labels.stream }} is about to delete messages that nobody has handled"}
 
       - alert: JetbindDeadLetters
-        expr: sum by (job, stream, subject) (increase(jetstream_messages_dead_letter_total[10m])) > 0
+        expr: sum by (job, stream, subject, subscription) (increase(jetstream_messages_dead_letter_total[10m])) > 0
         labels: {severity: warning}
         annotations: {summary: "Messages on {{ $labels.subject }} have failed for good"}
 
@@ -31,20 +31,26 @@ groups:
         expr: sum without (state) (jetstream_loop_state{state=~"recovering|waiting"}) > 0
         for: 5m
         labels: {severity: critical}
-        annotations: {summary: "The {{ $labels.kind }} loop of {{ $labels.instance }} does not consume"}
+        annotations: {summary: "The {{ or $labels.subscription $labels.kind }} loop of {{ $labels.instance }} does not consume"}
 
       # A loop that probes or is paused leaves its replica ready, so no probe shows it.
       - alert: JetbindOutage
-        expr: max by (job, connection, kind) (jetstream_loop_state{state="probing"}) == 1
+        expr: max by (job, connection, kind, subscription) (jetstream_loop_state{state="probing"}) == 1
         for: 2m
         labels: {severity: critical}
-        annotations: {summary: "Every {{ $labels.kind }} handler call of {{ $labels.job }} fails"}
+        annotations: {summary: "Every {{ or $labels.subscription $labels.kind }} handler call of {{ $labels.job }} fails"}
 
       - alert: JetbindLoopPaused
-        expr: max by (job, connection, kind) (jetstream_loop_state{state="paused"}) == 1
+        expr: max by (job, connection, kind, subscription) (jetstream_loop_state{state="paused"}) == 1
         for: 15m
         labels: {severity: warning}
-        annotations: {summary: "The {{ $labels.kind }} loop of {{ $labels.job }} is still paused"}
+        annotations: {summary: "The {{ or $labels.subscription $labels.kind }} loop of {{ $labels.job }} is still paused"}
+
+      - alert: JetbindStreamAwaited
+        expr: max by (job, connection, subscription) (jetstream_loop_state{state="awaiting"}) == 1
+        for: 15m
+        labels: {severity: warning}
+        annotations: {summary: "Subscription {{ $labels.subscription }} of {{ $labels.job }} still waits for its stream"}
 
       - alert: JetbindSlowCatchUp
         expr: jetstream_loop_state{state="catching-up"} == 1
@@ -54,32 +60,32 @@ groups:
 
       - alert: JetbindHandlersStuck
         expr: >-
-          max by (job, stream, kind) (jetstream_consumer_num_pending) > 0
-          unless sum by (job, stream, kind) (increase(jetstream_messages_processed_total[10m])) > 0
+          max by (job, stream, kind, subscription) (jetstream_consumer_num_pending) > 0
+          unless sum by (job, stream, kind, subscription) (increase(jetstream_messages_processed_total[10m])) > 0
         for: 10m
         labels: {severity: critical}
         annotations: {summary: "Messages wait in {{ $labels.stream }}, and no handler finishes"}
 
       - alert: JetbindWorkStuck
-        expr: max by (job, connection, kind, cause) (jetstream_warning{cause=~"stalled|overdue"}) == 1
+        expr: max by (job, connection, kind, stream, subscription, cause) (jetstream_warning{cause=~"stalled|overdue"}) == 1
         for: 5m
         labels: {severity: critical}
-        annotations: {summary: "The {{ $labels.kind }} messages of {{ $labels.job }} do not move: {{ $labels.cause }}"}
+        annotations: {summary: "The {{ or $labels.subscription $labels.kind }} messages of {{ $labels.job }} do not move: {{ $labels.cause }}"}
 
       - alert: JetbindStreamNearLimit
-        expr: max by (job, connection, kind, cause) (jetstream_warning{cause=~"nearly-full|subject-full"}) == 1
+        expr: max by (job, connection, kind, stream, subscription, cause) (jetstream_warning{cause=~"nearly-full|subject-full"}) == 1
         for: 1m
         labels: {severity: critical}
-        annotations: {summary: "The {{ $labels.kind }} stream of {{ $labels.job }} is about to refuse or delete messages"}
+        annotations: {summary: "The {{ or $labels.stream $labels.kind }} stream of {{ $labels.job }} is about to refuse or delete messages"}
 
       # Every cause that has no rule of its own. The service's health has the text.
       - alert: JetbindWarning
         expr: >-
-          max by (job, connection, kind, cause)
+          max by (job, connection, kind, stream, subscription, cause)
           (jetstream_warning{cause!~"stalled|overdue|nearly-full|subject-full|max-age"}) == 1
         for: 2m
         labels: {severity: warning}
-        annotations: {summary: "The {{ $labels.kind }} stream of {{ $labels.job }} needs attention: {{ $labels.cause }}"}
+        annotations: {summary: "The {{ or $labels.stream $labels.kind }} stream of {{ $labels.job }} needs attention: {{ $labels.cause }}"}
 
       - alert: JetbindDrift
         expr: max by (job, connection, code) (jetstream_findings{severity="error"} or jetstream_findings{code="config-drift"}) > 0

@@ -20,22 +20,22 @@ func gauge(name, help string, labels ...string) *prometheus.Desc {
 }
 
 var (
-	pending     = gauge("consumer_num_pending", "Messages that wait for their first delivery.", "stream", "consumer", "kind")
-	inFlight    = gauge("consumer_num_ack_pending", "Messages that are delivered and not settled.", "stream", "consumer", "kind")
-	redelivered = gauge("consumer_num_redelivered", "Unsettled messages that were delivered more than once.", "stream", "consumer", "kind")
-	pulls       = gauge("consumer_num_waiting", "Requests for messages that wait at the server.", "stream", "consumer", "kind")
-	nearMaxAge  = gauge("consumer_near_max_age", "1 while an unhandled message nears its stream's max_age.", "stream", "consumer", "kind")
-	loopState   = gauge("loop_state", "1 for the state that the loop is in.", "kind", "state")
+	pending     = gauge("consumer_num_pending", "Messages that wait for their first delivery.", "stream", "consumer", "kind", "subscription")
+	inFlight    = gauge("consumer_num_ack_pending", "Messages that are delivered and not settled.", "stream", "consumer", "kind", "subscription")
+	redelivered = gauge("consumer_num_redelivered", "Unsettled messages that were delivered more than once.", "stream", "consumer", "kind", "subscription")
+	pulls       = gauge("consumer_num_waiting", "Requests for messages that wait at the server.", "stream", "consumer", "kind", "subscription")
+	nearMaxAge  = gauge("consumer_near_max_age", "1 while an unhandled message nears its stream's max_age.", "stream", "consumer", "kind", "subscription")
+	loopState   = gauge("loop_state", "1 for the state that the loop is in.", "kind", "subscription", "state")
 	messages    = gauge("stream_messages", "Messages in the stream.", "stream")
 	bytes       = gauge("stream_bytes", "Bytes in the stream.", "stream")
 	up          = gauge("connection_up", "1 while the connection is up.", "server")
 	blocked     = gauge("dead_letters_blocked", "Messages that wait for the DLQ to take them.")
 	findings    = gauge("findings", "Findings of the latest check of the infrastructure.", "code", "severity")
-	warning     = gauge("warning", "1 for each warning that health shows.", "kind", "cause")
+	warning     = gauge("warning", "1 for each warning that health shows.", "kind", "stream", "subscription", "cause")
 
 	loopStates = []jetstream.LoopState{
 		jetstream.LoopConsuming, jetstream.LoopRecovering, jetstream.LoopWaiting,
-		jetstream.LoopPaused, jetstream.LoopProbing, jetstream.LoopCatchingUp,
+		jetstream.LoopPaused, jetstream.LoopProbing, jetstream.LoopAwaiting, jetstream.LoopCatchingUp,
 	}
 )
 
@@ -63,31 +63,22 @@ func newCollector(m *jetstream.Module, buckets []float64) *collector {
 		c.vectors = append(c.vectors, v)
 		return v
 	}
-	c.received = counter("messages_received_total", "Deliveries that reached a handler.", "stream", "subject", "kind")
-	c.processed = counter("messages_processed_total", "Handler runs that have ended.", "stream", "subject", "kind", "status")
-	c.handling = histogram("handler_duration_seconds", "How long handlers ran.", "stream", "subject", "kind", "status")
+	c.received = counter("messages_received_total", "Deliveries that reached a handler.", "stream", "subject", "kind", "subscription")
+	c.processed = counter("messages_processed_total", "Handler runs that have ended.", "stream", "subject", "kind", "subscription", "status")
+	c.handling = histogram("handler_duration_seconds", "How long handlers ran.", "stream", "subject", "kind", "subscription", "status")
 	c.unhandled = counter("messages_unhandled_total", "Deliveries that no handler matches.", "subject")
-	c.deadLetters = counter("messages_dead_letter_total", "Messages that failed for good.", "stream", "subject")
+	c.deadLetters = counter("messages_dead_letter_total", "Messages that failed for good.", "stream", "subject", "subscription")
 	c.published = counter("publish_total", "Publishes that have ended.", "subject", "kind", "status")
 	c.publishing = histogram("publish_duration_seconds", "How long publishes took, with their retries.", "subject", "kind", "status")
 	c.calling = histogram("rpc_duration_seconds", "How long calls took.", "subject", "status")
 	c.timeouts = counter("rpc_timeout_total", "Commands whose deadline passed.", "subject", "side")
-	c.recovered = counter("consumer_recovered_total", "Faults from which a loop has recovered.", "kind")
-	c.errors = counter("errors_total", "Faults outside handlers and sends.", "context")
+	c.recovered = counter("consumer_recovered_total", "Faults from which a loop has recovered.", "kind", "subscription")
+	c.errors = prometheus.NewCounterVec(prometheus.CounterOpts{Name: prefix + "errors_total", Help: "Faults outside handlers and sends."}, []string{"context"})
 	c.pollErrors = counter("metrics_poll_errors_total", "Scrapes at which a stream did not answer.", "target")
 	return c
 }
 
-func (c *collector) Describe(descs chan<- *prometheus.Desc) {
-	for _, v := range c.vectors {
-		v.Describe(descs)
-	}
-	for _, d := range []*prometheus.Desc{pending, inFlight, redelivered, pulls, nearMaxAge, loopState, messages, bytes, up, blocked, findings, warning} {
-		descs <- d
-	}
-}
-
-func (c *collector) Collect(out chan<- prometheus.Metric) {
+func (c *collector) collect(out chan<- prometheus.Metric) {
 	for _, h := range c.module.Health().Connections {
 		gauges{out, h.Name}.health(h)
 	}
@@ -132,19 +123,21 @@ func (g gauges) health(h jetstream.ConnectionHealth) {
 		g.set(findings, count, labels[:]...)
 	}
 	for _, w := range h.Warnings {
-		g.set(warning, 1, string(w.Kind), w.Cause)
+		g.set(warning, 1, string(w.Kind), w.Stream, named(w.Subscription, w.Kind), w.Cause)
 	}
 	for _, l := range h.Loops {
 		for _, state := range loopStates {
-			g.set(loopState, one(l.State == state), string(l.Kind), string(state))
+			g.set(loopState, one(l.State == state), string(l.Kind), named(l.Subscription, l.Kind), string(state))
 		}
 		if l.Stream != "" {
-			labels := []string{l.Stream, l.Consumer, string(l.Kind)}
+			labels := []string{l.Stream, l.Consumer, string(l.Kind), named(l.Subscription, l.Kind)}
 			g.set(pending, float64(l.Lag), labels...)
 			g.set(inFlight, float64(l.InFlight), labels...)
 			g.set(redelivered, float64(l.Redelivered), labels...)
 			g.set(pulls, float64(l.Pulls), labels...)
-			aging := slices.ContainsFunc(h.Warnings, func(w jetstream.Warning) bool { return w.Kind == l.Kind && w.Cause == jetstream.CauseMaxAge })
+			aging := slices.ContainsFunc(h.Warnings, func(w jetstream.Warning) bool {
+				return w.Subscription == l.Subscription && w.Cause == jetstream.CauseMaxAge
+			})
 			g.set(nearMaxAge, one(aging), labels...)
 		}
 	}

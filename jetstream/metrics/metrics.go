@@ -41,7 +41,11 @@ func Install(m *jetstream.Module, cfg Config) error {
 		}
 	}
 	c := newCollector(m, cfg.Buckets)
-	err := cfg.Registerer.Register(c)
+	// The counter of errors is registered in the usual way, so that a second Install is refused.
+	err := cfg.Registerer.Register(c.errors)
+	if err == nil {
+		err = cfg.Registerer.Register(sparse{c.collect})
+	}
 	if err != nil {
 		return fmt.Errorf("register the metrics: %w", err)
 	}
@@ -56,13 +60,13 @@ func isCall(kind jetstream.Kind) bool { return kind == jetstream.KindCommand }
 
 func (c *collector) handle(next jetstream.HandlerFunc) jetstream.HandlerFunc {
 	return func(ctx context.Context, msg *jetstream.Message[[]byte]) error {
-		stream, pattern, kind := msg.Stream, msg.Pattern, string(msg.Kind)
-		c.received.WithLabelValues(stream, pattern, kind).Inc()
+		stream, pattern, kind, subscription := msg.Stream, msg.Pattern, string(msg.Kind), named(msg.Subscription, msg.Kind)
+		c.received.WithLabelValues(stream, pattern, kind, subscription).Inc()
 		began := time.Now()
 		status := "error" // This stands if next panics.
 		defer func() {
-			c.processed.WithLabelValues(stream, pattern, kind, status).Inc()
-			c.handling.WithLabelValues(stream, pattern, kind, status).Observe(time.Since(began).Seconds())
+			c.processed.WithLabelValues(stream, pattern, kind, subscription, status).Inc()
+			c.handling.WithLabelValues(stream, pattern, kind, subscription, status).Observe(time.Since(began).Seconds())
 		}()
 		err := next(ctx, msg)
 		status = handlerStatus(err)
@@ -120,7 +124,7 @@ func (c *collector) onResult(r jetstream.Result) {
 		}
 	}
 	if r.Outcome == jetstream.DeadLettered {
-		c.deadLetters.WithLabelValues(r.Stream, r.Pattern).Inc()
+		c.deadLetters.WithLabelValues(r.Stream, r.Pattern, named(r.Subscription, r.Kind)).Inc()
 	}
 }
 
@@ -136,9 +140,9 @@ func (c *collector) onState(state jetstream.State) {
 			if s.Stream == "" {
 				continue
 			}
-			c.deadLetters.WithLabelValues(s.Stream, unmatched)
+			c.deadLetters.WithLabelValues(s.Stream, unmatched, named(s.Name, s.Kind))
 			for _, route := range s.Routes {
-				c.deadLetters.WithLabelValues(s.Stream, route.Pattern)
+				c.deadLetters.WithLabelValues(s.Stream, route.Pattern, named(s.Name, s.Kind))
 			}
 		}
 	}
@@ -146,7 +150,7 @@ func (c *collector) onState(state jetstream.State) {
 
 // onLoop counts each fault of a loop once, and each recovery from one.
 func (c *collector) onLoop(l jetstream.LoopHealth) {
-	key := [2]string{l.Connection, string(l.Kind)}
+	key := [2]string{l.Connection, l.Subscription}
 	switch l.State {
 	case jetstream.LoopRecovering, jetstream.LoopWaiting:
 		_, known := c.faulted.LoadOrStore(key, true)
@@ -156,7 +160,7 @@ func (c *collector) onLoop(l jetstream.LoopHealth) {
 	default:
 		_, known := c.faulted.LoadAndDelete(key)
 		if known {
-			c.recovered.WithLabelValues(string(l.Kind)).Inc()
+			c.recovered.WithLabelValues(string(l.Kind), named(l.Subscription, l.Kind)).Inc()
 		}
 	}
 }

@@ -177,7 +177,7 @@ func TestTheAlertsUseMetricsThatAreExported(t *testing.T) {
 	s.WaitDrained(s.Module)
 	s.fillDLQ()
 	s.await(
-		`warning{cause="nearly-full",connection="default",kind="dlq"} 1`,
+		`warning{cause="nearly-full",connection="default",kind="dlq",stream="orders__microservice_dlq-stream"} 1`,
 		`consumer_near_max_age{connection="default",consumer="orders__microservice_ev-consumer",kind="event",stream="S"} 0`,
 	)
 	rules, err := os.ReadFile("alerts.yml")

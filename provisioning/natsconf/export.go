@@ -37,7 +37,9 @@ func Export(w io.Writer, c plan.Connection) error {
 	}
 	all := export{Streams: []natsjs.StreamConfig{}, Consumers: []consumer{}}
 	for _, s := range streams {
-		all.Streams = append(all.Streams, s.Config)
+		if !s.Foreign { // Its publisher exports it.
+			all.Streams = append(all.Streams, s.Config)
+		}
 	}
 	for _, s := range c.Subscriptions {
 		if s.Consumer != nil {

@@ -87,6 +87,9 @@ func (g *grants) stream(s plan.Stream) {
 	if s.Management == plan.Auto {
 		g.ownStream(s)
 	}
+	if s.Foreign {
+		g.api("STREAM.NAMES") // If the stream is missing, the boot asks which one has its subjects.
+	}
 	switch s.Role {
 	case plan.Bucket:
 		return

@@ -24,6 +24,8 @@ const (
 	Unchanged Action = "unchanged"
 	// Bound is for every Manual entity, whether it exists or not.
 	Bound Action = "bound"
+	// Postponed is for an Auto consumer whose stream does not exist yet.
+	Postponed Action = "postponed"
 )
 
 // Change is the way from an entity as it is to the entity as it is wanted.
@@ -54,7 +56,9 @@ type Change struct {
 }
 
 // Writes reports whether the change creates, updates or migrates the entity.
-func (c Change) Writes() bool { return c.Action != Unchanged && c.Action != Bound }
+func (c Change) Writes() bool {
+	return c.Action == Created || c.Action == Updated || c.Action == Migrated
+}
 
 // Key says where the entity's field is set, such as "events.stream.max_bytes".
 func (c Change) Key(field string) string {

@@ -21,6 +21,8 @@ func Merge(sharers ...Stream) Stream {
 	}
 	for _, s := range sharers[1:] {
 		merged.Shared = merged.Shared || s.Shared
+		merged.Foreign = merged.Foreign && s.Foreign
+		merged.Awaited = merged.Awaited && s.Awaited
 		merged.KeepStated = merged.KeepStated || s.KeepStated
 		merged.Stated = union(merged.Stated, s.Stated)
 		merged.Holders = union(merged.Holders, s.Holders)

@@ -34,6 +34,7 @@ type Kind string
 
 // The kinds of message, followed by those of the streams that hold other things.
 const (
+	KindTopic     Kind = "topic"
 	KindEvent     Kind = "event"
 	KindCommand   Kind = "command"
 	KindBroadcast Kind = "broadcast"
@@ -80,6 +81,9 @@ type Connection struct {
 	Strict bool `json:"strict,omitempty"`
 	// RecheckInterval is how often a running service checks its bound entities again.
 	RecheckInterval time.Duration `json:"recheck_interval,omitempty"`
+
+	// UnusedKeys lists the keys of the service's config that have no effect.
+	UnusedKeys []string `json:"unused_keys,omitempty"`
 
 	// Streams has each stream once, however many subscriptions read it.
 	Streams       []Stream       `json:"streams,omitempty"`

@@ -40,6 +40,11 @@ type Stream struct {
 	Management ManagementMode `json:"management"`
 	// Shared says that other services provision the same stream.
 	Shared bool `json:"shared,omitempty"`
+	// Foreign says that the service only reads the stream, which belongs to those that
+	// publish to it. Management is then Manual, and Config only an example of what fits.
+	Foreign bool `json:"foreign,omitempty"`
+	// Awaited says that a Foreign stream need not exist yet. Its subscriptions wait for it.
+	Awaited bool `json:"awaited,omitempty"`
 	// Config is what Auto would create where no limit of the account or the server
 	// is in the way. Unless num_replicas is stated, its value is ignored: the stream
 	// gets [DefaultReplicas], or as many as the system allows.

@@ -107,7 +107,7 @@ func newStream(found vitals.Report) Stream {
 		Fill: vitals.Fill(found.Stream), Unclaimed: found.UnclaimedSubject,
 	}
 	for _, p := range found.Problems {
-		s.Problems = append(s.Problems, Problem(p))
+		s.Problems = append(s.Problems, Problem{Cause: p.Cause, Text: p.Text})
 		s.NearlyFull = s.NearlyFull || p.Cause == vitals.NearlyFull
 	}
 	return s

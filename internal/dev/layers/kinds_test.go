@@ -23,7 +23,8 @@ var kindReaders = map[string]string{
 	"internal/planfile/version1.go":     "a plan file of version 1 says nothing but the kind",
 	"internal/provision/diff/former.go": "each kind had its own defaults in the first release",
 	"jetstream/metrics/metrics.go":      "commands have metrics of their own, as in nestjs-jetstream",
-	"jetstream/metrics/collector.go":    "a warning is matched with its loop by their labels",
+	"jetstream/inbox/key.go":            "the keys of the presets keep the format that they were first stored in",
+	"jetstream/metrics/subscription.go": "a subscription that is named after its kind needs no label",
 	"jetstream/tracing/kind.go":         "OpenTelemetry has a convention for each kind",
 }
 

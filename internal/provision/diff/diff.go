@@ -108,6 +108,7 @@ func Changes(c plan.Connection, snapshot plan.Snapshot) []plan.Change {
 }
 
 func (s *Step) addConsumers(snapshot plan.Snapshot) {
+	_, hasStream := snapshot.Streams[s.Stream.Name()]
 	created := 0
 	for _, subscription := range s.Stream.Durables {
 		var live *natsjs.ConsumerConfig
@@ -117,6 +118,9 @@ func (s *Step) addConsumers(snapshot plan.Snapshot) {
 		}
 		change := s.Stream.ConsumerChange(subscription, s.Change.Stream, live, snapshot.Account)
 		change.Exceeds = consumerConflicts(change, snapshot.Account)
+		if change.Action == plan.Created && s.Stream.Awaited && !hasStream {
+			change.Action = plan.Postponed
+		}
 		s.Consumers = append(s.Consumers, change)
 		if change.Action == plan.Created {
 			created++

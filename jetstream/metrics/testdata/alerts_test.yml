@@ -28,6 +28,7 @@ tests:
       - {series: 'jetstream_loop_state{job="j",state="waiting"}', values: 1x60}
       - {series: 'jetstream_loop_state{job="j",kind="broadcast",state="probing"}', values: 1x60}
       - {series: 'jetstream_loop_state{job="j",kind="schedule",state="paused"}', values: 1x60}
+      - {series: 'jetstream_loop_state{job="j",subscription="charge",state="awaiting"}', values: 1x60}
       - {series: 'jetstream_loop_state{job="j",kind="ordered",state="catching-up"}', values: 1x60}
       - {series: 'jetstream_findings{job="j",code="filter-uncovered",severity="error"}', values: 1x60}
       - {series: 'jetstream_warning{job="j",cause="stalled"}', values: 1x60}
@@ -45,6 +46,7 @@ tests:
           - {labels: '{alertname="JetbindLoopStalled"}', value: 1}
           - {labels: '{alertname="JetbindOutage"}', value: 1}
           - {labels: '{alertname="JetbindLoopPaused"}', value: 1}
+          - {labels: '{alertname="JetbindStreamAwaited"}', value: 1}
           - {labels: '{alertname="JetbindSlowCatchUp"}', value: 1}
           - {labels: '{alertname="JetbindHandlersStuck"}', value: 1}
           - {labels: '{alertname="JetbindWorkStuck"}', value: 1}
