@@ -164,7 +164,7 @@ func (s *Server) lettersIn(api link.API, stream string) []dlq.Letter {
 		}
 		entry, whole := decoder.Add(*stored)
 		if whole && entry.Fault == nil {
-			letters = append(letters, dlq.Letter(entry.Letter))
+			letters = append(letters, entry.Letter)
 		}
 		next.Sequence = stored.Sequence + 1
 	}
