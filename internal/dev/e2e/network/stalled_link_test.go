@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"net"
 	"path/filepath"
-	"strings"
 	"sync"
 	"testing"
 	"time"
@@ -21,13 +20,14 @@ import (
 	"github.com/jetbind/jetbind/jetstream"
 )
 
-const scanStored jetstream.Event[string] = "scan.stored"
+// Scans are raw bytes, which cost no time to encode.
+const scanStored jetstream.Event[[]byte] = "scan.stored"
 
 // twelveMegabytes is more than the kernel buffers for a peer that does not read.
 func twelveMegabytes() *jetstream.Bulk {
 	var b jetstream.Bulk
 	for range 120 {
-		scanStored.Add(&b, strings.Repeat("x", 100_000))
+		scanStored.Add(&b, make([]byte, 100_000))
 	}
 	return &b
 }
@@ -91,7 +91,7 @@ func relayToTLS(t *testing.T, more string) (*testbed.Relay, jetstream.TLSConfig)
 }
 
 // startScans starts a service that handles scans and quotes.
-func startScans(t *testing.T, edits ...func(*jetstream.Config)) (*jetstream.Module, *e2e.Recorder[string]) {
+func startScans(t *testing.T, edits ...func(*jetstream.Config)) (*jetstream.Module, *e2e.Recorder[[]byte]) {
 	t.Helper()
 	cfg := jetstream.Config{Name: "orders"}
 	e2e.Quietly(&cfg)
@@ -100,7 +100,7 @@ func startScans(t *testing.T, edits ...func(*jetstream.Config)) (*jetstream.Modu
 	}
 	m, err := jetstream.NewModule(cfg)
 	require.NoError(t, err)
-	var seen e2e.Recorder[string]
+	var seen e2e.Recorder[[]byte]
 	scanStored.Handle(m, seen.Handle)
 	e2e.Quote.Handle(m, func(_ context.Context, msg *jetstream.Message[int]) (int, error) { return msg.Data, nil })
 	require.NoError(t, m.Start(t.Context()))
@@ -134,7 +134,7 @@ func requireDeadlinesKept(t *testing.T, m *jetstream.Module) {
 	}{
 		{"Bulk", func(ctx context.Context) error { _, err := bulk.Publish(ctx, orders); return err }},
 		{"a second Bulk", func(ctx context.Context) error { _, err := bulk.Publish(ctx, orders); return err }},
-		{"Publish", func(ctx context.Context) error { _, err := scanStored.Publish(ctx, orders, "x"); return err }},
+		{"Publish", func(ctx context.Context) error { _, err := scanStored.Publish(ctx, orders, []byte("x")); return err }},
 		{"Call", func(ctx context.Context) error { _, err := e2e.Quote.Call(ctx, orders, 1); return err }},
 	}
 	for _, s := range sends {
@@ -175,7 +175,7 @@ func TestThePingsEndALinkWhosePeerStopsReading(t *testing.T) {
 			var sending sync.WaitGroup
 			for range singles {
 				sending.Go(func() {
-					_, err := scanStored.Publish(ctx, m.Target("orders"), strings.Repeat("x", 100_000))
+					_, err := scanStored.Publish(ctx, m.Target("orders"), make([]byte, 100_000))
 					assert.NoError(t, err)
 				})
 			}
@@ -211,9 +211,9 @@ func TestAnInProcessServerCanBeUsed(t *testing.T) {
 	m, seen := startScans(t, func(cfg *jetstream.Config) {
 		cfg.Servers, cfg.Options = []string{server.ClientURL()}, []nats.Option{nats.InProcessServer(server)}
 	})
-	_, err = scanStored.Publish(t.Context(), m.Target("orders"), "x")
+	_, err = scanStored.Publish(t.Context(), m.Target("orders"), []byte("x"))
 	require.NoError(t, err)
-	assert.Equal(t, "x", seen.Await(t, 1)[0].Data)
+	assert.Equal(t, "x", string(seen.Await(t, 1)[0].Data))
 }
 
 func TestManyLargePublishesAtOnceShareALink(t *testing.T) {
@@ -221,7 +221,7 @@ func TestManyLargePublishesAtOnceShareALink(t *testing.T) {
 	w := e2e.NewWorld(t)
 	m, seen := startScans(t, func(cfg *jetstream.Config) { cfg.Servers = []string{w.URL()} })
 	const senders = 48
-	scan := strings.Repeat("x", 900_000)
+	scan := make([]byte, 900_000)
 	ctx, cancel := context.WithTimeout(t.Context(), e2e.Patience)
 	defer cancel()
 	var sending sync.WaitGroup
