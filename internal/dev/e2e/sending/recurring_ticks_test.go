@@ -89,25 +89,37 @@ func TestZoneThatTheServerMisreadsIsWarnedOf(t *testing.T) {
 	assert.NotContains(t, log.String(), "Berlin")
 }
 
+// fillAccount stores ever smaller messages in the stream BALLAST, until none fits.
+func fillAccount(w *e2e.World) {
+	for size := 512 << 10; size > 0; {
+		_, err := w.JS.PublishMsg(w.T.Context(), &nats.Msg{Subject: "BALLAST", Data: make([]byte, size)})
+		if err != nil {
+			require.ErrorContains(w.T, err, "resource limits exceeded")
+			size /= 2
+		}
+	}
+}
+
 func TestSchedulesDueWhileTheAccountIsFullAreReportedAndFireLater(t *testing.T) {
 	t.Parallel()
 	w := e2e.NewWorld(t, "accounts {A {jetstream: {max_file: 1MB}, users: [{user: a, password: a}]}}", "no_auth_user: a")
 	w.Needs(14)
 	platformSchedules(w, func(s *natsjs.StreamConfig) { s.AllowMsgTTL = true })
-	w.PlatformStream(natsjs.StreamConfig{Name: "BALLAST"})
+	ballast, err := w.JS.CreateStream(t.Context(), natsjs.StreamConfig{Name: "BALLAST"})
+	require.NoError(t, err)
+	// The event must not be due until the account is full, which takes longer on a busy machine.
+	began := time.Now()
+	fillAccount(w)
+	delay := min(2*time.Second+4*time.Since(began), e2e.Patience/3)
+	require.NoError(t, ballast.Purge(t.Context()))
 	m, events := w.ServiceFor(boundScheduling, e2e.OrderCreated)
 	var ticks e2e.Recorder[e2e.Order]
 	orderReport.Handle(m, ticks.Handle)
 	orderReport.Declare(m, schedule.Spec{When: "@every 2s"}, e2e.Order{ID: 7})
 	w.Start(m)
-	receipt := sendLater(w, m, e2e.OrderCreated, 1, jetstream.After(2*time.Second))
-	for size := 512 << 10; size > 0; {
-		_, err := w.JS.PublishMsg(t.Context(), &nats.Msg{Subject: "BALLAST", Data: make([]byte, size)})
-		if err != nil {
-			require.ErrorContains(t, err, "resource limits exceeded")
-			size /= 2
-		}
-	}
+	receipt := sendLater(w, m, e2e.OrderCreated, 1, jetstream.After(delay))
+	fillAccount(w)
+	require.Empty(t, events.All(), "the event was due before the account was full")
 	overdue := func() (kinds []jetstream.Kind) {
 		for _, warning := range m.Health().Connections[0].Warnings {
 			if warning.Cause == "overdue" {
