@@ -22,7 +22,7 @@ var ErrIncomplete = errors.New("the list is incomplete")
 // IncompleteError comes with a list that leaves out streams or consumers which
 // exist. The entries that the list does have are sound.
 type IncompleteError struct {
-	// Missing has the sorted names of those that are offline or did not answer.
+	// Missing has the sorted names of those that are offline, leaderless or silent.
 	// It is empty if the list only changed while it was read.
 	Missing []string
 }
@@ -80,6 +80,28 @@ func (p page[T]) answers(nameOf func(T) string) map[string]T {
 	return answers
 }
 
+// isLeaderless reports whether a replica has answered for a stream or a consumer that
+// has no leader. Its figures look sound, but may be old, and nothing moves.
+func isLeaderless(entry any) bool {
+	var cluster *natsjs.ClusterInfo
+	switch info := entry.(type) {
+	case *natsjs.StreamInfo:
+		cluster = info.Cluster
+	case *natsjs.ConsumerInfo:
+		cluster = info.Cluster
+	}
+	return cluster != nil && cluster.Leader == ""
+}
+
+// RequireLeader returns an [IncompleteError] if the stream has no leader, just as a
+// list of streams would.
+func RequireLeader(stream *natsjs.StreamInfo) error {
+	if isLeaderless(stream) {
+		return &IncompleteError{Missing: []string{stream.Config.Name}}
+	}
+	return nil
+}
+
 // list reads every page of an endpoint, and returns the entries sorted by name.
 func list[T any](ctx context.Context, a API, endpoint, pattern string, nameOf func(T) string) ([]T, error) {
 	found := map[string]T{}
@@ -92,7 +114,11 @@ func list[T any](ctx context.Context, a API, endpoint, pattern string, nameOf fu
 			return nil, err
 		}
 		answers := p.answers(nameOf)
-		maps.Copy(found, answers)
+		for name, entry := range answers {
+			if !isLeaderless(entry) {
+				found[name] = entry
+			}
+		}
 
 		names := slices.AppendSeq(p.Missing, maps.Keys(answers))
 		joinsUp := offset == 0 || slices.ContainsFunc(names, func(name string) bool { return seen[name] })

@@ -35,6 +35,9 @@ type inventory struct {
 
 func (m *migration) takeInventory(ctx context.Context) (inventory, error) {
 	info, err := m.api.Stream(ctx, m.stream)
+	if err == nil {
+		err = link.RequireLeader(info)
+	}
 	if err != nil {
 		return inventory{}, err
 	}

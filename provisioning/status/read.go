@@ -96,6 +96,9 @@ func (r reader) answeringStream(ctx context.Context, name string) (Stream, error
 	found, err := vitals.Examine(ctx, r.api, vitals.Options{
 		Stream: name, Survey: true, Patience: r.Patience, Unread: strings.HasSuffix(name, "_dlq-stream"),
 	})
+	if err == nil {
+		err = link.RequireLeader(found.Stream)
+	}
 	if err != nil {
 		return Stream{}, err
 	}
