@@ -18,8 +18,8 @@ const (
 	maxIndenting = 1 << 24
 )
 
-// Payload returns data as lines without control characters: JSON indented, binary
-// as a hex dump. It reports whether that is all of it.
+// Payload returns data as lines without control characters: JSON indented and with
+// its letters unescaped, binary as a hex dump. It reports whether that is all of it.
 func Payload(data []byte) (text string, whole bool) {
 	if !utf8.Valid(data) || bytes.IndexByte(data, 0) >= 0 {
 		return strings.TrimSuffix(hex.Dump(data[:min(len(data), maxDump)]), "\n"), len(data) <= maxDump
@@ -29,7 +29,7 @@ func Payload(data []byte) (text string, whole bool) {
 		var indented bytes.Buffer
 		err := json.Indent(&indented, data, "", "  ")
 		if err == nil {
-			data = indented.Bytes()
+			data = unescape(indented.Bytes(), isPlain)
 		}
 	}
 	shown := strings.ToValidUTF8(string(data[:min(len(data), maxText)]), "")
