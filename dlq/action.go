@@ -1,30 +1,18 @@
 package dlq
 
 import (
-	"cmp"
 	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
-	"slices"
 	"strings"
-	"sync"
-	"time"
-
-	"github.com/nats-io/nuid"
-	"golang.org/x/sync/errgroup"
-	"golang.org/x/time/rate"
-
-	"github.com/jetbind/jetbind/internal/link"
-	"github.com/jetbind/jetbind/internal/wire"
+	"unicode/utf8"
 )
 
-const (
-	actionWidth = 16
-	// caseTimeout bounds the work on a case that has begun, which outlasts a cancellation.
-	caseTimeout  = 30 * time.Second
-	maxNoteBytes = 1024
-)
+// MaxNoteLength is how many characters the note of an [Action] may have.
+const MaxNoteLength = 2000
+
+// maxDetailBytes bounds an actor's name, and the texts that the desk stores itself.
+const maxDetailBytes = 1024
 
 // ErrInvalidAction matches when an [Action] has a fault, which the error names.
 var ErrInvalidAction = errors.New("invalid action")
@@ -33,7 +21,8 @@ var ErrInvalidAction = errors.New("invalid action")
 type Action struct {
 	// Actor goes into the audit, and is required.
 	Actor string
-	// Note goes into the audit too. Each has at most 1 KiB.
+	// Note goes into the audit too. It may have several lines. One that is longer
+	// than [MaxNoteLength] is an error.
 	Note string
 	// DryRun counts what would be done, and changes nothing.
 	DryRun bool
@@ -46,6 +35,21 @@ type Action struct {
 	Progress func(Record, Tally)
 }
 
+func (a Action) validate() error {
+	length := utf8.RuneCountInString(a.Note)
+	switch {
+	case strings.TrimSpace(a.Actor) == "" || len(a.Actor) > maxDetailBytes:
+		return fmt.Errorf("%w: it needs an actor of at most 1 KiB, for the audit", ErrInvalidAction)
+	case length > MaxNoteLength:
+		return fmt.Errorf("%w: the note has %d characters, and may have %d", ErrInvalidAction, length, MaxNoteLength)
+	case !utf8.ValidString(a.Note):
+		return fmt.Errorf("%w: the note is not UTF-8", ErrInvalidAction)
+	case !(a.Rate >= 0):
+		return fmt.Errorf("%w: the rate must not be negative", ErrInvalidAction)
+	}
+	return nil
+}
+
 // Tally counts the cases of an action by their [Result].
 type Tally struct {
 	// Selected is the sum of the others, unless the action was cut short.
@@ -56,241 +60,117 @@ type Tally struct {
 	Skipped  int `json:"skipped"`
 }
 
-// verb is what differs between the actions.
-type verb struct {
-	name     Verb
-	eligible func(*row, state) bool
-	// prepare returns the step for a case, or why it refuses the case. It changes nothing.
-	prepare func(context.Context, *run, *row) (step, error)
+// Left counts the cases that the action has not come to.
+func (t Tally) Left() int { return t.Selected - t.Done - t.Refused - t.Failed - t.Skipped }
+
+func (t *Tally) add(result Result, cases int) {
+	switch result {
+	case ResultDone:
+		t.Done += cases
+	case ResultRefused:
+		t.Refused += cases
+	case ResultFailed:
+		t.Failed += cases
+	default:
+		t.Skipped += cases
+	}
+}
+
+// rules are what differs between the verbs.
+type rules struct {
+	// callsFor reports whether the verb applies to a case of that status.
+	callsFor func(*row) bool
+	// objection, if set, says why the verb cannot be applied to the case all the same.
+	objection func(*job, *row) *refusal
+	// prepare returns the step for a case, or a *refusal. It changes nothing.
+	prepare func(context.Context, *job, *row) (step, error)
 }
 
 // step acts on a claimed case, and leaves its new state in s.
 type step func(ctx context.Context, s *state) (detail string, err error)
 
 // refusal is why a case is not acted on.
-type refusal string
+type refusal struct {
+	why string
+	// forceable says that [Action.Force] overrules it.
+	forceable bool
+}
 
-func (r refusal) Error() string { return string(r) }
+func (r *refusal) Error() string { return r.why }
+
+func rulesOf(verb Verb, f Filter) (rules, error) {
+	isClosed := func(r *row) bool { return r.status().isClosed() }
+	switch verb {
+	case VerbRetry:
+		return retrying(f), nil
+	case VerbResolve:
+		return rules{callsFor: func(r *row) bool { return !isClosed(r) }, prepare: changing(discard)}, nil
+	case VerbReopen:
+		return rules{callsFor: func(r *row) bool { return isClosed(r) && !r.state.Purged }, prepare: changing(reopen)}, nil
+	case VerbPurge:
+		return rules{callsFor: isClosed, prepare: preparePurge}, nil
+	}
+	return rules{}, fmt.Errorf("%w: %.80q is not retry, resolve, reopen or purge", ErrInvalidAction, verb)
+}
+
+// changing prepares a step that does nothing but change a case's state.
+func changing(change func(*state)) func(context.Context, *job, *row) (step, error) {
+	return func(context.Context, *job, *row) (step, error) {
+		return func(_ context.Context, s *state) (string, error) {
+			change(s)
+			return "", nil
+		}, nil
+	}
+}
 
 // Resolve closes the selected cases as [StatusDiscarded]. It deletes nothing. Like
-// the other actions it goes oldest first, and can be run again after it was cut
-// short; its error is about the run, and the tally about the cases.
+// the other actions it goes oldest first, skips a case that changes before its turn,
+// and can be run again after it was cut short. Its error is about the whole, and the
+// tally about the cases.
+//
+// To ask someone first, use [Desk.Preview].
 func (d *Desk) Resolve(ctx context.Context, f Filter, a Action) (Tally, error) {
-	return d.act(ctx, f, a, verb{
-		name:     VerbResolve,
-		eligible: func(r *row, s state) bool { return !r.statusGiven(s).isClosed() },
-		prepare: func(context.Context, *run, *row) (step, error) {
-			return func(_ context.Context, s *state) (string, error) {
-				s.Status, s.Cause = StatusDiscarded, ""
-				return "", nil
-			}, nil
-		},
-	})
+	return d.act(ctx, VerbResolve, f, a)
+}
+
+func discard(s *state) { s.Status, s.Cause = StatusDiscarded, "" }
+
+// Reopen makes the selected closed cases [StatusOpen] again. A retry of one then
+// publishes its message anew, even if it was retried before.
+func (d *Desk) Reopen(ctx context.Context, f Filter, a Action) (Tally, error) {
+	return d.act(ctx, VerbReopen, f, a)
+}
+
+func reopen(s *state) {
+	s.Status, s.Cause = StatusOpen, ""
+	s.SpentIDs++
 }
 
 // Purge deletes the dead letters, advisories and statuses of the selected cases
 // that are closed, which makes room in their streams, and stops listing those
 // cases. The audit keeps them. It ends with [Desk.Tidy].
 func (d *Desk) Purge(ctx context.Context, f Filter, a Action) (Tally, error) {
-	tally, err := d.act(ctx, f, a, verb{
-		name: VerbPurge,
-		eligible: func(r *row, s state) bool {
-			return r.statusGiven(s).isClosed() && (!s.Purged || s.revision == r.state.revision)
-		},
-		prepare: func(_ context.Context, work *run, r *row) (step, error) {
-			return func(ctx context.Context, s *state) (string, error) {
-				complete, err := work.eraseReports(ctx, r)
-				if err == nil {
-					s.Status, s.Purged, s.obsolete = r.statusGiven(*s), true, complete
-				}
-				return "", err
-			}, nil
-		},
-	})
-	if err != nil || a.DryRun {
-		return tally, err
-	}
-	// What may not be deleted is no fault of the purge, which has hidden it.
-	err = d.Tidy(ctx)
-	if !errors.Is(err, errUndeletable) {
-		return tally, err
-	}
-	return tally, nil
+	return d.act(ctx, VerbPurge, f, a)
 }
 
-// run is one action on its selection.
-type run struct {
-	*eraser
-	Action
-	verb
-	selection
-
-	mu    sync.Mutex
-	tally Tally
+func preparePurge(_ context.Context, work *job, r *row) (step, error) {
+	return func(ctx context.Context, s *state) (string, error) {
+		complete, err := work.eraseReports(ctx, r)
+		if err == nil {
+			s.Status, s.Purged, s.obsolete = r.status(), true, complete
+		}
+		return "", err
+	}, nil
 }
 
-func (d *Desk) act(ctx context.Context, f Filter, a Action, v verb) (Tally, error) {
-	switch {
-	case strings.TrimSpace(a.Actor) == "":
-		return Tally{}, fmt.Errorf("%w: it needs an actor, for the audit", ErrInvalidAction)
-	case len(a.Actor) > maxNoteBytes || len(a.Note) > maxNoteBytes:
-		return Tally{}, fmt.Errorf("%w: the actor and the note may have 1 KiB each", ErrInvalidAction)
-	case !(a.Rate >= 0):
-		return Tally{}, fmt.Errorf("%w: the rate must not be negative", ErrInvalidAction)
-	}
-	selected, err := d.selectCases(ctx, f)
+func (d *Desk) act(ctx context.Context, verb Verb, f Filter, a Action) (Tally, error) {
+	err := a.validate()
 	if err != nil {
 		return Tally{}, err
 	}
-	work := &run{eraser: d.newEraser(selected.streams), Action: a, verb: v, selection: selected, tally: Tally{Selected: len(selected.rows)}}
-	if !a.DryRun && slices.ContainsFunc(work.rows, func(row *row) bool { return v.eligible(row, row.state) }) {
-		err := work.begin(ctx, f)
-		if err != nil {
-			return work.tally, err
-		}
-	}
-	err = work.all(ctx)
-	return work.tally, err
-}
-
-// begin makes sure, before any case is touched, that the audit takes records.
-func (work *run) begin(ctx context.Context, f Filter) error {
-	err := work.provide(ctx, work.config.cases(), work.config.audit())
+	work, err := d.newJob(ctx, verb, f, a)
 	if err != nil {
-		return err
+		return Tally{}, err
 	}
-	work.updateCapture(ctx)
-	filter, _ := json.Marshal(f) // the view has encoded it before
-	detail := fmt.Sprintf("%d selected by %s", len(work.rows), wire.Line(string(filter), maxNoteBytes))
-	if work.Force {
-		detail += ", forced"
-	}
-	return work.record(ctx, Record{Actor: work.Actor, Action: work.name, Result: ResultRequested, Detail: detail, Note: work.Note})
-}
-
-func (work *run) all(ctx context.Context) error {
-	pace := rate.NewLimiter(cmp.Or(rate.Limit(work.Rate), rate.Inf), 1)
-	group, working := errgroup.WithContext(ctx)
-	group.SetLimit(actionWidth)
-	if work.Force {
-		group.SetLimit(1) // the readers of a log may rely on its order
-	}
-	var cut error
-	for _, row := range slices.Backward(work.rows) {
-		cut = working.Err()
-		if cut == nil && !work.DryRun && work.eligible(row, row.state) {
-			cut = pace.Wait(working)
-		}
-		if cut != nil {
-			break
-		}
-		group.Go(func() error {
-			ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), caseTimeout)
-			defer cancel()
-			record := Record{Actor: work.Actor, Action: work.name, Case: row.ID, Note: work.Note}
-			err := work.one(ctx, row, &record)
-			if err != nil {
-				return fmt.Errorf("%s case %s: %w", work.name, row.ID, err)
-			}
-			work.count(record)
-			return nil
-		})
-	}
-	return cmp.Or(group.Wait(), cut)
-}
-
-// one claims a case, acts, records that, and only then stores the new status. If
-// it is killed between any two, the next run takes the case up again.
-func (work *run) one(ctx context.Context, row *row, record *Record) error {
-	record.Result = ResultSkipped
-	if !work.eligible(row, row.state) {
-		record.Detail = "it is " + string(row.Status)
-		return nil
-	}
-	perform, err := work.prepare(ctx, work, row)
-	why, refused := errors.AsType[refusal](err)
-	if refused {
-		record.Result, record.Detail = ResultRefused, string(why)
-		if work.DryRun {
-			return nil
-		}
-		return work.record(ctx, *record)
-	}
-	record.Result = ResultDone
-	if err != nil || work.DryRun {
-		return err
-	}
-	s, claimed, err := work.take(ctx, row)
-	if !claimed {
-		record.Result, record.Detail = ResultSkipped, "another operator was first"
-		return err
-	}
-	record.Detail, err = perform(ctx, &s)
-	if err != nil {
-		record.Result, record.Detail = ResultFailed, wire.Line(err.Error(), maxNoteBytes)
-	}
-	unrecorded := work.record(ctx, *record)
-	if unrecorded != nil && record.Result != ResultFailed { // a refusal must be counted all the same
-		return unrecorded
-	}
-	err = work.release(ctx, row, s)
-	switch {
-	case errors.Is(err, errConflict):
-		record.Result, record.Detail, err = ResultSkipped, "another operator took it over", nil
-	case errors.Is(err, link.ErrFull) && work.name == VerbPurge: // the other cases may make room
-		record.Result, record.Detail, err = ResultFailed, err.Error(), nil
-	}
-	return cmp.Or(unrecorded, err)
-}
-
-// take claims the case, unless another operator has dealt with it since it was selected.
-func (work *run) take(ctx context.Context, row *row) (s state, ok bool, err error) {
-	s, ok, err = work.claim(ctx, row, nuid.Next(), work.eligible)
-	if errors.Is(err, link.ErrFull) && work.name == VerbPurge {
-		// A purge is what makes room, and two at once do no harm, so it goes on unclaimed.
-		s, err = work.readState(ctx, row)
-		return s, err == nil && work.eligible(row, s), err
-	}
-	if !ok || !s.first {
-		return s, ok, err
-	}
-	// A case that was closed and purged meanwhile has no state, just as a new one.
-	main, err := work.api.Get(ctx, row.main.holder, link.Query{Sequence: row.main.sequences[0]})
-	if err != nil || main != nil && main.Time.Equal(row.main.heldAt) {
-		return s, err == nil, err
-	}
-	_ = work.eraseStates(ctx, s) // or the next tidying does
-	return s, false, nil
-}
-
-// release stores the case's new state, or deletes the last trace of a purged one.
-func (work *run) release(ctx context.Context, row *row, s state) error {
-	if s.obsolete {
-		err := work.eraseStates(ctx, row.storedStates(s)...)
-		if !errors.Is(err, errUndeletable) {
-			return err
-		}
-	}
-	s.Claimed = false
-	_, err := work.writeState(ctx, row, s)
-	return err
-}
-
-func (work *run) count(record Record) {
-	work.mu.Lock()
-	defer work.mu.Unlock()
-	switch record.Result {
-	case ResultDone:
-		work.tally.Done++
-	case ResultRefused:
-		work.tally.Refused++
-	case ResultFailed:
-		work.tally.Failed++
-	default:
-		work.tally.Skipped++
-	}
-	if work.Progress != nil {
-		record.Time = time.Now()
-		work.Progress(record, work.tally)
-	}
+	return work.perform(ctx)
 }

@@ -11,7 +11,6 @@ import (
 	"time"
 
 	"github.com/nats-io/nats.go"
-	natsjs "github.com/nats-io/nats.go/jetstream"
 	"github.com/nats-io/nuid"
 
 	"github.com/jetbind/jetbind/internal/link"
@@ -25,6 +24,7 @@ type Verb string
 const (
 	VerbRetry   Verb = "retry"
 	VerbResolve Verb = "resolve"
+	VerbReopen  Verb = "reopen"
 	VerbPurge   Verb = "purge"
 )
 
@@ -42,9 +42,11 @@ const (
 	ResultRefused Result = "refused"
 	// ResultFailed means that the server did not do it.
 	ResultFailed Result = "failed"
-	// ResultSkipped means that the case's status does not call for the action, as
-	// when another operator was first. It leaves no record.
+	// ResultSkipped means that the case's status does not call for the action, or
+	// that the case has changed since it was selected. It leaves no record.
 	ResultSkipped Result = "skipped"
+	// ResultStopped is that of the record which says who stopped a run.
+	ResultStopped Result = "stopped"
 )
 
 // Record is an entry of the audit.
@@ -53,12 +55,19 @@ type Record struct {
 	Time   time.Time `json:"time,omitzero"`
 	Actor  string    `json:"actor"`
 	Action Verb      `json:"action"`
-	// Case is the case's ID. It is empty for [ResultRequested].
+	// Case is the case's ID. It is empty where the record is about several cases.
 	Case   string `json:"case,omitempty"`
 	Result Result `json:"result"`
 	// Detail says what was selected, what was done, or why not.
 	Detail string `json:"detail,omitempty"`
 	Note   string `json:"note,omitempty"`
+	// Changed says that the case was skipped because it changed after it was selected.
+	Changed bool `json:"changed,omitempty"`
+}
+
+// IsException reports whether the case was one to act on, and was not done.
+func (r Record) IsException() bool {
+	return r.Result == ResultRefused || r.Result == ResultFailed || r.Changed
 }
 
 type storedRecord struct {
@@ -69,8 +78,7 @@ type storedRecord struct {
 // Trail is a page of the audit, newest first.
 type Trail struct {
 	Records []Record `json:"records"`
-	// Total counts those on all pages.
-	Total int `json:"total"`
+	Paging
 }
 
 // Audit returns a page of the audit.
@@ -80,13 +88,18 @@ func (d *Desk) Audit(ctx context.Context, page Page) (Trail, error) {
 	if link.IsNotFound(err) { // nobody has acted yet
 		return trail, nil
 	}
-	if err == nil && info.State.Msgs > 0 {
-		trail.Total = int(info.State.LastSeq - info.State.FirstSeq + 1)
-		from, to := page.bounds(trail.Total)
-		err = d.reader.between(ctx, info, info.State.LastSeq+1-uint64(to), info.State.LastSeq-uint64(from), func(m link.Stored) {
-			trail.Records = append(trail.Records, decodeRecord(m))
-		})
+	if err == nil {
+		err = link.RequireLeader(info)
 	}
+	if err != nil {
+		return Trail{}, fmt.Errorf("read the audit: %w", err)
+	}
+	first, last, paging, err := page.ofSequences(info.State)
+	if err != nil {
+		return Trail{}, err
+	}
+	trail.Paging = paging
+	err = d.reader.between(ctx, info, first, last, func(m link.Stored) { trail.Records = append(trail.Records, decodeRecord(m)) })
 	if err != nil {
 		return Trail{}, fmt.Errorf("read the audit: %w", err)
 	}
@@ -118,6 +131,16 @@ func (d *Desk) record(ctx context.Context, r Record) error {
 	return nil
 }
 
+// History returns, oldest first, what the audit has recorded under a case's ID. That
+// outlasts the case's purge.
+func (d *Desk) History(ctx context.Context, id string) ([]Moment, error) {
+	parsed, err := requireID(id)
+	if err != nil {
+		return nil, err
+	}
+	return d.history(ctx, &row{id: parsed})
+}
+
 // isSubjectOf also knows the IDs that the case has had before.
 func (r *row) isSubjectOf(record Record) bool {
 	id, ok := parseID(record.Case)
@@ -127,23 +150,24 @@ func (r *row) isSubjectOf(record Record) bool {
 	return id.stamp == r.id.stamp || id.stamp == 0 && record.Time.UnixMilli() >= r.id.stamp
 }
 
-// addActions adds the case's records to its timeline, if they may be read.
-func (d *Desk) addActions(ctx context.Context, detail *Detail, r *row, audit *natsjs.StreamInfo) error {
-	key, _, _ := strings.Cut(r.ID, "-")
-	for next := uint64(1); audit != nil && len(detail.Timeline) < 2*maxShown; {
+// history returns the case's first records, or none if they may not be read.
+func (d *Desk) history(ctx context.Context, r *row) ([]Moment, error) {
+	var moments []Moment
+	key, _, _ := strings.Cut(r.id.String(), "-")
+	for next := uint64(1); len(moments) < maxShown; {
 		m, err := d.api.Get(ctx, d.audit, link.Query{Sequence: next, Next: d.audit + "." + key})
-		if errors.Is(err, link.ErrDenied) || err == nil && m == nil {
+		if errors.Is(err, link.ErrDenied) || link.IsNotFound(err) || err == nil && m == nil {
 			break
 		}
 		if err != nil {
-			return fmt.Errorf("read the audit: %w", err)
+			return nil, fmt.Errorf("read the audit: %w", err)
 		}
 		next = m.Sequence + 1
 		record := decodeRecord(*m)
 		if r.isSubjectOf(record) {
 			what := strings.TrimSuffix(fmt.Sprintf("%s %s: %s", record.Action, record.Result, record.Detail), ": ")
-			detail.Timeline = append(detail.Timeline, Moment{Time: record.Time, What: what, Actor: record.Actor, Note: record.Note})
+			moments = append(moments, Moment{Time: record.Time, What: what, Actor: record.Actor, Note: record.Note})
 		}
 	}
-	return nil
+	return moments, nil
 }

@@ -1,6 +1,7 @@
 package dlq
 
 import (
+	"encoding/json"
 	"time"
 
 	"github.com/nats-io/nats.go"
@@ -11,7 +12,7 @@ type Status string
 
 // The statuses. The last two are closed.
 const (
-	// StatusOpen means that nobody has acted on the case.
+	// StatusOpen means that nobody has acted on the case, or that it was reopened.
 	StatusOpen Status = "open"
 	// StatusFailed means that a retry could not be published.
 	StatusFailed Status = "failed"
@@ -54,9 +55,11 @@ type Case struct {
 	ID     string `json:"id"`
 	Status Status `json:"status"`
 	// Cause says why the status is [StatusFailed].
-	Cause    string    `json:"cause,omitempty"`
-	Type     Type      `json:"type"`
-	Reason   string    `json:"reason"`
+	Cause  string `json:"cause,omitempty"`
+	Type   Type   `json:"type"`
+	Reason string `json:"reason"`
+	// Group is the ID of the [Group] that it counts in.
+	Group    string    `json:"group"`
 	Attempts int       `json:"attempts"`
 	FailedAt time.Time `json:"failed_at"`
 	// Subject, Service, Consumer and Sequence are zero where no report has them.
@@ -78,10 +81,27 @@ type Detail struct {
 	// Header and Data are the dead letter's or, without one, the source message's.
 	Header nats.Header `json:"header,omitempty"`
 	Data   []byte      `json:"data,omitempty"`
+	// Decoded is Data as JSON, if that is MessagePack.
+	Decoded json.RawMessage `json:"decoded,omitempty"`
+	// Unread says why Header and Data, which may well exist, could not be read.
+	Unread string `json:"unread,omitempty"`
+	// RetryOf is the case whose retry led to this one, unless that was purged.
+	RetryOf string `json:"retry_of,omitempty"`
+	// FailedAgain are the cases that this one's retry led to, newest first.
+	FailedAgain []Case `json:"failed_again,omitempty"`
 	// Advisories are the server's, as it sent them.
 	Advisories []string `json:"advisories,omitempty"`
 	// Timeline is oldest first.
 	Timeline []Moment `json:"timeline"`
+	Sight
+}
+
+// Readable returns the payload in the form that is best to show.
+func (d Detail) Readable() []byte {
+	if d.Decoded != nil {
+		return d.Decoded
+	}
+	return d.Data
 }
 
 // Moment is something that happened to a case.
@@ -93,23 +113,18 @@ type Moment struct {
 	Note  string `json:"note,omitempty"`
 }
 
-// Page selects part of a list. A Limit of 0 is no limit.
-type Page struct{ Offset, Limit int }
-
-// bounds returns the part of n items that is on the page.
-func (p Page) bounds(n int) (from, to int) {
-	from, to = min(max(p.Offset, 0), n), n
-	if p.Limit > 0 && p.Limit < to-from {
-		to = from + p.Limit
-	}
-	return from, to
-}
-
 // Listing is a page of cases, newest first.
 type Listing struct {
 	Cases []Case `json:"cases"`
-	// Total counts those on all pages.
-	Total int `json:"total"`
-	// Warnings say which failures the desk cannot see, and why.
+	Paging
+	Sight
+}
+
+// Sight says what the desk cannot see.
+type Sight struct {
+	// Warnings say which failures the desk misses or may soon miss, and why.
 	Warnings []string `json:"warnings,omitempty"`
+	// Incomplete says that a stream does not answer or may not be read, so that
+	// there may be more cases than were found. Warnings names the stream.
+	Incomplete bool `json:"incomplete,omitempty"`
 }

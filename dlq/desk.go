@@ -7,7 +7,6 @@
 package dlq
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -39,8 +38,14 @@ type Desk struct {
 	// it until they send it back. Unlike the wait for a mutex, that can be cancelled.
 	index chan *index
 
-	tidying     sync.WaitGroup
-	stopTidying context.CancelFunc
+	// life ends with Close, which then waits for the runs and the tidying in background.
+	life       context.Context
+	endLife    context.CancelFunc
+	background sync.WaitGroup
+	// starting is held while a run is set up, so that a proposal starts only one.
+	starting sync.Mutex
+	// runs has, by ID, the *liveRun of each run whose end is not in the case stream.
+	runs sync.Map
 }
 
 // Open returns a desk on nc, which the caller keeps. It checks the Manual streams,
@@ -63,23 +68,27 @@ func Open(ctx context.Context, nc *nats.Conn, cfg Config) (*Desk, error) {
 	d.reader = &reader{api: d.api}
 	d.index <- newIndex(d.reader, d.cases, d.audit)
 	err = d.bind(ctx)
+	if err == nil {
+		err = d.update(ctx)
+	}
 	if err != nil {
 		l.Release()
 		return nil, err
 	}
-	d.update(ctx)
-	life, stop := context.WithCancel(context.WithoutCancel(ctx))
-	d.stopTidying = stop
+	d.life, d.endLife = context.WithCancel(context.WithoutCancel(ctx))
 	if !cfg.hasManualStream() {
-		d.tidying.Go(func() { d.keepTidy(life, tidyInterval) })
+		d.background.Go(func() { d.keepTidy(d.life, tidyInterval) })
 	}
 	return d, nil
 }
 
-// Close lets go of the connection, without closing it. Call it once.
+// Close stops the desk's runs, waits for the cases that they have in hand, and lets
+// go of the connection without closing it. Call it once.
 func (d *Desk) Close() {
-	d.stopTidying()
-	d.tidying.Wait()
+	d.starting.Lock()
+	d.endLife()
+	d.starting.Unlock()
+	d.background.Wait()
 	d.api.Release()
 }
 
@@ -96,8 +105,20 @@ func (d *Desk) withIndex(ctx context.Context, use func(*index) error) error {
 // selection is what a filter selected at one moment.
 type selection struct {
 	*view
-	streams  map[string]*natsjs.StreamInfo
-	warnings []string
+	streams map[string]*natsjs.StreamInfo
+	// silent names the streams that exist but do not answer.
+	silent []string
+	sight  Sight
+	// read has the last sequence that the index had read of each stream.
+	read map[string]uint64
+}
+
+// silence returns an error if the stream does not answer.
+func (s selection) silence(stream string) error {
+	if slices.Contains(s.silent, stream) {
+		return fmt.Errorf("stream %s does not answer", stream)
+	}
+	return nil
 }
 
 func (d *Desk) selectCases(ctx context.Context, f Filter) (selected selection, err error) {
@@ -110,7 +131,11 @@ func (d *Desk) selectCases(ctx context.Context, f Filter) (selected selection, e
 		if err != nil {
 			return err
 		}
-		selected.streams, selected.warnings = x.streams, x.warnings
+		selected = selection{streams: x.streams, silent: x.silent, read: map[string]uint64{}}
+		selected.sight = Sight{Warnings: x.warnings, Incomplete: len(x.silent) > 0 || x.unreadable}
+		for name, t := range x.tails {
+			selected.read[name] = t.last
+		}
 		selected.view, err = x.view(ctx, f, s)
 		return err
 	})
@@ -123,12 +148,19 @@ func (d *Desk) List(ctx context.Context, f Filter, page Page) (Listing, error) {
 	if err != nil {
 		return Listing{}, err
 	}
-	from, to := page.bounds(len(selected.rows))
-	listing := Listing{Cases: make([]Case, to-from), Total: len(selected.rows), Warnings: selected.warnings}
-	for i, r := range selected.rows[from:to] {
-		listing.Cases[i] = r.Case
+	rows, paging, err := page.ofRows(selected.rows)
+	if err != nil {
+		return Listing{}, err
 	}
-	return listing, nil
+	return Listing{Cases: casesOf(rows), Paging: paging, Sight: selected.sight}, nil
+}
+
+func casesOf(rows []*row) []Case {
+	cases := make([]Case, len(rows))
+	for i, r := range rows {
+		cases[i] = r.toCase()
+	}
+	return cases
 }
 
 // Summarize counts the cases that f selects.
@@ -142,68 +174,8 @@ func (d *Desk) Summarize(ctx context.Context, f Filter) (Summary, error) {
 	s.Statuses = maps.Clone(s.Statuses)
 	s.Groups = slices.Clone(s.Groups)
 	s.Counts = slices.Clone(s.Counts)
-	s.Warnings = selected.warnings
+	s.Sight = selected.sight
 	return s, nil
-}
-
-// Get returns one case with its message and its timeline, or [ErrNotFound].
-func (d *Desk) Get(ctx context.Context, id string) (Detail, error) {
-	_, ok := parseID(id)
-	if !ok {
-		return Detail{}, fmt.Errorf("%w: %.80q is not the ID of one", ErrNotFound, id)
-	}
-	selected, err := d.selectCases(ctx, Filter{IDs: []string{id}})
-	if err != nil {
-		return Detail{}, err
-	}
-	if len(selected.rows) == 0 {
-		return Detail{}, fmt.Errorf("%w: %s may have been purged", ErrNotFound, id)
-	}
-	r := selected.rows[0]
-	detail := Detail{Case: r.Case}
-	m, err := d.message(ctx, selected.streams, r)
-	switch {
-	case err != nil && r.Status != StatusUnavailable:
-		return Detail{}, fmt.Errorf("read the message: %w", err)
-	case m != nil:
-		detail.Header, detail.Data = m.Header, m.Data
-		if !m.Time.IsZero() && r.Type != TypeMalformed {
-			detail.Timeline = append(detail.Timeline, Moment{Time: m.Time, What: "stored in " + r.Stream})
-		}
-	case r.main.advisory && !r.Status.isClosed():
-		detail.Status, detail.Cause = StatusUnavailable, ""
-	}
-	err = errors.Join(d.addReports(ctx, &detail, r), d.addActions(ctx, &detail, r, selected.streams[d.audit]))
-	if err != nil {
-		return Detail{}, err
-	}
-	slices.SortStableFunc(detail.Timeline, func(a, b Moment) int { return a.Time.Compare(b.Time) })
-	return detail, nil
-}
-
-// maxShown bounds the reports of one case that are read, since an ordered message
-// is reported again at every replay.
-const maxShown = 100
-
-func (d *Desk) addReports(ctx context.Context, detail *Detail, r *row) error {
-	for _, report := range r.reports[:min(len(r.reports), maxShown)] {
-		what := "dead letter stored in " + report.holder
-		if report.Type == TypeExpired {
-			what = "the loss was recorded in " + report.holder
-		}
-		if report.advisory {
-			what = "the server reported: " + cmp.Or(report.Reason, string(report.Type))
-			m, err := d.api.Get(ctx, report.holder, link.Query{Sequence: report.sequences[0]})
-			if err != nil {
-				return fmt.Errorf("read the advisory: %w", err)
-			}
-			if m != nil {
-				detail.Advisories = append(detail.Advisories, string(m.Data))
-			}
-		}
-		detail.Timeline = append(detail.Timeline, Moment{Time: report.heldAt, What: what})
-	}
-	return nil
 }
 
 // Lag reads how far the account's consumers are behind, as [status.Read] does.

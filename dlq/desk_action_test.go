@@ -68,7 +68,9 @@ func TestRetryPassesTheDuplicateWindowAndKeepsTheMessagesIdentity(t *testing.T) 
 	timeline := detail(w, d, first.ID).Timeline
 	retried := timeline[len(timeline)-1]
 	assert.Equal(t, []string{"on-call", "fixed in 1.4"}, []string{retried.Actor, retried.Note})
-	trail, err := d.Audit(t.Context(), dlq.Page{Offset: 2, Limit: 10})
+	trail, err := d.Audit(t.Context(), dlq.Page{Limit: 2})
+	require.NoError(t, err)
+	trail, err = d.Audit(t.Context(), dlq.Page{After: trail.Older, Limit: 10})
 	require.NoError(t, err)
 	require.Len(t, trail.Records, 2)
 	assert.Equal(t, 4, trail.Total)

@@ -59,7 +59,7 @@ func TestExpiredMessagesAreOneCaseHoweverOftenTheyAreSeen(t *testing.T) {
 	replicas.Wait()
 	first := w.AwaitCases(d, 1)[0]
 	assert.Equal(t, dlq.Case{
-		ID: first.ID, Status: dlq.StatusOpen, Type: dlq.TypeExpired, FailedAt: first.FailedAt, Service: "orders", Stream: e2e.EventStream, Consumer: e2e.EventConsumer,
+		ID: first.ID, Status: dlq.StatusOpen, Type: dlq.TypeExpired, Group: first.Group, FailedAt: first.FailedAt, Service: "orders", Stream: e2e.EventStream, Consumer: e2e.EventConsumer,
 		Reason: "the stream's limit max_age 200ms deleted messages that the consumer never got", Sequence: 1, LastSequence: 5,
 	}, detail(w, d, first.ID).Case)
 

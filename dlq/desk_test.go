@@ -77,7 +77,7 @@ func TestALetterAndItsAdvisoriesAreOneCase(t *testing.T) {
 	require.Len(t, exhausted, 1)
 	detail := detail(w, d, exhausted[0].ID)
 	assert.Equal(t, dlq.Case{
-		ID: detail.ID, Status: dlq.StatusOpen, Type: dlq.TypeMaxDeliveries, Reason: "db is down", Attempts: 2, FailedAt: detail.FailedAt,
+		ID: detail.ID, Status: dlq.StatusOpen, Type: dlq.TypeMaxDeliveries, Reason: "db is down", Group: detail.Group, Attempts: 2, FailedAt: detail.FailedAt,
 		Subject: e2e.CreatedSubject, Service: "orders", Stream: e2e.EventStream, Consumer: e2e.EventConsumer, Sequence: 1,
 	}, detail.Case)
 	assert.JSONEq(t, `{"id":0}`, string(detail.Data))
@@ -215,7 +215,7 @@ func TestFiltersSelectAndOneOutageIsOneGroup(t *testing.T) {
 		if strings.HasSuffix(msg.Subject, "paid") {
 			return jetstream.DeadLetter(errors.New("Card Declined"))
 		}
-		return jetstream.DeadLetter(fmt.Errorf("dial tcp 10.0.0.%d:5432: refused", msg.Sequence))
+		return jetstream.DeadLetter(fmt.Errorf("order %d: dial tcp 10.0.0.1:5432: refused", msg.Sequence))
 	})
 	w.Start(m)
 	for i := range 300 { // enough for the desk to read in bulk
@@ -226,7 +226,7 @@ func TestFiltersSelectAndOneOutageIsOneGroup(t *testing.T) {
 
 	for want, filters := range map[int][]dlq.Filter{
 		301: {{Stream: e2e.EventStream}, {Consumer: "orders"}, {Subject: "*.ev.>"}, {Type: dlq.TypeTerminated}, {Path: "$.id"}, {Until: time.Now().Add(time.Hour)}},
-		300: {{Reason: "REFUSED"}, {Reason: "dial tcp #: refused"}, {Text: "ZOË"}, {Path: "$..name", Value: "Zoë"}},
+		300: {{Reason: "REFUSED"}, {Reason: "10.0.0.1"}, {Text: "ZOË"}, {Path: "$..name", Value: "Zoë"}},
 		9:   {{Path: "$.items[?@.price > 290]"}},
 		2:   {{Path: "$.id", Value: "7"}},
 		1:   {{Subject: "*.ev.order.paid"}, {IDs: []string{" " + strings.ToUpper(newest.ID)}}, {Reason: "declined", Text: `"7"`}},
@@ -246,14 +246,16 @@ func TestFiltersSelectAndOneOutageIsOneGroup(t *testing.T) {
 		assert.ErrorContains(t, err, fault+":")
 	}
 
-	page, err := d.List(t.Context(), dlq.Filter{}, dlq.Page{Offset: 299, Limit: 50})
+	page, err := d.List(t.Context(), dlq.Filter{}, dlq.Page{Limit: 299})
+	require.NoError(t, err)
+	page, err = d.List(t.Context(), dlq.Filter{}, dlq.Page{After: page.Older, Limit: 50})
 	require.NoError(t, err)
 	assert.Equal(t, []any{301, 2, uint64(1)}, []any{page.Total, len(page.Cases), page.Cases[1].Sequence})
 	summary, err := d.Summarize(t.Context(), dlq.Filter{})
 	require.NoError(t, err)
 	assert.Equal(t, map[dlq.Status]int{dlq.StatusOpen: 301}, summary.Statuses)
 	require.Len(t, summary.Groups, 2)
-	assert.Equal(t, []any{"dial tcp #: refused", 300}, []any{summary.Groups[0].Reason, summary.Groups[0].Count})
+	assert.Equal(t, []any{"order 1: dial tcp 10.0.0.1:5432: refused", 300}, []any{summary.Groups[0].Reason, summary.Groups[0].Count})
 }
 
 func TestTheSameSequenceOfARecreatedStreamIsAnotherCase(t *testing.T) {

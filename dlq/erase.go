@@ -37,7 +37,7 @@ func (d *Desk) newEraser(streams map[string]*natsjs.StreamInfo) *eraser {
 // eraseReports deletes a case's advisories and letters. It reports false if one
 // has to stay that would open the case again, so that its state must stay too.
 func (e *eraser) eraseReports(ctx context.Context, r *row) (complete bool, err error) {
-	if r.Type == TypeExpired {
+	if r.main.failure == TypeExpired {
 		visible, err := e.isStillVisible(ctx, r)
 		if visible || err != nil {
 			return false, err
@@ -72,18 +72,18 @@ func (e *eraser) eraseReports(ctx context.Context, r *row) (complete bool, err e
 // isStillVisible reports whether a service could see the loss again. Its record
 // is all that keeps the service from reporting it a second time.
 func (d *Desk) isStillVisible(ctx context.Context, r *row) (bool, error) {
-	consumers, err := d.api.Consumers(ctx, r.Stream)
+	consumers, err := d.api.Consumers(ctx, r.main.stream)
 	switch {
 	case link.IsNotFound(err):
 		return false, nil
 	case errors.Is(err, link.ErrIncomplete), errors.Is(err, link.ErrDenied):
 		return true, nil
 	case err != nil:
-		return false, fmt.Errorf("read the consumers of %s: %w", r.Stream, err)
+		return false, fmt.Errorf("read the consumers of %s: %w", r.main.stream, err)
 	}
-	loss := letter.Loss{Stream: r.Stream, Consumer: r.Consumer, FoundAt: r.FailedAt}
+	loss := letter.Loss{Stream: r.main.stream, Consumer: r.main.consumer, FoundAt: r.main.failedAt}
 	return slices.ContainsFunc(consumers, func(c *natsjs.ConsumerInfo) bool {
-		return loss.IsOf(c.Stream, c.Name, c.Created) && c.Delivered.Stream < r.LastSequence
+		return loss.IsOf(c.Stream, c.Name, c.Created) && c.Delivered.Stream < r.main.lastSequence
 	}), nil
 }
 
@@ -92,7 +92,7 @@ func (e *eraser) eraseReport(ctx context.Context, r *report) error {
 }
 
 // eraseStates deletes the states, but none that another has replaced since.
-func (e *eraser) eraseStates(ctx context.Context, states ...state) error {
+func (e *eraser) eraseStates(ctx context.Context, states ...*state) error {
 	for _, s := range states {
 		if s.revision == 0 {
 			continue

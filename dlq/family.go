@@ -3,7 +3,6 @@ package dlq
 import (
 	"cmp"
 	"slices"
-	"strings"
 )
 
 // family is the reports and states that have one [failureKey]. That is one case, unless several
@@ -11,7 +10,7 @@ import (
 // recreated and its sequence failed again.
 type family struct {
 	reports []*report
-	states  map[caseID]state
+	states  []*state
 	rows    []*row
 	// purged are the cases of which a purge had to leave something. They are not listed.
 	purged []*row
@@ -20,21 +19,68 @@ type family struct {
 // row is a case as the desk lists it. A case that changes gets a new row, so a
 // row can be read without the index. Only the index reads and writes stale.
 type row struct {
-	Case
 	id      caseID
-	group   string
+	group   groupID
 	reports []*report
-	// main is the report through which the message is found.
+	// main is the report that says most, and through which the message is found.
 	main *report
-	// lost says that it has no letter, and that its message has left its stream.
-	lost bool
+	// envelope and lost are those of main when the row was made. envelope is never nil.
+	envelope *envelope
 	// state is the one that applies, with the revision that an action must replace.
-	state state
+	state *state
 	// former are the states under the IDs that it has had before, oldest first.
-	former []state
+	former []*state
+	lost   bool
 	// wasUntagged says that it was acted on under an ID without its tag.
 	wasUntagged bool
 	stale       bool
+}
+
+// What the rows without a state or an envelope share.
+var (
+	noState    state
+	noEnvelope envelope
+)
+
+func (r *row) status() Status { return r.statusGiven(*r.state) }
+
+// consumer is the first that a report names. A NestJS letter names none.
+func (r *row) consumer() string {
+	consumer := r.main.consumer
+	for _, other := range r.reports {
+		consumer = cmp.Or(consumer, other.consumer)
+	}
+	return consumer
+}
+
+// party is whoever failed: the service, or the consumer of another client.
+func (r *row) party() string { return cmp.Or(r.main.service, r.consumer()) }
+
+func (r *row) toCase() Case {
+	main := r.main
+	c := Case{
+		ID: r.id.String(), Status: r.status(), Type: main.failure, Reason: main.reason, Group: r.group.String(),
+		Attempts: main.attempts, FailedAt: main.failedAt, Subject: r.envelope.subject, Redrives: r.envelope.redrives,
+		Service: main.service, Stream: main.stream, Consumer: r.consumer(), Sequence: main.sequence, LastSequence: main.lastSequence,
+	}
+	if c.Status == StatusFailed {
+		c.Cause = r.state.Cause
+	}
+	return c
+}
+
+// state returns nil if none is stored under the ID.
+func (f *family) state(id caseID) *state {
+	for _, s := range f.states {
+		if s.id == id {
+			return s
+		}
+	}
+	return nil
+}
+
+func (f *family) forget(s *state) {
+	f.states = slices.DeleteFunc(f.states, func(other *state) bool { return other == s })
 }
 
 // regroup sorts the reports into cases.
@@ -48,7 +94,7 @@ func (f *family) regroup() {
 		if slices.Index(ids, id) < i {
 			continue
 		}
-		var reports []*report
+		reports := make([]*report, 0, len(f.reports))
 		for j, r := range f.reports {
 			if ids[j] == id {
 				reports = append(reports, r)
@@ -57,7 +103,7 @@ func (f *family) regroup() {
 		r := f.rowOf(id, reports)
 		switch {
 		case r == nil:
-		case r.state.Purged && (r.main.advisory || r.Type == TypeExpired):
+		case r.state.Purged && (r.main.advisory || r.main.failure == TypeExpired):
 			f.purged = append(f.purged, r)
 		default:
 			f.rows = append(f.rows, r)
@@ -86,8 +132,8 @@ func (f *family) caseOf(r *report) caseID {
 	for _, other := range f.reports {
 		consider(other.id)
 	}
-	for other := range f.states {
-		consider(other)
+	for _, other := range f.states {
+		consider(other.id)
 	}
 	return id
 }
@@ -124,20 +170,9 @@ func (f *family) rowOf(id caseID, reports []*report) *row {
 	if main == nil {
 		return nil
 	}
-	r := &row{Case: main.Case, id: id, reports: reports, main: main}
+	r := &row{id: id, reports: reports, main: main, envelope: cmp.Or(main.envelope, &noEnvelope), lost: main.lost}
+	r.group = groupOf(r.party(), main.reason)
 	f.findState(r)
-	for _, other := range reports {
-		r.Consumer = cmp.Or(r.Consumer, other.Consumer)
-	}
-	r.lost = main.advisory && main.Type != TypeMalformed && !main.source.found
-	if main.source.subject != "" {
-		r.Subject, r.Redrives = main.source.subject, main.source.redrives
-	}
-	r.ID = id.String()
-	r.Status = r.statusGiven(r.state)
-	if r.Status == StatusFailed {
-		r.Cause = r.state.Cause
-	}
 	return r
 }
 
@@ -149,7 +184,7 @@ func (r *report) outranks(other *report) bool {
 	case r.advisory:
 		return r.heldAt.After(other.heldAt)
 	}
-	return r.LastSequence > other.LastSequence
+	return r.lastSequence > other.lastSequence
 }
 
 // rank puts a whole letter first, and an advisory last.
@@ -157,7 +192,7 @@ func (r *report) rank() int {
 	switch {
 	case r.advisory:
 		return 0
-	case r.Type == TypeMalformed:
+	case r.failure == TypeMalformed:
 		return 1
 	}
 	return 2
@@ -167,24 +202,23 @@ func (r *report) rank() int {
 // had before.
 func (f *family) findState(r *row) {
 	// An operator may have acted on the advisory before the letter came.
-	early := caseID{key: r.id.key, tag: r.id.tag}
-	s := f.states[early]
-	if r.id.stamp != 0 && s.Covers.UnixMilli() >= r.id.stamp {
-		r.former = append(r.former, s)
+	early := f.state(caseID{key: r.id.key, tag: r.id.tag})
+	if early != nil && r.id.stamp != 0 && early.Covers.UnixMilli() >= r.id.stamp {
+		r.former = append(r.former, early)
 	}
 	// The first release had no tags. Its state belongs to the one consumer whose
 	// report it acted on.
 	for _, untagged := range slices.Compact([]caseID{{key: r.id.key}, {key: r.id.key, stamp: r.id.stamp}}) {
-		s := f.states[untagged]
-		if r.id.tag != noTag && slices.ContainsFunc(r.reports, s.isFor) {
+		s := f.state(untagged)
+		if s != nil && r.id.tag != noTag && slices.ContainsFunc(r.reports, s.isFor) {
 			r.former = append(r.former, s)
 			r.wasUntagged = true
 		}
 	}
-	own, acted := f.states[r.id]
+	own := f.state(r.id)
 	isAnothers := func(other *report) bool { return own.isFor(other) && !slices.Contains(r.reports, other) }
 	switch {
-	case !acted:
+	case own == nil:
 		r.state = r.inherited()
 	case r.id.tag == noTag && slices.ContainsFunc(f.reports, isAnothers):
 		r.state = own.blank()
@@ -194,17 +228,17 @@ func (f *family) findState(r *row) {
 }
 
 // inherited returns the state that applies while the case has none of its own.
-func (r *row) inherited() state {
+func (r *row) inherited() *state {
 	if len(r.former) == 0 {
-		return state{}
+		return &noState
 	}
-	s := r.former[len(r.former)-1].about(r.id, r.main)
+	s := *r.former[len(r.former)-1].about(r.id, r.main)
 	s.revision, s.Claimed = 0, false
-	return s
+	return &s
 }
 
 // storedStates returns all the states that the case has, with its current one last.
-func (r *row) storedStates(current state) []state {
+func (r *row) storedStates(current *state) []*state {
 	return append(slices.Clone(r.former), current)
 }
 
@@ -213,18 +247,10 @@ func (r *row) statusGiven(s state) Status {
 	switch {
 	case s.Status.isClosed():
 		return s.Status
-	case r.main.isDrop():
+	case r.main.isDrop() && s.Status == "":
 		return StatusDiscarded
 	case r.lost:
 		return StatusUnavailable
 	}
 	return cmp.Or(s.Status, StatusOpen)
-}
-
-func newestFirst(a, b *row) int {
-	order := b.FailedAt.Compare(a.FailedAt)
-	if order != 0 {
-		return order
-	}
-	return cmp.Or(cmp.Compare(b.main.sequences[0], a.main.sequences[0]), strings.Compare(a.ID, b.ID))
 }

@@ -9,8 +9,10 @@ import (
 	"strings"
 	"sync"
 	"time"
+	"unicode/utf8"
 
 	"github.com/jetbind/jetbind/internal/subject"
+	"github.com/jetbind/jetbind/internal/wire"
 )
 
 // ErrInvalidFilter matches when a [Filter] has a fault, which the error names.
@@ -29,16 +31,21 @@ type Filter struct {
 	Stream string `json:"stream,omitempty"`
 	// Consumer is the name of the consumer, or of the service.
 	Consumer string `json:"consumer,omitempty"`
-	// Subject is a pattern, which may have wildcards.
+	// Subject is a pattern, which may have wildcards. It is matched against the whole
+	// subject, and against the part that a contract names, such as order.created.
 	Subject string `json:"subject,omitempty"`
-	// Reason is text in the reason, in any letter case, or a whole [Group.Reason].
+	// Group is a [Group.ID].
+	Group string `json:"group,omitempty"`
+	// Reason is text in the reason, and Text is text in the payload, which may be
+	// MessagePack. Letter case, escapes and the layout of JSON do not matter. Either
+	// also selects the case whose ID it is.
 	Reason string `json:"reason,omitempty"`
-	// Text is text in the payload, in any letter case.
-	Text string `json:"text,omitempty"`
+	Text   string `json:"text,omitempty"`
 	// Path is a JSONPath of RFC 9535 that must select something in the payload,
 	// such as $.items[?@.price > 100]. It has at most 256 bytes and two "..".
 	Path string `json:"path,omitempty"`
-	// Value is a string, number or literal, without quotes, that Path must select.
+	// Value is a string, number or literal that Path must select. A string may be in
+	// quotes, and numbers are compared by their value.
 	Value string `json:"value,omitempty"`
 }
 
@@ -57,7 +64,15 @@ func (f Filter) validate() error {
 			return fault("status", "%.80q is not one of %v", status, statuses)
 		}
 	}
+	_, isGroup := parseGroupID(f.Group)
+	texts := []string{f.Stream, f.Consumer, f.Subject, f.Reason, f.Text, f.Path, f.Value}
 	switch {
+	case !utf8.ValidString(strings.Join(texts, " ")):
+		return fault("text", "it is not UTF-8")
+	case f.Text != "" && strings.TrimSpace(f.Text) == "", f.Reason != "" && strings.TrimSpace(f.Reason) == "":
+		return fault("text", "it has only white space, which would select every case")
+	case f.Group != "" && !isGroup:
+		return fault("group", "%.80q is not the ID of a group in the summary", f.Group)
 	case f.Type != "" && !slices.Contains(types, f.Type):
 		return fault("type", "%.80q is not one of %v", f.Type, types)
 	case !f.Until.IsZero() && !f.Since.Before(f.Until):
@@ -72,16 +87,46 @@ func (f Filter) validate() error {
 	return nil
 }
 
-// admits judges all but the IDs and the payload. reason is f.Reason in lower case.
-func (f *Filter) admits(r *row, reason string) bool {
-	return (len(f.Statuses) == 0 || slices.Contains(f.Statuses, r.Status)) &&
-		(f.Type == "" || f.Type == r.Type) &&
-		(f.Since.IsZero() || !r.FailedAt.Before(f.Since)) &&
-		(f.Until.IsZero() || r.FailedAt.Before(f.Until)) &&
-		(f.Stream == "" || f.Stream == r.Stream) &&
-		(f.Consumer == "" || f.Consumer == r.Consumer || f.Consumer == r.Service) &&
-		(f.Subject == "" || r.Subject != "" && subject.Contains(f.Subject, r.Subject)) &&
-		(f.Reason == "" || f.Reason == r.group || strings.Contains(strings.ToLower(r.Reason), reason))
+// sieve returns a test for all but the IDs and the payload.
+func (x *index) sieve(f Filter) func(*row) bool {
+	group, _ := parseGroupID(f.Group)
+	reason, named := newPhrase(f.Reason), x.findText(f.Reason)
+	return func(r *row) bool {
+		main := r.main
+		return (len(f.Statuses) == 0 || slices.Contains(f.Statuses, r.status())) &&
+			(f.Type == "" || f.Type == main.failure) &&
+			(f.Since.IsZero() || !main.failedAt.Before(f.Since)) &&
+			(f.Until.IsZero() || main.failedAt.Before(f.Until)) &&
+			(f.Stream == "" || f.Stream == main.stream) &&
+			(f.Consumer == "" || f.Consumer == r.consumer() || f.Consumer == main.service) &&
+			(f.Group == "" || group == r.group) &&
+			(f.Subject == "" || r.hasSubject(f.Subject)) &&
+			(f.Reason == "" || r == named || reason.isIn([]byte(main.reason)))
+	}
+}
+
+// hasSubject reports whether the pattern matches the case's subject, with or
+// without the prefix that its service puts before a contract's pattern.
+func (r *row) hasSubject(pattern string) bool {
+	rest := r.envelope.subject
+	if rest == "" || subject.Contains(pattern, rest) {
+		return rest != ""
+	}
+	if r.main.service == "" {
+		return false
+	}
+	// A default prefix is the service and the kind. The length of any other is not known.
+	own, isDefault := strings.CutPrefix(rest, wire.Identity(r.main.service)+".")
+	if isDefault {
+		_, rest, _ = strings.Cut(own, ".")
+		return rest != "" && subject.Contains(pattern, rest)
+	}
+	for {
+		_, rest, _ = strings.Cut(rest, ".")
+		if rest == "" || subject.Contains(pattern, rest) {
+			return rest != ""
+		}
+	}
 }
 
 // maxCached is how many views, and how many searches, the index keeps.
@@ -103,14 +148,14 @@ func (x *index) view(ctx context.Context, f Filter, s *search) (*view, error) {
 		return v, nil
 	}
 	var rows []*row
-	reason := strings.ToLower(f.Reason)
+	admits := x.sieve(f)
 	for _, r := range x.named(f.IDs) {
-		if f.admits(r, reason) {
+		if admits(r) {
 			rows = append(rows, r)
 		}
 	}
 	if s != nil {
-		rows, err = x.search(ctx, s, rows)
+		rows, err = x.search(ctx, s, rows, x.findText(f.Text))
 		if err != nil {
 			return nil, err
 		}
@@ -118,8 +163,10 @@ func (x *index) view(ctx context.Context, f Filter, s *search) (*view, error) {
 	if len(x.views) >= maxCached {
 		clear(x.views)
 	}
-	v = &view{rows, sync.OnceValue(func() Summary { return summarize(rows) })}
-	x.views[string(key)] = v
+	v = &view{rows, sync.OnceValue(func() Summary { return summarize(rows, f.Since, f.Until) })}
+	if len(x.silent) == 0 { // or a search may find more once they answer
+		x.views[string(key)] = v
+	}
 	return v, nil
 }
 
@@ -130,8 +177,7 @@ func (x *index) named(ids []string) []*row {
 	}
 	var rows []*row
 	for _, text := range ids {
-		id, _ := parseID(text)
-		r := x.find(id)
+		r := x.findText(text)
 		if r != nil {
 			rows = append(rows, r)
 		}

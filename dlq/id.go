@@ -1,6 +1,8 @@
 package dlq
 
 import (
+	"bytes"
+	"cmp"
 	"crypto/sha256"
 	"encoding/base32"
 	"strconv"
@@ -11,11 +13,11 @@ import (
 
 // caseID names a case. It is part of the stored format, which docs/runbook.md describes.
 type caseID struct {
-	key failureKey
 	// stamp is when the message was stored, in Unix milliseconds, and tells the
 	// sequences of a recreated stream from the old ones. It is 0 for a case that
 	// has only advisories, which do not say.
 	stamp int64
+	key   failureKey
 	tag   consumerTag
 }
 
@@ -99,4 +101,9 @@ func decodeInto(to []byte, text string) bool {
 	raw, err := idEncoding.DecodeString(text)
 	copy(to, raw)
 	return err == nil && len(raw) == len(to)
+}
+
+// compare orders IDs, in a way that is the same in every desk.
+func (id caseID) compare(other caseID) int {
+	return cmp.Or(bytes.Compare(id.key[:], other.key[:]), cmp.Compare(id.stamp, other.stamp), bytes.Compare(id.tag[:], other.tag[:]))
 }

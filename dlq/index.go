@@ -18,7 +18,6 @@ import (
 )
 
 const (
-	maxInterned = 4096
 	// electionPatience is how long the case stream is waited for. It has no leader
 	// for a moment after it has been given more replicas.
 	electionPatience = 6 * time.Second
@@ -41,12 +40,11 @@ type index struct {
 	families map[failureKey]*family
 	// dirty are the families whose rows are out of date.
 	dirty map[failureKey]bool
-	// An advisory has no message of its own, only the place of one in a source stream.
-	// unlooked are those whose message has not been looked for yet, and sourced, by
-	// stream and in order, those whose message was found.
+	// unlooked are the advisories whose message has not been looked for yet, and
+	// sourced, by stream and in order, those whose message was found.
 	unlooked []*report
 	sourced  map[string][]*report
-	strings  map[string]string
+	shared   sharing
 
 	// rows are newest first. The slice is replaced, never changed.
 	rows     []*row
@@ -60,7 +58,7 @@ func newIndex(reader *reader, cases, audit string) *index {
 	return &index{
 		reader: reader, cases: cases, audit: audit, tails: map[string]*tail{}, innocent: map[string]uint64{},
 		families: map[failureKey]*family{}, dirty: map[failureKey]bool{}, sourced: map[string][]*report{},
-		strings: map[string]string{}, views: map[string]*view{}, searches: map[string]*search{},
+		views: map[string]*view{}, searches: map[string]*search{},
 	}
 }
 
@@ -127,7 +125,7 @@ func (x *index) awaitCaseStream(ctx context.Context) error {
 			return err
 		}
 		if time.Now().After(deadline) || !backoff.Sleep(ctx, electionPatience/20) {
-			return fmt.Errorf("the case stream %s does not answer", x.cases)
+			return fmt.Errorf("read the statuses of the cases: %w", &link.IncompleteError{Missing: []string{x.cases}})
 		}
 	}
 }
@@ -135,10 +133,10 @@ func (x *index) awaitCaseStream(ctx context.Context) error {
 // listStreams asks for the names too, since a cluster leaves the silent out of its list.
 func (x *index) listStreams(ctx context.Context) error {
 	names, err := x.reader.api.StreamsFor(ctx, "")
-	var infos []*natsjs.StreamInfo
-	if err == nil {
-		infos, err = x.reader.api.Streams(ctx)
+	if err != nil {
+		return fmt.Errorf("list the streams: %w", err)
 	}
+	infos, err := x.reader.api.Streams(ctx)
 	if err != nil && !errors.Is(err, link.ErrIncomplete) {
 		return fmt.Errorf("list the streams: %w", err)
 	}
@@ -148,11 +146,15 @@ func (x *index) listStreams(ctx context.Context) error {
 	}
 	for _, name := range names {
 		if x.streams[name] == nil {
-			x.silent = append(x.silent, name)
-			x.warnings = append(x.warnings, "stream "+name+" does not answer, so its cases may be missing or out of date")
+			x.noteSilent(name)
 		}
 	}
 	return nil
+}
+
+func (x *index) noteSilent(stream string) {
+	x.silent = append(x.silent, stream)
+	x.warnings = append(x.warnings, "stream "+stream+" does not answer, so its cases may be missing or out of date")
 }
 
 // tolerate makes a warning of an error that concerns only one stream.
@@ -160,6 +162,9 @@ func (x *index) tolerate(stream string, err error) error {
 	switch {
 	case err == nil, errors.Is(err, errStartOver):
 		return err
+	case stream != x.cases && link.IsTransient(err) && !errors.Is(err, link.ErrDisconnected):
+		x.noteSilent(stream) // it has lost its leader since it was listed
+		return nil
 	case stream != x.cases && (errors.Is(err, link.ErrDenied) || link.Code(err) != 0):
 		x.warnings = append(x.warnings, fmt.Sprintf("stream %s cannot be read: %v", stream, err))
 		x.unreadable = true
@@ -175,7 +180,7 @@ func (x *index) tailOf(ctx context.Context, info *natsjs.StreamInfo) (*tail, err
 	if t != nil {
 		return t, nil
 	}
-	t = &tail{created: info.Created, began: map[uint64]time.Time{}, cases: map[uint64]caseID{}}
+	t = &tail{created: info.Created, began: map[uint64]time.Time{}, cases: map[uint64]caseID{}, runs: map[string]*state{}}
 	switch {
 	case isCapture(info.Config):
 		t.advisories = true
@@ -229,7 +234,7 @@ func (x *index) touch(key failureKey) *family {
 func (x *index) add(r *report) {
 	f := x.touch(r.id.key)
 	f.reports = append(f.reports, r)
-	if r.advisory && r.opensCase() && !r.source.looked {
+	if r.opensCase() && r.envelope == nil && !r.lost {
 		x.unlooked = append(x.unlooked, r)
 	}
 }
@@ -237,7 +242,7 @@ func (x *index) add(r *report) {
 func (x *index) remove(r *report) {
 	f := x.touch(r.id.key)
 	f.reports = slices.DeleteFunc(f.reports, func(other *report) bool { return other == r })
-	r.source = sourceState{looked: true}
+	r.lost = true // so that its message is not looked for
 	for _, s := range x.searches {
 		delete(s.verdicts, r)
 	}
@@ -260,9 +265,6 @@ func (x *index) settle() {
 		}
 		fresh = append(fresh, f.rows...)
 	}
-	for _, r := range fresh {
-		r.group = x.intern(groupOf(r.Reason))
-	}
 	slices.SortFunc(fresh, newestFirst)
 	merged := make([]*row, 0, len(x.rows)+len(fresh))
 	for _, old := range x.rows {
@@ -278,6 +280,15 @@ func (x *index) settle() {
 	clear(x.views)
 }
 
+// findText returns nil unless the text is the ID of a case.
+func (x *index) findText(text string) *row {
+	id, ok := parseID(text)
+	if !ok {
+		return nil
+	}
+	return x.find(id)
+}
+
 // find returns nil if no case has the ID.
 func (x *index) find(id caseID) *row {
 	f := x.families[id.key]
@@ -285,17 +296,4 @@ func (x *index) find(id caseID) *row {
 		return f.find(id)
 	}
 	return nil
-}
-
-// intern shares equal strings, and lets go of the message that they are part of.
-func (x *index) intern(text string) string {
-	shared, ok := x.strings[text]
-	if !ok {
-		if len(x.strings) >= maxInterned {
-			clear(x.strings)
-		}
-		shared = strings.Clone(text)
-		x.strings[shared] = shared
-	}
-	return shared
 }

@@ -8,95 +8,172 @@ import (
 	"strings"
 	"time"
 
+	"github.com/nats-io/nats.go"
+
 	"github.com/jetbind/jetbind/internal/jsoncodec"
 	"github.com/jetbind/jetbind/internal/letter"
 	"github.com/jetbind/jetbind/internal/link"
 	"github.com/jetbind/jetbind/internal/wire"
 )
 
-// report is a dead letter or an advisory, without its payload.
+// report is a dead letter or an advisory, without its payload. An index holds
+// hundreds of thousands, so what they tend to have in common is shared.
 type report struct {
-	// Case has neither ID nor status.
-	Case
-	id caseID
-	// holder is the stream that has the report, and sequences are its messages there.
-	holder    string
+	*origin
+	id       caseID
+	reason   string
+	failedAt time.Time
+	// sequence is that of the failed message in its own stream.
+	sequence uint64
+	// sequences are those of the report in its holder, and heldAt is when it got there.
 	sequences []uint64
 	heldAt    time.Time
-	advisory  bool
-	// anonymous says that it is another library's letter, which names no consumer.
-	anonymous bool
-	// source is what the source stream has of an advisory's message. Unlike the
-	// rest, it changes.
-	source sourceState
+
+	// An advisory has no message of its own, only the place of one in a source
+	// stream. Its envelope is nil until the message was found there, and lost says
+	// that the message is known to be gone. Only these two fields ever change.
+	envelope *envelope
+	lost     bool
 }
 
-type sourceState struct {
-	looked, found bool
-	subject       string
-	redrives      int
+// origin says where and how a message failed, and where that is reported.
+type origin struct {
+	// holder is the stream that has the report.
+	holder   string
+	advisory bool
+	// anonymous says that it is another library's letter, which names no consumer.
+	anonymous bool
+
+	failure                   Type
+	service, stream, consumer string
+	attempts                  int
+	lastSequence              uint64
+}
+
+// envelope is what the index keeps of a message's subject and headers. It is enough
+// to say whether the message can be retried, without reading it again.
+type envelope struct {
+	subject  string
+	redrives int
+	// retryOf is the case whose retry published the message, if it was one.
+	retryOf caseID
+	// isCommand says that a caller once waited for an answer.
+	isCommand bool
+}
+
+// sharing lets reports share their equal parts.
+type sharing struct {
+	reasons   pool[string]
+	origins   pool[origin]
+	envelopes pool[envelope]
+}
+
+// maxPooled bounds a pool, for an account in which hardly two values are equal.
+const maxPooled = 4096
+
+type pool[T comparable] map[T]*T
+
+// share returns the pool's copy of value. detach makes a new one that refers to no
+// part of a message, which would otherwise be kept in memory for its sake.
+func (p *pool[T]) share(value T, detach func(*T)) *T {
+	shared := (*p)[value]
+	if shared != nil {
+		return shared
+	}
+	if *p == nil || len(*p) >= maxPooled {
+		*p = pool[T]{}
+	}
+	shared = new(value)
+	detach(shared)
+	(*p)[*shared] = shared
+	return shared
+}
+
+func detach(texts ...*string) {
+	for _, text := range texts {
+		*text = strings.Clone(*text)
+	}
+}
+
+func (s *sharing) reason(text string) string {
+	return *s.reasons.share(text, func(text *string) { detach(text) })
+}
+
+func (s *sharing) origin(o origin) *origin {
+	return s.origins.share(o, func(o *origin) { detach(&o.service, &o.stream, &o.consumer) })
+}
+
+func (s *sharing) envelope(subject string, h nats.Header) *envelope {
+	e := envelope{subject: subject, redrives: redrivesOf(h), retryOf: retriedCase(h)}
+	e.isCommand = h.Get(wire.ReplyTo) != "" && h.Get(wire.CorrelationID) != ""
+	return s.envelopes.share(e, func(e *envelope) { detach(&e.subject) })
 }
 
 // opensCase is false for the Term that only says that a letter was stored.
-func (r *report) opensCase() bool { return !r.advisory || r.Reason != wire.DeadLettered }
+func (r *report) opensCase() bool { return !r.advisory || r.reason != wire.DeadLettered }
 
 // isDrop is true for the Term of a message that its handler dropped on purpose.
-func (r *report) isDrop() bool { return r.advisory && strings.HasPrefix(r.Reason, wire.Dropped) }
+func (r *report) isDrop() bool { return r.advisory && strings.HasPrefix(r.reason, wire.Dropped) }
 
 // standAlone gives the report a case of its own.
 func (r *report) standAlone() {
 	r.id = caseID{key: keyOf(r.holder, "/", r.sequences[0]), stamp: max(r.heldAt.UnixMilli(), 1)}
 }
 
-func letterReport(holder string, entry letter.Entry, heldAt time.Time, intern func(string) string) *report {
-	r := &report{holder: holder, sequences: entry.Sequences, heldAt: heldAt, Case: Case{
-		Type: TypeMaxDeliveries, Reason: intern(entry.Reason), Attempts: entry.Attempts, FailedAt: entry.FailedAt,
-		Subject: intern(entry.Subject), Service: intern(cmp.Or(entry.Service, serviceOf(holder))),
-		Stream: intern(entry.Stream), Consumer: intern(entry.Consumer), Sequence: entry.Sequence, Redrives: redrivesOf(entry.Header),
-	}}
-	loss := entry.Loss
-	if loss != nil {
-		r.Type, r.LastSequence = TypeExpired, loss.Last
-		r.id = caseID{key: keyOf(loss.Stream, loss.Consumer+" expired", loss.First), stamp: loss.ConsumerCreated.UnixMilli()}
-		return r
+func (s *sharing) letterReport(holder string, entry letter.Entry, heldAt time.Time) *report {
+	o := origin{
+		holder: holder, failure: TypeMaxDeliveries, attempts: entry.Attempts,
+		service: cmp.Or(entry.Service, serviceOf(holder)), stream: entry.Stream, consumer: entry.Consumer,
+		anonymous: entry.Service == "" && entry.Consumer == "",
 	}
-	if entry.Terminated {
-		r.Type = TypeTerminated
+	switch {
+	case entry.Loss != nil:
+		o.failure, o.lastSequence = TypeExpired, entry.Loss.Last
+	case entry.Fault != nil:
+		o.failure, o.stream = TypeMalformed, cmp.Or(o.stream, holder)
+		entry.Reason = "malformed dead letter: " + entry.Fault.Error()
+	case entry.Terminated:
+		o.failure = TypeTerminated
 	}
-	if entry.Fault != nil {
-		r.Type, r.Reason, r.Stream = TypeMalformed, "malformed dead letter: "+entry.Fault.Error(), cmp.Or(r.Stream, holder)
+	r := &report{
+		origin: s.origin(o), reason: s.reason(entry.Reason), failedAt: entry.FailedAt, sequence: entry.Sequence,
+		sequences: entry.Sequences, heldAt: heldAt, envelope: s.envelope(entry.Subject, entry.Header),
 	}
 	stamp := entry.StoredAt.UnixMilli()
-	if entry.Sequence == 0 || stamp <= 0 {
+	switch {
+	case entry.Loss != nil:
+		r.id = caseID{key: keyOf(r.stream, r.consumer+" expired", r.sequence), stamp: entry.Loss.ConsumerCreated.UnixMilli()}
+	case r.sequence == 0 || stamp <= 0:
 		r.standAlone()
-		return r
-	}
-	r.id = idOf(r.Stream, cmp.Or(r.Service, holder), r.Consumer, r.Sequence)
-	r.id.stamp = stamp
-	r.anonymous = entry.Service == "" && entry.Consumer == ""
-	if r.anonymous {
-		r.id.tag = noTag
+	default:
+		r.id = idOf(r.stream, cmp.Or(r.service, holder), r.consumer, r.sequence)
+		r.id.stamp = stamp
+		if r.anonymous {
+			r.id.tag = noTag
+		}
 	}
 	return r
 }
 
-func redrivesOf(h map[string][]string) (count int) {
-	values := h[wire.RedriveCount]
-	if len(values) > 0 {
-		count, _ = strconv.Atoi(values[0])
+func redrivesOf(h nats.Header) int {
+	text := h.Get(wire.RedriveCount)
+	if text == "" {
+		return 0
 	}
+	count, _ := strconv.Atoi(text)
 	return max(count, 0)
 }
 
 // advisoryReport returns nil for a message on another subject, which a shared
 // stream may hold too.
-func advisoryReport(holder, domain string, m link.Stored, intern func(string) string) *report {
-	r := &report{holder: holder, sequences: []uint64{m.Sequence}, heldAt: m.Time, advisory: true, Case: Case{FailedAt: m.Time}}
+func (s *sharing) advisoryReport(holder, domain string, m link.Stored) *report {
+	o := origin{holder: holder, advisory: true}
+	r := &report{failedAt: m.Time, sequences: []uint64{m.Sequence}, heldAt: m.Time}
 	switch {
 	case strings.HasPrefix(m.Subject, wire.MaxDeliveries):
-		r.Type, r.Reason = TypeMaxDeliveries, "its attempts are used up"
+		o.failure, r.reason = TypeMaxDeliveries, "its attempts are used up"
 	case strings.HasPrefix(m.Subject, wire.Terminated):
-		r.Type, r.Reason = TypeTerminated, "terminated without a reason"
+		o.failure, r.reason = TypeTerminated, "terminated without a reason"
 	default:
 		return nil
 	}
@@ -113,17 +190,20 @@ func advisoryReport(holder, domain string, m link.Stored, intern func(string) st
 		err = errors.New("it lacks a stream, a consumer or a sequence")
 	}
 	if err != nil {
-		r.Type, r.Reason, r.Subject, r.Stream = TypeMalformed, fmt.Sprint("malformed advisory: ", err), m.Subject, holder
-		r.source.looked = true
+		o.failure, o.stream = TypeMalformed, holder
+		r.origin, r.envelope = s.origin(o), s.envelope(m.Subject, nil)
+		r.reason = fmt.Sprint("malformed advisory: ", err)
 		r.standAlone()
 		return r
 	}
-	r.Stream, r.Consumer, r.Service = intern(body.Stream), intern(body.Consumer), intern(serviceOf(body.Consumer))
-	r.Sequence, r.Attempts, r.Reason = body.Sequence, body.Deliveries, intern(cmp.Or(body.Reason, r.Reason))
+	o.stream, o.consumer, o.service, o.attempts = body.Stream, body.Consumer, serviceOf(body.Consumer), body.Deliveries
 	if body.Domain != "" && domain != "" && body.Domain != domain {
 		// A stream of that name here is another stream.
-		r.Stream, r.source.looked = body.Domain+"."+r.Stream, true
+		o.stream = body.Domain + "." + o.stream
+		r.lost = true
 	}
-	r.id = idOf(r.Stream, "", r.Consumer, r.Sequence)
+	r.origin, r.sequence = s.origin(o), body.Sequence
+	r.reason = s.reason(cmp.Or(body.Reason, r.reason))
+	r.id = idOf(r.stream, "", r.consumer, r.sequence)
 	return r
 }

@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"slices"
 	"strconv"
 	"strings"
@@ -25,68 +26,100 @@ import (
 // one copy within its duplicate window. The copy keeps its first message ID, which
 // a handler sees as before, and counts its retries in x-redrive-count.
 func (d *Desk) Retry(ctx context.Context, f Filter, a Action) (Tally, error) {
-	discardedToo := len(f.IDs) > 0 || slices.Contains(f.Statuses, StatusDiscarded)
-	return d.act(ctx, f, a, verb{
-		name: VerbRetry,
-		eligible: func(r *row, s state) bool {
-			// Not one that another operator has discarded since it was selected.
-			return !r.statusGiven(s).isClosed() || discardedToo && r.Status == StatusDiscarded && s.Status != StatusRetried && !s.Purged
-		},
-		prepare: func(ctx context.Context, work *run, r *row) (step, error) {
-			switch r.Type {
-			case TypeMalformed:
-				return nil, refusal("it is malformed")
-			case TypeExpired:
-				return nil, refusal("its messages expired, so there is nothing to publish; have their sender repeat them, and resolve the case")
-			}
-			m, err := d.message(ctx, work.streams, r)
-			switch {
-			case errors.Is(err, link.ErrDenied):
-				return nil, refusal(err.Error())
-			case err != nil:
-				return nil, err
-			case m == nil:
-				return nil, refusal("no copy of the message is left")
-			}
-			to, err := d.destination(work.streams, r, m, a.Force)
-			return func(ctx context.Context, s *state) (string, error) { return d.republish(ctx, r, m, to, s) }, err
-		},
-	})
+	return d.act(ctx, VerbRetry, f, a)
 }
 
-// destination returns the subject on which to retry the message, or a [refusal].
-func (d *Desk) destination(streams map[string]*natsjs.StreamInfo, r *row, m *link.Stored, force bool) (string, error) {
-	replay := cmp.Or(d.config.Replay[r.Stream+"/"+r.Consumer], d.config.Replay[r.Stream+"/"+r.Service])
+func retrying(f Filter) rules {
+	discardedToo := len(f.IDs) > 0 || slices.Contains(f.Statuses, StatusDiscarded)
+	return rules{
+		callsFor: func(r *row) bool {
+			return !r.status().isClosed() || discardedToo && r.status() == StatusDiscarded && !r.state.Purged
+		},
+		objection: func(work *job, r *row) *refusal {
+			_, why := work.destination(r)
+			return why
+		},
+		prepare: prepareRetry,
+	}
+}
+
+var noCopy = &refusal{why: "no copy of the message is left"}
+
+func prepareRetry(ctx context.Context, work *job, r *row) (step, error) {
+	m, err := work.message(ctx, work.selection, r)
+	switch {
+	case errors.Is(err, link.ErrDenied):
+		return nil, &refusal{why: err.Error()}
+	case err != nil:
+		return nil, err
+	case m == nil:
+		return nil, noCopy
+	}
+	to, _ := work.destination(r) // the job has weighed any objection
+	return func(ctx context.Context, s *state) (string, error) { return work.republish(ctx, r, m, to, s) }, nil
+}
+
+// destination returns the subject on which to retry a case, and what speaks against
+// that, if anything. It reads no message, so that a preview of many cases is cheap.
+func (work *job) destination(r *row) (string, *refusal) {
+	why := work.lacksMessage(r)
+	if why != nil {
+		return "", why
+	}
+	main, own := r.main, r.envelope.subject
+	replay := cmp.Or(work.config.Replay[main.stream+"/"+r.consumer()], work.config.Replay[main.stream+"/"+main.service])
 	if replay != "" {
-		prefix, ok := strings.CutSuffix(replay, ">")
-		if ok {
-			replay = prefix + m.Subject
+		prefix, keepsSubject := strings.CutSuffix(replay, ">")
+		if keepsSubject {
+			replay = prefix + own
 		}
 		return replay, refuseUnsendable(replay)
 	}
-	err := refuseUnsendable(m.Subject)
-	if err != nil {
-		return "", err
+	why = refuseUnsendable(own)
+	if why != nil {
+		return "", why
 	}
-	needs := "a replay subject for " + r.Stream + "/" + cmp.Or(r.Consumer, r.Service)
-	stream := streams[r.Stream]
+	err := work.silence(main.stream)
+	if err != nil {
+		return "", &refusal{why: err.Error()}
+	}
+	stream := work.streams[main.stream]
+	needs := func() string {
+		return "; it needs a replay subject for " + main.stream + "/" + cmp.Or(r.consumer(), main.service)
+	}
 	switch {
 	case stream == nil:
-		return "", nil // the retry fails, and says why
-	case !enters(stream.Config, m.Subject):
-		return "", refusal("its subject does not enter its stream as it is; it needs " + needs)
+		return "", &refusal{why: "its stream " + main.stream + " is not there; start the service that makes it"}
+	case !enters(stream.Config, own):
+		return "", &refusal{why: "its subject does not enter its stream as it is" + needs()}
 	}
-	risk := riskOf(streams, stream.Config, m)
-	if risk != "" && !force {
-		return "", refusal(risk + "; it needs " + needs + ", or to be forced")
+	risk := riskOf(work.streams, stream.Config, r.envelope)
+	if risk != "" {
+		return own, &refusal{why: risk + needs() + ", or to be forced", forceable: true}
 	}
-	return m.Subject, nil
+	return own, nil
+}
+
+// lacksMessage refuses a case that has no message to publish, or none within reach.
+func (work *job) lacksMessage(r *row) *refusal {
+	holder, _ := r.main.place()
+	switch {
+	case r.main.failure == TypeMalformed:
+		return &refusal{why: "it is malformed"}
+	case r.main.failure == TypeExpired:
+		return &refusal{why: "its messages expired, so there is nothing to publish; have their sender repeat them, and resolve the case"}
+	case r.lost:
+		return noCopy
+	case r.envelope == &noEnvelope || work.streams[holder] == nil || work.silence(holder) != nil:
+		return &refusal{why: "its message is in stream " + holder + ", which does not answer or may not be read"}
+	}
+	return nil
 }
 
 // refuseUnsendable also keeps a letter from having the desk call the server's API.
-func refuseUnsendable(to string) error {
+func refuseUnsendable(to string) *refusal {
 	if subject.ValidateLiteral(to) != nil || strings.HasPrefix(to, "$") {
-		return refusal(fmt.Sprintf("a message is not retried on the subject %.80q", to))
+		return &refusal{why: fmt.Sprintf("a message is not retried on the subject %.80q", to)}
 	}
 	return nil
 }
@@ -94,22 +127,23 @@ func refuseUnsendable(to string) error {
 // enters reports whether a message that is published on s is stored under s.
 func enters(stream natsjs.StreamConfig, s string) bool {
 	transform := stream.SubjectTransform
-	return subject.SetOf(stream.Subjects...).Covers(s) && (transform == nil || !subject.Contains(cmp.Or(transform.Source, ">"), s))
+	takes := func(pattern string) bool { return subject.Contains(pattern, s) }
+	return slices.ContainsFunc(stream.Subjects, takes) && (transform == nil || !subject.Contains(cmp.Or(transform.Source, ">"), s))
 }
 
 // riskOf says who else would get a copy that is published to the stream, if anyone.
-func riskOf(streams map[string]*natsjs.StreamInfo, stream natsjs.StreamConfig, m *link.Stored) string {
+func riskOf(streams map[string]*natsjs.StreamInfo, stream natsjs.StreamConfig, m *envelope) string {
 	switch {
 	case stream.Retention != natsjs.WorkQueuePolicy:
 		return "it would reach every consumer of its stream"
-	case stream.RePublish != nil && subject.Contains(cmp.Or(stream.RePublish.Source, ">"), m.Subject):
+	case stream.RePublish != nil && subject.Contains(cmp.Or(stream.RePublish.Source, ">"), m.subject):
 		return "its stream would republish it"
-	case m.Header.Get(wire.ReplyTo) != "" && m.Header.Get(wire.CorrelationID) != "":
+	case m.isCommand:
 		return "it is a command, whose caller has stopped waiting"
 	}
 	for _, other := range streams {
 		copies := func(source *natsjs.StreamSource) bool {
-			return source != nil && source.External == nil && source.Name == stream.Name && subject.Contains(cmp.Or(source.FilterSubject, ">"), m.Subject)
+			return source != nil && source.External == nil && source.Name == stream.Name && subject.Contains(cmp.Or(source.FilterSubject, ">"), m.subject)
 		}
 		if copies(other.Config.Mirror) || slices.ContainsFunc(other.Config.Sources, copies) {
 			return "another stream would copy it"
@@ -119,34 +153,68 @@ func riskOf(streams map[string]*natsjs.StreamInfo, stream natsjs.StreamConfig, m
 }
 
 // republish publishes the message on the subject to, and notes in s how that went.
-// An empty subject means that the message's stream is gone.
 func (d *Desk) republish(ctx context.Context, r *row, m *link.Stored, to string, s *state) (string, error) {
 	ctx, cancel := context.WithTimeout(ctx, link.PublishTimeout)
 	defer cancel()
-	var ack link.Ack
-	err := fmt.Errorf("its stream %s is not there", r.Stream)
-	if to != "" {
-		ack, err = d.api.Publish(ctx, &nats.Msg{Subject: to, Data: m.Data, Header: retryHeader(r, m, s.Refusals)})
-	}
+	ack, err := d.api.Publish(ctx, &nats.Msg{Subject: to, Data: m.Data, Header: retryHeader(r, m, s.SpentIDs)})
 	if err != nil {
+		s.Status, s.Cause = StatusFailed, wire.Line(err.Error(), maxDetailBytes)
 		// After a timeout the copy may be stored, so only a refusal changes the ID.
-		s.Status, s.Cause = StatusFailed, wire.Line(err.Error(), maxNoteBytes)
 		if link.Code(err) != 0 && !link.IsTransient(err) {
-			s.Refusals++
+			s.SpentIDs++
 		}
 		return "", err
 	}
 	s.Status, s.Cause = StatusRetried, ""
-	return fmt.Sprintf("published on %s, stored in %s at %d", to, ack.Stream, ack.Sequence), nil
+	detail := fmt.Sprintf("published on %s, stored in %s at %d", to, ack.Stream, ack.Sequence)
+	for _, name := range slices.Sorted(maps.Keys(m.Header)) {
+		if sendableName(name) != name && !wire.IsServerHeader(name) {
+			detail += fmt.Sprintf("; the header %q went as %s", name, sendableName(name))
+		}
+	}
+	return wire.Line(detail, maxDetailBytes), nil
+}
+
+// sendableName percent-encodes the bytes of a header's name that nats.go refuses to
+// send, as other clients do not. An empty name becomes a lone percent sign.
+func sendableName(name string) string {
+	if wire.ValidHeaderName(name) {
+		return name
+	}
+	var encoded strings.Builder
+	for i := range len(name) {
+		if wire.ValidHeaderName(name[i : i+1]) {
+			encoded.WriteByte(name[i])
+		} else {
+			fmt.Fprintf(&encoded, "%%%02X", name[i])
+		}
+	}
+	return cmp.Or(encoded.String(), "%")
+}
+
+// retriedCase returns the ID that [retryHeader] has put into a message's own, or
+// the zero ID for a message that is no retry.
+func retriedCase(h nats.Header) caseID {
+	rest, isRetry := strings.CutPrefix(h.Get(wire.MsgID), wire.RetryIDPrefix)
+	if !isRetry {
+		return caseID{}
+	}
+	text, _, _ := strings.Cut(rest, ":")
+	id, ok := parseID(text)
+	if !ok {
+		return caseID{}
+	}
+	return id
 }
 
 // retryHeader returns the headers of a retry. Its message ID is the same in every
 // desk, so that the stream stores one copy however many of them retry the case.
-func retryHeader(r *row, m *link.Stored, refusals int) nats.Header {
+func retryHeader(r *row, m *link.Stored, spentIDs int) nats.Header {
 	h := nats.Header{}
 	for name, values := range m.Header {
 		if !wire.IsServerHeader(name) {
-			h[name] = values
+			name = sendableName(name)
+			h[name] = append(h[name], values...)
 		}
 	}
 	keep := func(name, value string) {
@@ -156,13 +224,13 @@ func retryHeader(r *row, m *link.Stored, refusals int) nats.Header {
 	}
 	wire.KeepID(h, wire.FirstID(m.Header))
 	id := r.id
-	if r.Sequence != 0 && !m.Time.IsZero() {
+	if r.main.sequence != 0 && !m.Time.IsZero() {
 		// The same whether the case is known by its letter or by its advisory.
 		id.stamp = m.Time.UnixMilli()
-		keep(wire.FirstStored, wire.Position{Stream: r.Stream, Sequence: r.Sequence, StoredAt: m.Time}.String())
+		keep(wire.FirstStored, wire.Position{Stream: r.main.stream, Sequence: r.main.sequence, StoredAt: m.Time}.String())
 	}
 	keep(wire.FirstSource, m.Header.Get(wire.StreamSource))
 	h.Set(wire.RedriveCount, strconv.Itoa(redrivesOf(m.Header)+1))
-	h.Set(wire.MsgID, fmt.Sprintf("%s%s:%d", wire.RetryIDPrefix, id, refusals))
+	h.Set(wire.MsgID, fmt.Sprintf("%s%s:%d", wire.RetryIDPrefix, id, spentIDs))
 	return h
 }

@@ -1,6 +1,7 @@
 package dlq
 
 import (
+	"context"
 	"fmt"
 
 	natsjs "github.com/nats-io/nats.go/jetstream"
@@ -13,7 +14,7 @@ const nearlyFull = 0.9
 const (
 	captureFix = `run "jetbind dlq tidy", purge closed cases, or raise its limit with "jetbind dlq capture --max-bytes"`
 	casesFix   = "purge closed cases, or raise its max_bytes (--cases-max-bytes)"
-	auditFix   = "raise its max_bytes (--audit-max-bytes)"
+	auditFix   = "raise its limit (--audit-max-bytes)"
 )
 
 // usage returns the share of its nearest size limit that the stream would have
@@ -27,6 +28,32 @@ func usage(stream *natsjs.StreamInfo) (share float64) {
 		share = max(share, float64(state.Msgs+1)/float64(config.MaxMsgs))
 	}
 	return share
+}
+
+// recordOverhead is about what a stored record takes besides its actor, its note and
+// its stream's name: the other fields, its headers, and the server's own framing.
+const recordOverhead = 340
+
+// checkAuditRoom refuses an action whose records would not all fit, since the
+// action could then do what it cannot record.
+func (work *job) checkAuditRoom(ctx context.Context, records int) error {
+	audit, err := work.api.Stream(ctx, work.audit)
+	if err != nil {
+		return fmt.Errorf("read the audit stream %s: %w", work.audit, err)
+	}
+	config, state, room := audit.Config, audit.State, int64(records)
+	if config.MaxBytes > 0 {
+		size := recordOverhead + len(work.audit) + len(work.Actor) + len(work.Note)
+		room = min(room, (config.MaxBytes-int64(state.Bytes))/int64(size))
+	}
+	if config.MaxMsgs > 0 {
+		room = min(room, config.MaxMsgs-int64(state.Msgs))
+	}
+	if room < int64(records) && config.Discard == natsjs.DiscardNew {
+		return fmt.Errorf("the action needs %d records, and the audit stream %s has room for about %d; act on fewer cases, or %s",
+			records, work.audit, max(room, 0), auditFix)
+	}
+	return nil
 }
 
 // roomWarnings tells of the desk's streams that are about to refuse, or to forget.

@@ -1,16 +1,17 @@
 package dlq
 
 import (
-	"bytes"
 	"context"
 	"encoding/json"
 	"fmt"
 	"slices"
 	"strings"
+	"unicode/utf8"
 
 	"github.com/theory/jsonpath"
 
 	"github.com/jetbind/jetbind/internal/link"
+	"github.com/jetbind/jetbind/jetstream/msgpack"
 )
 
 const (
@@ -21,9 +22,10 @@ const (
 
 // search is the part of a filter that needs payloads, and what it made of each.
 type search struct {
-	text     []byte
+	// text and path are nil where the filter has none.
+	text     *phrase
 	path     *jsonpath.Path
-	value    string
+	value    *value
 	verdicts map[*report]bool
 }
 
@@ -37,7 +39,10 @@ func (x *index) searchFor(f Filter) (*search, error) {
 	if s != nil {
 		return s, nil
 	}
-	s = &search{text: bytes.ToLower([]byte(f.Text)), value: f.Value, verdicts: map[*report]bool{}}
+	s = &search{value: newValue(f.Value), verdicts: map[*report]bool{}}
+	if f.Text != "" {
+		s.text = newPhrase(f.Text)
+	}
 	if f.Path != "" {
 		if len(f.Path) > maxPathBytes || strings.Count(f.Path, "..") > maxDescents {
 			return nil, fmt.Errorf(`%w: path: it may have %d bytes and %d ".."`, ErrInvalidFilter, maxPathBytes, maxDescents)
@@ -55,49 +60,60 @@ func (x *index) searchFor(f Filter) (*search, error) {
 	return s, nil
 }
 
+// judge notes whether the payload of a report matches. A nil search does nothing.
 func (s *search) judge(r *report, payload []byte) {
-	if s != nil {
-		s.verdicts[r] = (len(s.text) == 0 || bytes.Contains(bytes.ToLower(payload), s.text)) && (s.path == nil || s.selects(payload))
+	if s == nil {
+		return
 	}
+	decoded := decodeMessagePack(payload)
+	if decoded != nil {
+		payload = decoded
+	}
+	hasText := s.text == nil || s.text.isIn(payload) || s.text.number.isAt(anywhere, payload)
+	s.verdicts[r] = hasText && (s.path == nil || s.value.isAt(s.path, payload))
 }
 
-func (s *search) selects(payload []byte) bool {
-	// Without escapes, a value is there only if its text is.
-	if !bytes.Contains(payload, []byte(s.value)) && bytes.IndexByte(payload, '\\') < 0 {
-		return false
+// anywhere selects every value of a document.
+var anywhere = jsonpath.MustParse("$..*")
+
+// decodeMessagePack returns the payload as JSON, or nil unless it is a map, an array
+// or a string of MessagePack. No UTF-8 text begins as the short ones of those do.
+func decodeMessagePack(payload []byte) []byte {
+	if len(payload) == 0 {
+		return nil
 	}
-	decoder := json.NewDecoder(bytes.NewReader(payload))
-	decoder.UseNumber()
+	isShort, isLong := payload[0] >= 0x80 && payload[0] <= 0xbf, payload[0] >= 0xd9 && payload[0] <= 0xdf
+	if !isShort && (!isLong || utf8.Valid(payload)) {
+		return nil
+	}
 	var document any
-	if decoder.Decode(&document) != nil {
-		return false
+	err := msgpack.Codec{}.Unmarshal(payload, &document)
+	if err != nil {
+		return nil
 	}
-	return slices.ContainsFunc(s.path.Select(document), func(node any) bool {
-		switch node.(type) {
-		case nil:
-			return s.value == "" || s.value == "null"
-		case map[string]any, []any:
-			return s.value == ""
-		}
-		return s.value == "" || s.value == fmt.Sprint(node)
-	})
+	decoded, _ := json.Marshal(document) // nil for what JSON cannot hold, such as NaN
+	return decoded
 }
 
-// search keeps the rows whose payload matches. It reads only those that it has not judged.
-func (x *index) search(ctx context.Context, s *search, rows []*row) ([]*row, error) {
+// search keeps the rows whose payload matches, and the named one, which may be nil.
+// It reads only the payloads that it has not judged.
+func (x *index) search(ctx context.Context, s *search, rows []*row, named *row) ([]*row, error) {
 	unjudged := map[string][]*report{}
 	for _, r := range rows {
 		_, judged := s.verdicts[r.main]
-		if !judged && r.Status != StatusUnavailable {
+		if !judged && !r.lost {
 			stream, _ := r.main.place()
 			unjudged[stream] = append(unjudged[stream], r.main)
 		}
 	}
 	for stream, reports := range unjudged {
+		if slices.Contains(x.silent, stream) {
+			continue
+		}
 		err := fetch(ctx, x.reader, x.streams[stream], reports, func(r *report, m link.Stored) { s.judge(r, m.Data) })
 		if err != nil {
 			return nil, fmt.Errorf("search stream %s: %w", stream, err)
 		}
 	}
-	return slices.DeleteFunc(rows, func(r *row) bool { return !s.verdicts[r.main] }), nil
+	return slices.DeleteFunc(rows, func(r *row) bool { return r != named && !s.verdicts[r.main] }), nil
 }

@@ -3,6 +3,7 @@ package dlq
 import (
 	"cmp"
 	"context"
+	"fmt"
 	"maps"
 	"slices"
 
@@ -17,8 +18,8 @@ import (
 func (x *index) lookUpSources(ctx context.Context, s *search) error {
 	byStream := map[string][]*report{}
 	for _, r := range x.unlooked {
-		if !r.source.looked {
-			byStream[r.Stream] = append(byStream[r.Stream], r)
+		if !r.lost && r.envelope == nil {
+			byStream[r.stream] = append(byStream[r.stream], r)
 		}
 	}
 	x.unlooked = nil
@@ -30,15 +31,21 @@ func (x *index) lookUpSources(ctx context.Context, s *search) error {
 			continue
 		}
 		err := fetch(ctx, x.reader, x.streams[stream], reports, func(r *report, m link.Stored) {
-			r.source = sourceState{looked: true, found: true, subject: x.intern(m.Subject), redrives: redrivesOf(m.Header)}
+			r.envelope = x.shared.envelope(m.Subject, m.Header)
 			x.sourced[stream] = append(x.sourced[stream], r)
 			x.touch(r.id.key)
 			s.judge(r, m.Data)
 		})
-		slices.SortFunc(x.sourced[stream], func(a, b *report) int { return cmp.Compare(a.Sequence, b.Sequence) })
+		slices.SortFunc(x.sourced[stream], func(a, b *report) int { return cmp.Compare(a.sequence, b.sequence) })
 		if err != nil {
 			x.unlooked = append(x.unlooked, reports...)
 			failure = cmp.Or(failure, x.tolerate(stream, err))
+			continue
+		}
+		for _, r := range reports {
+			if r.envelope == nil {
+				x.lose(r)
+			}
 		}
 	}
 	x.noteLosses()
@@ -50,7 +57,7 @@ func (x *index) noteLosses() {
 	for stream, reports := range x.sourced {
 		info := x.streams[stream]
 		for len(reports) > 0 && !slices.Contains(x.silent, stream) &&
-			(info == nil || reports[0].Sequence < info.State.FirstSeq || reports[0].Sequence > info.State.LastSeq) {
+			(info == nil || reports[0].sequence < info.State.FirstSeq || reports[0].sequence > info.State.LastSeq) {
 			x.lose(reports[0])
 			reports = reports[1:]
 		}
@@ -58,18 +65,45 @@ func (x *index) noteLosses() {
 	}
 }
 
+// recheckSources finds the advisories whose message was deleted from the middle of
+// its stream, which no stream's state tells.
+func (x *index) recheckSources(ctx context.Context, rows []*row) error {
+	byStream := map[string][]*report{}
+	for _, r := range rows {
+		if r.main.advisory && r.main.failure != TypeMalformed && r.main.envelope != nil && !r.main.lost {
+			byStream[r.main.stream] = append(byStream[r.main.stream], r.main)
+		}
+	}
+	for stream, reports := range byStream {
+		if x.streams[stream] == nil {
+			continue
+		}
+		found := map[*report]bool{}
+		err := fetch(ctx, x.reader, x.streams[stream], reports, func(r *report, _ link.Stored) { found[r] = true })
+		if err != nil {
+			return fmt.Errorf("read stream %s: %w", stream, err)
+		}
+		for _, r := range reports {
+			if !found[r] {
+				x.lose(r)
+			}
+		}
+	}
+	return nil
+}
+
 // lose notes that an advisory's message has left its stream.
 func (x *index) lose(r *report) {
-	if r.source.found {
-		r.source.found = false
+	if !r.lost {
+		r.lost = true
 		x.touch(r.id.key)
 	}
 }
 
 // place is where the message of a report is kept.
 func (r *report) place() (stream string, sequences []uint64) {
-	if r.advisory && r.Type != TypeMalformed {
-		return r.Stream, []uint64{r.Sequence}
+	if r.advisory && r.failure != TypeMalformed {
+		return r.stream, []uint64{r.sequence}
 	}
 	return r.holder, r.sequences
 }
@@ -106,9 +140,13 @@ func fetch(ctx context.Context, reader *reader, stream *natsjs.StreamInfo, repor
 }
 
 // message returns a case's message, or nil if no copy of it is left.
-func (d *Desk) message(ctx context.Context, streams map[string]*natsjs.StreamInfo, r *row) (found *link.Stored, err error) {
+func (d *Desk) message(ctx context.Context, selected selection, r *row) (found *link.Stored, err error) {
 	stream, _ := r.main.place()
-	err = fetch(ctx, d.reader, streams[stream], []*report{r.main}, func(_ *report, m link.Stored) { found = &m })
+	err = selected.silence(stream)
+	if err != nil {
+		return nil, err
+	}
+	err = fetch(ctx, d.reader, selected.streams[stream], []*report{r.main}, func(_ *report, m link.Stored) { found = &m })
 	if link.IsNotFound(err) {
 		err = nil
 	}

@@ -10,6 +10,7 @@ import (
 
 	"github.com/nats-io/nats.go"
 	natsjs "github.com/nats-io/nats.go/jetstream"
+	"github.com/nats-io/nuid"
 
 	"github.com/jetbind/jetbind/internal/backoff"
 	"github.com/jetbind/jetbind/internal/link"
@@ -28,14 +29,17 @@ type state struct {
 	Cause   string `json:"cause,omitempty"`
 	// Covers is the time of the report that was acted on.
 	Covers time.Time `json:"covers"`
-	// Refusals counts the retries that a stream refused. Each may have spent its ID.
-	Refusals int  `json:"refusals,omitempty"`
+	// SpentIDs counts the message IDs that a retry must not use again, since the
+	// stream may remember them: one for each refusal, and one for each reopening.
+	SpentIDs int  `json:"refusals,omitempty"`
 	Purged   bool `json:"purged,omitempty"`
 	// Claimed says that the writer is acting on the case, or died doing so.
 	Claimed bool `json:"claimed,omitempty"`
 	// Token tells a writer its own state, if it did not get the confirmation.
 	Token string `json:"token"`
 
+	// id is the one that it is stored under, and revision its sequence there.
+	id       caseID
 	revision uint64
 	// first says that it replaced no other state.
 	first bool
@@ -45,9 +49,11 @@ type state struct {
 
 // decodeState takes what cannot be read for no state at all: the case is then
 // open, which is the safe side.
-func decodeState(m link.Stored) (s state) {
-	if json.Unmarshal(m.Data, &s) != nil {
-		s = state{}
+func decodeState(m link.Stored) *state {
+	s := &state{}
+	err := json.Unmarshal(m.Data, s)
+	if err != nil {
+		s = &state{}
 	}
 	s.revision = m.Sequence
 	return s
@@ -55,7 +61,7 @@ func decodeState(m link.Stored) (s state) {
 
 // about returns the state if it is about the failure that main reports, and a blank
 // one if it is about an earlier failure that had the same ID.
-func (s state) about(id caseID, main *report) state {
+func (s *state) about(id caseID, main *report) *state {
 	if id.stamp == 0 && s.Version <= formatVersion && s.Covers.Before(main.heldAt) {
 		return s.blank()
 	}
@@ -63,19 +69,19 @@ func (s state) about(id caseID, main *report) state {
 }
 
 // blank returns a state that says nothing, and replaces s when it is written.
-func (s state) blank() state { return state{Token: s.Token, revision: s.revision} }
+func (s *state) blank() *state { return &state{Token: s.Token, revision: s.revision} }
 
 // isFor reports whether r is the report that was acted on.
-func (s state) isFor(r *report) bool { return s.Covers.Equal(r.heldAt) }
+func (s *state) isFor(r *report) bool { return s.Covers.Equal(r.heldAt) }
 
 func (d *Desk) stateSubject(id caseID) string { return d.cases + "." + id.String() }
 
 func (d *Desk) readState(ctx context.Context, r *row) (state, error) {
 	m, err := d.api.Get(ctx, d.cases, link.Query{Last: d.stateSubject(r.id)})
 	if err != nil || m == nil {
-		return r.inherited(), err
+		return *r.inherited(), err
 	}
-	return decodeState(*m).about(r.id, r.main), nil
+	return *decodeState(*m).about(r.id, r.main), nil
 }
 
 // writeState replaces s.revision. With errConflict it returns the other state.
@@ -83,13 +89,17 @@ func (d *Desk) readState(ctx context.Context, r *row) (state, error) {
 // A full stream may refuse even a state that replaces another, and could then fill
 // up with cases that can never be closed. So if the case is unresolved, its old
 // state is deleted to make room.
-func (work *run) writeState(ctx context.Context, r *row, s state) (state, error) {
+func (work *job) writeState(ctx context.Context, r *row, s state) (state, error) {
 	written, err := work.publishState(ctx, r, s)
 	if errors.Is(err, link.ErrFull) && s.revision != 0 {
 		old, readErr := work.readState(ctx, r)
-		if readErr == nil && old.revision == s.revision && !old.Status.isClosed() && work.eraseStates(ctx, old) == nil {
-			s.revision = 0
-			written, err = work.publishState(ctx, r, s)
+		mayGiveWay := readErr == nil && old.revision == s.revision && !old.Status.isClosed()
+		if mayGiveWay {
+			eraseErr := work.eraseStates(ctx, &old)
+			if eraseErr == nil {
+				s.revision = 0
+				written, err = work.publishState(ctx, r, s)
+			}
 		}
 	}
 	if errors.Is(err, link.ErrFull) {
@@ -120,11 +130,17 @@ func (d *Desk) publishState(ctx context.Context, r *row, s state) (state, error)
 	return found, err
 }
 
-// claim makes the case the caller's to act on, or reports false if it is no
-// longer eligible. It waits for another's claim, and takes it over after the lease.
-func (work *run) claim(ctx context.Context, r *row, token string, eligible func(*row, state) bool) (s state, ok bool, err error) {
+// isAsSelected reports whether a case whose state is now s stands as it did in its row.
+func (r *row) isAsSelected(s state) bool {
+	return r.statusGiven(s) == r.status() && s.Purged == r.state.Purged && s.SpentIDs == r.state.SpentIDs
+}
+
+// claim makes the case the caller's to act on, or reports false if it has changed
+// since it was selected. It waits for another's claim, and takes it over after the lease.
+func (work *job) claim(ctx context.Context, r *row) (s state, ok bool, err error) {
+	token := nuid.Next()
 	delay := backoff.Backoff{Min: 2 * time.Millisecond, Max: 200 * time.Millisecond}
-	s = r.state
+	s = *r.state
 	for seen, since := s.revision, time.Now(); err == nil || errors.Is(err, errConflict); {
 		if s.revision != seen {
 			seen, since = s.revision, time.Now()
@@ -132,7 +148,7 @@ func (work *run) claim(ctx context.Context, r *row, token string, eligible func(
 		switch {
 		case s.Version > formatVersion:
 			return s, false, fmt.Errorf("its state has format version %d; a newer jetbind acts on it", s.Version)
-		case !eligible(r, s):
+		case !r.isAsSelected(s):
 			return s, false, nil
 		case s.Claimed && time.Since(since) < work.lease:
 			delay.Wait(ctx)

@@ -4,11 +4,13 @@ import (
 	"context"
 	"fmt"
 	"slices"
+	"strings"
 	"time"
 
 	natsjs "github.com/nats-io/nats.go/jetstream"
 
 	"github.com/jetbind/jetbind/binder"
+	"github.com/jetbind/jetbind/internal/link"
 	"github.com/jetbind/jetbind/internal/provision"
 	"github.com/jetbind/jetbind/provisioning/plan"
 )
@@ -34,15 +36,41 @@ func (d *Desk) bind(ctx context.Context) error {
 	return d.provide(ctx, streams...)
 }
 
+// checkCaseStreamName refuses a case stream that does not exist, in an account that
+// keeps its statuses in another. With it, closed cases would look open, and the
+// first action would create it.
+func (d *Desk) checkCaseStreamName(ctx context.Context) error {
+	streams, _ := d.api.Streams(ctx) // the first list says what is wrong with that
+	for _, stream := range streams {
+		name := stream.Config.Name
+		if name == d.cases || stream.Config.MaxMsgsPerSubject != 1 || !slices.Equal(stream.Config.Subjects, []string{name + ".>"}) {
+			continue
+		}
+		last, _ := d.api.Get(ctx, name, link.Query{Last: name + ".*"})
+		if last == nil {
+			continue
+		}
+		_, isOfCase := parseID(strings.TrimPrefix(last.Subject, name+"."))
+		if isOfCase && decodeState(*last).Version > 0 {
+			return fmt.Errorf("%w: there is no case stream %s, and this account keeps the statuses of its cases in %s; name that one (--cases-stream)",
+				ErrInvalidConfig, d.cases, name)
+		}
+	}
+	return nil
+}
+
 // update brings the Auto streams up to date, in an account where a desk has acted
 // before. Until then the capture stream may be another tool's alone.
 //
-// It ignores failures, since an operator who may only read must still be able to.
-// The next action tries again, and lists warn of a stream that could forget a case.
-func (d *Desk) update(ctx context.Context) {
+// It ignores failures to write, since an operator who may only read must still be
+// able to. The next action tries again, and lists warn of a stream that could forget a case.
+func (d *Desk) update(ctx context.Context) error {
 	_, err := d.api.Stream(ctx, d.cases)
+	if link.IsNotFound(err) {
+		return d.checkCaseStreamName(ctx)
+	}
 	if err != nil {
-		return
+		return nil //nolint:nilerr // the first list says what is wrong
 	}
 	for _, s := range []plan.Stream{d.config.cases(), d.config.audit()} {
 		if s.Management == plan.Auto {
@@ -50,6 +78,7 @@ func (d *Desk) update(ctx context.Context) {
 		}
 	}
 	d.updateCapture(ctx)
+	return nil
 }
 
 // updateCapture takes the former default age off a capture stream that the config

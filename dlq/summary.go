@@ -2,11 +2,8 @@ package dlq
 
 import (
 	"cmp"
-	"maps"
 	"slices"
-	"strings"
 	"time"
-	"unicode"
 )
 
 // Summary counts the cases that a filter selects.
@@ -16,18 +13,22 @@ type Summary struct {
 	// Groups are largest first.
 	Groups []Group `json:"groups"`
 	// Counts has the failures in each of up to 48 periods of length Step, of which
-	// the first begins at Start.
+	// the first begins at Start. They span the filter's Since and Until, if it has them.
 	Counts []int         `json:"counts"`
 	Start  time.Time     `json:"start,omitzero"`
 	Step   time.Duration `json:"step,omitempty"`
-	// Warnings are as in [Listing].
-	Warnings []string `json:"warnings,omitempty"`
+	Sight
 }
 
-// Group is the cases whose reasons differ only in numbers, IDs and quoted text,
-// as those of one outage do.
+// Group is the cases that one service or consumer gave up on for one cause. Their
+// reasons differ only in particulars such as numbers, IDs and quoted text. Hosts and
+// status codes are not particulars.
 type Group struct {
-	// Reason has "#" in place of what differs. [Filter.Reason] takes it.
+	// ID is the same in every desk. [Filter.Group] takes it.
+	ID string `json:"id"`
+	// Service is the service or, for another client, the consumer.
+	Service string `json:"service,omitempty"`
+	// Reason is that of the first failure.
 	Reason string    `json:"reason"`
 	Count  int       `json:"count"`
 	First  time.Time `json:"first"`
@@ -36,61 +37,44 @@ type Group struct {
 
 const maxPeriods = 48
 
-var steps = []time.Duration{time.Minute, 5 * time.Minute, 30 * time.Minute, time.Hour, 6 * time.Hour, 24 * time.Hour}
+var steps = []time.Duration{time.Minute, 2 * time.Minute, 10 * time.Minute, 30 * time.Minute, time.Hour, 6 * time.Hour, 24 * time.Hour}
 
-// groupOf replaces quoted text, and each word with a digit or an "@" in it. A
-// regular expression for that took a quarter of a cold desk's time.
-func groupOf(reason string) string {
-	reason, _, _ = strings.Cut(reason, `\n`) // the stack of a panic
-	group := make([]byte, 0, 128)
-	for reason != "" {
-		word := reason[:len(reason)-len(strings.TrimLeftFunc(reason, isInWord))]
-		n, particular := max(len(word), 1), strings.ContainsAny(word, "0123456789@")
-		if particular {
-			n = len(strings.TrimRight(word, ".:-"))
-		} else if reason[0] == '"' {
-			n += strings.IndexByte(reason[1:], '"') + 1
-			particular = n > 1
-		}
-		if particular {
-			group = append(group, '#')
-		} else {
-			group = append(group, reason[:n]...)
-		}
-		reason = reason[n:]
-	}
-	return string(group)
-}
-
-func isInWord(r rune) bool {
-	return unicode.IsLetter(r) || unicode.IsDigit(r) || strings.ContainsRune("_.:@-", r)
-}
-
-// summarize takes rows that are newest first.
-func summarize(rows []*row) Summary {
-	s := Summary{Total: len(rows), Statuses: map[Status]int{}, Groups: []Group{}, Counts: []int{}}
+// summarize takes rows that are newest first. Its periods span the time from since
+// to until, or that of the failures where those are zero.
+func summarize(rows []*row, since, until time.Time) Summary {
+	s := Summary{Total: len(rows), Statuses: map[Status]int{}, Groups: groupsOf(rows), Counts: []int{}}
 	if len(rows) == 0 {
 		return s
 	}
-	last := rows[0].FailedAt
-	s.Start, s.Step = periods(rows[len(rows)-1].FailedAt, last)
+	last := rows[0].main.failedAt
+	if !until.IsZero() {
+		last = until.Add(-time.Nanosecond)
+	}
+	s.Start, s.Step = periods(cmp.Or(since, rows[len(rows)-1].main.failedAt), last)
 	s.Counts = make([]int, last.Sub(s.Start)/s.Step+1)
-	groups := map[string]*Group{}
 	for _, r := range rows {
-		s.Statuses[r.Status]++
-		s.Counts[max(r.FailedAt.Sub(s.Start)/s.Step, 0)]++
-		g := groups[r.group]
-		if g == nil {
-			g = &Group{Reason: r.group, Last: r.FailedAt}
-			groups[r.group] = g
-		}
-		g.Count, g.First = g.Count+1, r.FailedAt
+		s.Statuses[r.status()]++
+		s.Counts[max(r.main.failedAt.Sub(s.Start)/s.Step, 0)]++
 	}
-	for _, reason := range slices.Sorted(maps.Keys(groups)) {
-		s.Groups = append(s.Groups, *groups[reason])
-	}
-	slices.SortStableFunc(s.Groups, func(a, b Group) int { return cmp.Compare(b.Count, a.Count) })
 	return s
+}
+
+// groupsOf takes rows that are newest first, and returns the largest group first.
+func groupsOf(rows []*row) []Group {
+	groups, places := []Group{}, map[groupID]int{}
+	for _, r := range rows {
+		at, known := places[r.group]
+		if !known {
+			at = len(groups)
+			places[r.group] = at
+			groups = append(groups, Group{ID: r.group.String(), Service: r.party(), Last: r.main.failedAt})
+		}
+		g := &groups[at]
+		g.Count++
+		g.First, g.Reason = r.main.failedAt, r.main.reason
+	}
+	slices.SortStableFunc(groups, func(a, b Group) int { return cmp.Compare(b.Count, a.Count) })
+	return groups
 }
 
 // periods chooses the shortest step whose periods span the failures.

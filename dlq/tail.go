@@ -38,6 +38,9 @@ type tail struct {
 	began   map[uint64]time.Time
 	// cases takes the place of held in the case stream, and says whose state each message is.
 	cases map[uint64]caseID
+	// runs has, by subject, the other messages of the case stream, which are about runs.
+	// Their states say only where and when they were stored.
+	runs map[string]*state
 }
 
 // follow reads what is new in the stream, and forgets what has left it. While it
@@ -77,19 +80,22 @@ func (x *index) follow(ctx context.Context, t *tail, info *natsjs.StreamInfo, s 
 
 // addState notes the status that a message of the case stream gives to its case.
 func (x *index) addState(t *tail, info *natsjs.StreamInfo, m link.Stored) {
-	id, ok := parseID(strings.TrimPrefix(m.Subject, info.Config.Name+"."))
+	id, isCase := parseID(strings.TrimPrefix(m.Subject, info.Config.Name+"."))
 	t.cases[m.Sequence] = id
-	if !ok {
-		return
+	var replaced *state
+	if isCase {
+		f, s := x.touch(id.key), decodeState(m)
+		s.id = id
+		replaced = f.state(id)
+		f.forget(replaced)
+		f.states = append(f.states, s)
+	} else if strings.HasPrefix(m.Subject, runPrefix(x.cases)) {
+		replaced = t.runs[m.Subject]
+		t.runs[m.Subject] = &state{revision: m.Sequence, Covers: m.Time}
 	}
-	f := x.touch(id.key)
-	if f.states == nil {
-		f.states = map[caseID]state{}
+	if replaced != nil && info.Config.MaxMsgsPerSubject == 1 { // no need to ask whether it is gone
+		delete(t.cases, replaced.revision)
 	}
-	if info.Config.MaxMsgsPerSubject == 1 { // no need to ask whether the one before is gone
-		delete(t.cases, f.states[id].revision)
-	}
-	f.states[id] = decodeState(m)
 }
 
 func (x *index) forgetDeletedStates(ctx context.Context, t *tail, info *natsjs.StreamInfo) error {
@@ -97,19 +103,20 @@ func (x *index) forgetDeletedStates(ctx context.Context, t *tail, info *natsjs.S
 	if err != nil {
 		return err
 	}
+	maps.DeleteFunc(t.runs, func(_ string, s *state) bool { return isGone(s.revision) })
 	for sequence, id := range t.cases {
 		if !isGone(sequence) {
 			continue
 		}
 		delete(t.cases, sequence)
 		f := x.families[id.key]
-		if f == nil || f.states[id].revision != sequence {
+		if f == nil || f.state(id) == nil || f.state(id).revision != sequence {
 			continue
 		}
 		if info.Config.MaxMsgsPerSubject != 1 { // an earlier state may be the last one now
 			return errStartOver
 		}
-		delete(x.touch(id.key).states, id)
+		x.touch(id.key).forget(f.state(id))
 	}
 	return nil
 }
@@ -118,7 +125,7 @@ func (x *index) forgetDeletedStates(ctx context.Context, t *tail, info *natsjs.S
 func (x *index) parse(t *tail, name string, m link.Stored, s *search) *report {
 	t.held = append(t.held, m.Sequence)
 	if !t.letters || m.Subject != name && !letter.Is(m.Header) {
-		return advisoryReport(name, x.reader.api.Domain, m, x.intern)
+		return x.shared.advisoryReport(name, x.reader.api.Domain, m)
 	}
 	entry, whole := t.decoder.Add(m)
 	if !whole {
@@ -132,7 +139,7 @@ func (x *index) parse(t *tail, name string, m link.Stored, s *search) *report {
 			delete(t.began, sequence)
 		}
 	}
-	r := letterReport(name, entry, heldAt, x.intern)
+	r := x.shared.letterReport(name, entry, heldAt)
 	s.judge(r, entry.Data)
 	return r
 }
@@ -144,7 +151,7 @@ func (x *index) notePartial(t *tail, name string) {
 	}
 	t.partial = nil
 	for _, entry := range t.decoder.Incomplete() {
-		r := letterReport(name, entry, t.began[entry.Sequences[0]], x.intern)
+		r := x.shared.letterReport(name, entry, t.began[entry.Sequences[0]])
 		t.partial = append(t.partial, r)
 		x.add(r)
 	}

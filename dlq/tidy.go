@@ -24,9 +24,10 @@ const (
 )
 
 // Tidy deletes what no unresolved case needs, so that the desk's streams do not
-// fill up: the statuses of cases that are gone, what a purge had to leave, and the
-// advisories that only say that a message was dead-lettered or dropped on purpose.
-// Those are kept for seven days while the capture stream is less than half full.
+// fill up: the statuses of cases that are gone, what a purge had to leave, runs
+// that ended a week ago, and the advisories that only say that a message was
+// dead-lettered or dropped on purpose. Those
+// are kept for seven days while the capture stream is less than half full.
 //
 // [Desk.Purge] also tidies, and so does a desk that stays open, every ten minutes,
 // unless one of its streams is Manual.
@@ -63,7 +64,7 @@ func (d *Desk) keepTidy(ctx context.Context, interval time.Duration) {
 type litter struct {
 	purged []*row
 	noise  []*report
-	states []state
+	states []*state
 }
 
 func (e *eraser) clear(ctx context.Context, l litter) error {
@@ -113,9 +114,20 @@ func (d *Desk) findLitter(ctx context.Context) (streams map[string]*natsjs.Strea
 				found = append(found, l)
 			}
 		}
+		found = append(found, litter{states: x.oldRuns()})
 		return nil
 	})
 	return streams, found, err
+}
+
+// oldRuns returns what the case stream holds of the runs that are due to be forgotten.
+func (x *index) oldRuns() (old []*state) {
+	for subject, age := range x.runAges() {
+		if age > runAge {
+			old = append(old, x.tails[x.cases].runs[subject])
+		}
+	}
+	return old
 }
 
 // seesAll reports whether a case that the index lacks is really gone. It may only
@@ -130,11 +142,11 @@ func (x *index) seesAll() bool {
 }
 
 // unusedStates returns the states, up to the revision, that belong to no case.
-func (f *family) unusedStates(revision uint64) []state {
-	var unused []state
-	for id, s := range f.states {
+func (f *family) unusedStates(revision uint64) []*state {
+	var unused []*state
+	for _, s := range f.states {
 		uses := func(r *row) bool {
-			return r.id == id || slices.ContainsFunc(r.former, func(former state) bool { return former.revision == s.revision })
+			return r.id == s.id || slices.Contains(r.former, s)
 		}
 		if s.revision <= revision && s.Version <= formatVersion && !slices.ContainsFunc(f.rows, uses) && !slices.ContainsFunc(f.purged, uses) {
 			unused = append(unused, s)

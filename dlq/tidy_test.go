@@ -19,9 +19,9 @@ func TestNoiseIsKeptForAWeekWhileThereIsRoom(t *testing.T) {
 	t.Parallel()
 	start := time.Unix(1700000000, 0)
 	advisory := func(reason string, after time.Duration) *report {
-		return &report{Case: Case{Reason: reason}, holder: "CAPTURE", advisory: true, heldAt: start.Add(after)}
+		return &report{origin: &origin{holder: "CAPTURE", advisory: true}, reason: reason, heldAt: start.Add(after)}
 	}
-	letter := &report{id: caseID{stamp: 1}, holder: "DLQ", heldAt: start}
+	letter := &report{id: caseID{stamp: 1}, origin: &origin{holder: "DLQ"}, heldAt: start}
 	exhausted, moved, dropped := advisory("its attempts are used up", 0), advisory(wire.DeadLettered, 1), advisory(wire.Dropped+"a test", 1)
 	for name, test := range map[string]struct {
 		reports, want []*report
@@ -62,7 +62,7 @@ func TestADeskThatStaysOpenTidiesByItself(t *testing.T) {
 	defer d.Close()
 	ctx, cancel := context.WithCancel(t.Context())
 	defer cancel()
-	d.tidying.Go(func() { d.keepTidy(ctx, 10*time.Millisecond) })
+	d.background.Go(func() { d.keepTidy(ctx, 10*time.Millisecond) })
 
 	body := `{"stream":"A","consumer":"b","stream_seq":1,"reason":"` + wire.DeadLettered + `"}`
 	_, err = d.api.Publish(ctx, &nats.Msg{Subject: wire.Terminated + "A.b", Data: []byte(body)})

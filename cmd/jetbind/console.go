@@ -55,7 +55,7 @@ func (c *consoleCommand) Run(ctx context.Context, t *terminal) error {
 	})
 }
 
-// serve returns once the actions under way have finished the cases in hand.
+// serve returns once the requests under way are answered. The runs end with the desk.
 func serve(ctx context.Context, listener net.Listener, handler http.Handler) error {
 	server := &http.Server{
 		Handler: handler, ReadHeaderTimeout: 10 * time.Second, IdleTimeout: time.Minute,

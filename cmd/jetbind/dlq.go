@@ -2,6 +2,7 @@ package main
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"time"
 
@@ -21,6 +22,7 @@ type dlqCommand struct {
 	Show    showCommand     `cmd:"" help:"Show one case with its message and timeline."`
 	Retry   retryCommand    `cmd:"" help:"Publish the messages of cases again."`
 	Resolve resolveCommand  `cmd:"" help:"Close cases without a retry."`
+	Reopen  reopenCommand   `cmd:"" help:"Open closed cases again."`
 	Purge   purgeCommand    `cmd:"" help:"Delete closed cases, with their dead letters, advisories and statuses."`
 	Tidy    tidyCommand     `cmd:"" help:"Delete the advisories and statuses that no case needs."`
 	Audit   auditCommand    `cmd:"" help:"Show who did what, newest first."`
@@ -97,6 +99,7 @@ func (f deskFlags) config() dlq.Config {
 // deskAccess is what every command needs in order to reach a desk.
 type deskAccess struct {
 	Desk   deskFlags   `embed:"" group:"The desk"`
+	Create bool        `name:"create-streams" group:"The desk" help:"Let an action create the streams that --cases-stream and --audit-stream name."`
 	Server serverFlags `embed:"" group:"The server"`
 }
 
@@ -111,12 +114,42 @@ func (a deskAccess) useWith(ctx context.Context, t *terminal, cfg dlq.Config, us
 	}
 	defer server.Close()
 	cfg.Domain = server.domain
+	err = a.checkNamedStreams(ctx, server)
+	if err != nil {
+		return err
+	}
 	desk, err := dlq.Open(ctx, server.Conn, cfg)
 	if err != nil {
 		return err
 	}
 	defer desk.Close()
 	return use(desk, server)
+}
+
+// checkNamedStreams keeps a mistyped name from becoming a new stream. The desk itself
+// checks the streams that are bound.
+func (a deskAccess) checkNamedStreams(ctx context.Context, server session) error {
+	if a.Create || a.Desk.Manual {
+		return nil
+	}
+	js, err := server.jetStream()
+	if err != nil {
+		return err
+	}
+	for _, named := range [][2]string{{"--cases-stream", a.Desk.CasesStream}, {"--audit-stream", a.Desk.AuditStream}} {
+		if named[1] == "" {
+			continue
+		}
+		_, err := js.Stream(ctx, named[1])
+		if errors.Is(err, natsjs.ErrStreamNotFound) {
+			return fmt.Errorf("%s: there is no stream %s; correct the name, or add --create-streams if it is to be a new one", named[0], named[1])
+		}
+	}
+	return nil
+}
+
+func (s session) jetStream() (natsjs.JetStream, error) {
+	return natsjs.NewWithAPIPrefix(s.Conn, link.API{Domain: s.domain}.Subject(""))
 }
 
 type captureCommand struct {
@@ -145,7 +178,7 @@ func (c *captureCommand) Run(ctx context.Context, t *terminal) error {
 }
 
 func describeCapture(ctx context.Context, t *terminal, server session) error {
-	js, err := natsjs.NewWithAPIPrefix(server.Conn, link.API{Domain: server.domain}.Subject(""))
+	js, err := server.jetStream()
 	if err != nil {
 		return err
 	}

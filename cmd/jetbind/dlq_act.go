@@ -13,7 +13,7 @@ import (
 	"github.com/jetbind/jetbind/dlq"
 )
 
-// maxTold is how many refused or failed cases are named.
+// maxTold is how many of the cases that were not done are named, and how many causes.
 const maxTold = 20
 
 // actionFlags are what the actions have in common.
@@ -46,7 +46,7 @@ Examples:
 }
 
 func (c *retryCommand) Run(ctx context.Context, t *terminal) error {
-	return c.Action.run(ctx, t, verb{"retry", "retried", (*dlq.Desk).Retry}, c.Force)
+	return c.Action.run(ctx, t, verb{dlq.VerbRetry, "retried"}, c.Force)
 }
 
 type resolveCommand struct {
@@ -61,7 +61,23 @@ func (*resolveCommand) Help() string {
 }
 
 func (c *resolveCommand) Run(ctx context.Context, t *terminal) error {
-	return c.Action.run(ctx, t, verb{"resolve", "resolved", (*dlq.Desk).Resolve}, false)
+	return c.Action.run(ctx, t, verb{dlq.VerbResolve, "resolved"}, false)
+}
+
+type reopenCommand struct {
+	Action actionFlags `embed:""`
+}
+
+func (*reopenCommand) Help() string {
+	return `Nothing is published. A retry of a reopened case publishes its message anew.
+
+Examples:
+
+  jetbind dlq reopen nejxtbefajtj5vpv-mjx08agz --note "resolved by mistake"`
+}
+
+func (c *reopenCommand) Run(ctx context.Context, t *terminal) error {
+	return c.Action.run(ctx, t, verb{dlq.VerbReopen, "reopened"}, false)
 }
 
 type purgeCommand struct {
@@ -78,7 +94,7 @@ Examples:
 }
 
 func (c *purgeCommand) Run(ctx context.Context, t *terminal) error {
-	return c.Action.run(ctx, t, verb{"purge", "purged", (*dlq.Desk).Purge}, false)
+	return c.Action.run(ctx, t, verb{dlq.VerbPurge, "purged"}, false)
 }
 
 type tidyCommand struct {
@@ -101,8 +117,8 @@ func (c *tidyCommand) Run(ctx context.Context, t *terminal) error {
 }
 
 type verb struct {
-	name, past string
-	do         func(*dlq.Desk, context.Context, dlq.Filter, dlq.Action) (dlq.Tally, error)
+	name dlq.Verb
+	past string
 }
 
 func (f actionFlags) run(ctx context.Context, t *terminal, v verb, force bool) error {
@@ -124,63 +140,63 @@ func (f actionFlags) run(ctx context.Context, t *terminal, v verb, force bool) e
 		action.Actor = me.Username
 	}
 	return f.Access.use(ctx, t, func(desk *dlq.Desk) error {
-		err := f.settle(ctx, t, desk, &filter)
+		preview, err := f.preview(ctx, t, desk, v, filter)
 		if err != nil {
 			return err
 		}
-		if f.All && !f.Yes && !f.DryRun {
-			trial := action
-			trial.DryRun = true
-			tally, err := v.apply(ctx, t, desk, filter, trial)
-			if err != nil || tally.Done == 0 {
-				return f.conclude(t, v, tally, err)
-			}
-			err = t.confirm(fmt.Sprintf("%s %d of the %d selected cases?", v.name, tally.Done, tally.Selected))
-			if err != nil {
-				return err
-			}
+		doable := preview.Done
+		if force {
+			doable += preview.Forceable
 		}
-		tally, err := v.apply(ctx, t, desk, filter, action)
-		return f.conclude(t, v, tally, err)
+		switch {
+		case !f.All || f.Yes || f.DryRun:
+		case doable == 0: // there is nothing to ask about, and nothing to record
+			action.DryRun = true
+		default:
+			err = t.confirm(preview.Groups, fmt.Sprintf("%s %d of the %d selected cases?", v.name, doable, preview.Selected))
+		}
+		if err != nil {
+			return err
+		}
+		tally, err := f.perform(ctx, t, desk, preview.Proposal, action)
+		return unlessIncomplete(preview.Sight, f.conclude(t, v, tally, err))
 	})
 }
 
-// settle makes sure that named cases exist, and keeps later failures out of a filter.
-func (f actionFlags) settle(ctx context.Context, t *terminal, desk *dlq.Desk, filter *dlq.Filter) error {
-	newest, err := listCases(ctx, t, desk, *filter, dlq.Page{Limit: 1})
-	if err != nil {
-		return err
+// preview also makes sure that the named cases exist.
+func (f actionFlags) preview(ctx context.Context, t *terminal, desk *dlq.Desk, v verb, filter dlq.Filter) (dlq.Preview, error) {
+	done := t.progress("reading the cases")
+	preview, err := desk.Preview(ctx, v.name, filter)
+	done()
+	t.warn(preview.Warnings)
+	if err != nil || preview.Selected >= len(f.IDs) {
+		return preview, err
 	}
-	if f.All && newest.Total > 0 {
-		filter.Until = newest.Cases[0].FailedAt.Add(time.Nanosecond)
-	}
-	if newest.Total < len(f.IDs) {
-		for _, id := range f.IDs {
-			_, err := desk.Get(ctx, id)
-			if err != nil {
-				return err
-			}
+	for _, id := range f.IDs {
+		_, err := desk.Get(ctx, id)
+		if err != nil {
+			return preview, err
 		}
 	}
-	return nil
+	return preview, nil
 }
 
-// apply lets the cases in hand finish when it is interrupted.
-func (v verb) apply(ctx context.Context, t *terminal, desk *dlq.Desk, f dlq.Filter, a dlq.Action) (dlq.Tally, error) {
+// perform lets the cases in hand finish when it is interrupted.
+func (f actionFlags) perform(ctx context.Context, t *terminal, desk *dlq.Desk, p dlq.Proposal, a dlq.Action) (dlq.Tally, error) {
 	ctx, stop := untilInterrupted(ctx)
 	defer stop()
-	shown := time.Now()
+	shown, told := time.Now(), 0
 	a.Progress = func(r dlq.Record, tally dlq.Tally) {
-		exception := r.Result == dlq.ResultRefused || r.Result == dlq.ResultFailed
-		if exception && tally.Refused+tally.Failed <= maxTold || r.Result == dlq.ResultSkipped && len(f.IDs) > 0 {
-			t.note("%s %s: %s", r.Case, r.Result, r.Detail)
+		if r.IsException() && told < maxTold || r.Result != dlq.ResultDone && !f.All {
+			told++
+			t.note("%s: %s", strings.TrimSpace(r.Case+" "+string(r.Result)), r.Detail)
 		}
 		if time.Since(shown) >= t.beat {
 			shown = time.Now()
-			t.note("%d of %d", tally.Done+tally.Refused+tally.Failed+tally.Skipped, tally.Selected)
+			t.note("%d of %d", tally.Selected-tally.Left(), tally.Selected)
 		}
 	}
-	return v.do(desk, ctx, f, a)
+	return desk.Perform(ctx, p, a)
 }
 
 func (f actionFlags) conclude(t *terminal, v verb, tally dlq.Tally, err error) error {
@@ -197,9 +213,8 @@ func (f actionFlags) conclude(t *terminal, v verb, tally dlq.Tally, err error) e
 		printErr = t.print(fmt.Sprintf("%d %s, %d refused, %d failed, %d skipped, of %d selected\n",
 			tally.Done, v.past, tally.Refused, tally.Failed, tally.Skipped, tally.Selected))
 	}
-	left := tally.Selected - tally.Done - tally.Refused - tally.Failed - tally.Skipped
-	if err != nil && left > 0 {
-		t.note("it was cut short with %d left, and can be run again", left)
+	if err != nil && tally.Left() > 0 {
+		t.note("it was cut short with %d left, and can be run again", tally.Left())
 	}
 	err = errors.Join(err, printErr)
 	if err == nil && (tally.Refused+tally.Failed > 0 || tally.Done < len(f.IDs)) {
@@ -208,7 +223,14 @@ func (f actionFlags) conclude(t *terminal, v verb, tally dlq.Tally, err error) e
 	return err
 }
 
-func (t *terminal) confirm(question string) error {
+// confirm names the causes of the cases that the question is about, and asks it.
+func (t *terminal) confirm(groups []dlq.Group, question string) error {
+	for _, g := range groups[:min(len(groups), maxTold)] {
+		t.note("%7d  %s: %s", g.Count, brief(g.Service), brief(headline(g.Reason)))
+	}
+	if len(groups) > maxTold {
+		t.note("and %d more causes", len(groups)-maxTold)
+	}
 	_, _ = fmt.Fprintf(t.stderr, "%s [y/N] ", question)
 	answer, _ := bufio.NewReader(t.stdin).ReadString('\n') // no answer is no
 	if slices.Contains([]string{"y", "yes"}, strings.ToLower(strings.TrimSpace(answer))) {

@@ -49,7 +49,7 @@ func printList[T any](t *terminal, f listFlags, items []T, total int, heading []
 		}
 	}
 	if total == 0 {
-		t.note("there are none")
+		t.note("none were found")
 	}
 	if len(rows) == 1 {
 		return nil
@@ -63,19 +63,39 @@ func (t *terminal) warn(warnings []string) {
 	}
 }
 
+// unlessIncomplete makes a finding of a list that may lack cases, so that no script
+// takes it for the whole.
+func unlessIncomplete(sight dlq.Sight, err error) error {
+	if err == nil && sight.Incomplete {
+		return errFindings
+	}
+	return err
+}
+
 func utc(t time.Time) string { return t.UTC().Format(time.DateTime) }
+
+// headline is a reason without the stack of a panic.
+func headline(reason string) string {
+	headline, _ := display.Reason(reason)
+	return cmp.Or(headline, "no reason given")
+}
+
+// inline puts a note on one line of a table.
+func inline(note string) string { return strings.ReplaceAll(display.Prose(note), "\n", `\n`) }
 
 func brief(text string) string { return cmp.Or(wire.Line(text, 100), "-") }
 
 type listCommand struct {
 	List    listFlags   `embed:""`
-	Summary bool        `help:"Print the counts by status and by reason instead."`
+	Summary bool        `help:"Print the counts by status and by cause instead."`
 	Filter  filterFlags `embed:"" group:"The filter"`
 	Access  deskAccess  `embed:""`
 }
 
 func (*listCommand) Help() string {
-	return `Examples:
+	return `The exit status is 1 if a stream does not answer or may not be read, so that cases may be missing.
+
+Examples:
 
   jetbind dlq list --status open,failed --since 2h
   jetbind dlq list --status open --summary
@@ -96,12 +116,13 @@ func (c *listCommand) Run(ctx context.Context, t *terminal) error {
 			return err
 		}
 		heading := []string{"ID", "STATUS", "FAILED (UTC)", "CONSUMER", "SUBJECT", "REASON"}
-		return printList(t, c.List, listing.Cases, listing.Total, heading, func(c dlq.Case) []string {
+		err = printList(t, c.List, listing.Cases, listing.Total, heading, func(c dlq.Case) []string {
 			if c.Type == dlq.TypeExpired { // the subjects went with the messages
 				c.Subject = "(sequences " + sequencesOf(c) + ")"
 			}
-			return []string{c.ID, safe(string(c.Status)), utc(c.FailedAt), brief(cmp.Or(c.Service, c.Consumer)), brief(c.Subject), brief(c.Reason)}
+			return []string{c.ID, safe(string(c.Status)), utc(c.FailedAt), brief(cmp.Or(c.Service, c.Consumer)), brief(c.Subject), brief(headline(c.Reason))}
 		})
+		return unlessIncomplete(listing.Sight, err)
 	})
 }
 
@@ -117,9 +138,6 @@ func listCases(ctx context.Context, t *terminal, desk *dlq.Desk, f dlq.Filter, p
 	listing, err := desk.List(ctx, f, page)
 	done()
 	t.warn(listing.Warnings)
-	if err == nil && listing.Total == 0 && f.Subject != "" {
-		t.note("--subject is matched against the whole subject, such as orders__microservice.ev.order.created")
-	}
 	return listing, err
 }
 
@@ -132,7 +150,7 @@ func (c *listCommand) summarize(ctx context.Context, t *terminal, desk *dlq.Desk
 	}
 	t.warn(summary.Warnings)
 	if c.List.JSON {
-		return t.printJSON(summary, "")
+		return unlessIncomplete(summary.Sight, t.printJSON(summary, ""))
 	}
 	for _, status := range slices.Sorted(maps.Keys(summary.Statuses)) {
 		err := t.print(fmt.Sprintf("%s: %d\n", safe(string(status)), summary.Statuses[status]))
@@ -141,9 +159,11 @@ func (c *listCommand) summarize(ctx context.Context, t *terminal, desk *dlq.Desk
 		}
 	}
 	groups := summary.Groups[:min(len(summary.Groups), cmp.Or(c.List.page().Limit, len(summary.Groups)))]
-	return printList(t, c.List, groups, len(summary.Groups), []string{"CASES", "FIRST (UTC)", "LAST (UTC)", "REASON"}, func(g dlq.Group) []string {
-		return []string{strconv.Itoa(g.Count), utc(g.First), utc(g.Last), safe(g.Reason)}
+	heading := []string{"CASES", "GROUP", "FIRST (UTC)", "LAST (UTC)", "CONSUMER", "FIRST REASON"}
+	err = printList(t, c.List, groups, len(summary.Groups), heading, func(g dlq.Group) []string {
+		return []string{strconv.Itoa(g.Count), g.ID, utc(g.First), utc(g.Last), brief(g.Service), safe(headline(g.Reason))}
 	})
+	return unlessIncomplete(summary.Sight, err)
 }
 
 type showCommand struct {
@@ -165,6 +185,7 @@ func (c *showCommand) Run(ctx context.Context, t *terminal) error {
 		done := t.progress("reading the cases")
 		detail, err := desk.Get(ctx, c.ID)
 		done()
+		t.warn(detail.Warnings)
 		switch {
 		case err != nil:
 			return err
@@ -172,6 +193,8 @@ func (c *showCommand) Run(ctx context.Context, t *terminal) error {
 			return t.printJSON(detail, "  ")
 		case !c.Payload:
 			return t.print(describe(detail))
+		case detail.Unread != "":
+			return fmt.Errorf("the payload cannot be read: %s", detail.Unread)
 		case t.liveOut:
 			return fmt.Errorf("a terminal could act on the payload's bytes; redirect them, as in --payload > %s.bin", detail.ID)
 		}
@@ -182,7 +205,8 @@ func (c *showCommand) Run(ctx context.Context, t *terminal) error {
 func describe(d dlq.Detail) string {
 	var facts, headers, timeline [][]string
 	for _, fact := range [][2]any{
-		{"case", d.ID}, {"status", d.Status}, {"cause", d.Cause}, {"type", d.Type}, {"reason", d.Reason}, {"attempts", d.Attempts}, {"redrives", d.Redrives},
+		{"case", d.ID}, {"status", d.Status}, {"cause", d.Cause}, {"type", d.Type}, {"reason", headline(d.Reason)}, {"group", d.Group},
+		{"attempts", d.Attempts}, {"redrives", d.Redrives}, {"retry of", d.RetryOf}, {"payload unread", d.Unread},
 		{"subject", d.Subject}, {"service", d.Service}, {"stream", d.Stream}, {"consumer", d.Consumer}, {"sequence", sequencesOf(d.Case)},
 	} {
 		value := fmt.Sprint(fact[1])
@@ -190,24 +214,35 @@ func describe(d dlq.Detail) string {
 			facts = append(facts, []string{fmt.Sprint(fact[0], ":"), safe(value)})
 		}
 	}
+	for _, later := range d.FailedAgain {
+		facts = append(facts, []string{"failed again:", later.ID})
+	}
 	for _, name := range slices.Sorted(maps.Keys(d.Header)) {
 		for _, value := range d.Header[name] {
-			headers = append(headers, []string{brief(name) + ":", safe(value)})
+			headers = append(headers, []string{safe(name) + ":", safe(value)})
 		}
 	}
 	for _, m := range d.Timeline {
-		what := m.What
+		what := safe(m.What)
 		if m.Actor != "" {
-			what += strings.TrimSuffix(" (by "+m.Actor+": "+m.Note, ": ") + ")"
+			what += strings.TrimSuffix(" (by "+safe(m.Actor)+": "+display.Prose(m.Note), ": ") + ")"
 		}
-		timeline = append(timeline, []string{utc(m.Time), safe(what)})
+		when := utc(m.Time)
+		for line := range strings.SplitSeq(what, "\n") {
+			timeline = append(timeline, []string{when, line})
+			when = ""
+		}
 	}
-	payload, whole := display.Payload(d.Data)
+	payload, whole := display.Payload(d.Readable())
 	size := humanize.IBytes(uint64(len(d.Data)))
+	if d.Decoded != nil {
+		size += " of MessagePack, shown as JSON"
+	}
 	if !whole {
 		size += "; --payload writes all of it"
 	}
-	text := table(facts) + section("headers", table(headers)) + section("payload ("+size+")", payload)
+	_, stack := display.Reason(d.Reason)
+	text := table(facts) + section("stack", stack) + section("headers", table(headers)) + section("payload ("+size+")", payload)
 	for _, advisory := range d.Advisories {
 		advisory, _ = display.Payload([]byte(advisory))
 		text += section("advisory", advisory)
@@ -241,9 +276,9 @@ func (c *auditCommand) Run(ctx context.Context, t *terminal) error {
 		if err != nil {
 			return err
 		}
-		heading := []string{"TIME (UTC)", "ACTOR", "ACTION", "RESULT", "CASE", "NOTE", "DETAIL"}
+		heading := []string{"TIME (UTC)", "ACTOR", "ACTION", "RESULT", "CASE", "DETAIL", "NOTE"}
 		return printList(t, c.List, trail.Records, trail.Total, heading, func(r dlq.Record) []string {
-			return []string{utc(r.Time), brief(r.Actor), brief(string(r.Action)), brief(string(r.Result)), brief(r.Case), brief(r.Note), safe(r.Detail)}
+			return []string{utc(r.Time), brief(r.Actor), brief(string(r.Action)), brief(string(r.Result)), brief(r.Case), cmp.Or(safe(r.Detail), "-"), inline(r.Note)}
 		})
 	})
 }

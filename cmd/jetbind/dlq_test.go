@@ -52,7 +52,7 @@ func TestCasesAreListedRetriedResolvedAndPurged(t *testing.T) {
 	assert.Contains(t, expect(t, exitSound, "dlq", "list", server).stderr, "other clients' failures are not being seen")
 	assert.Regexp(t, "STREAM_TRACE_DLQ .* max_age (30d|720h)", expect(t, exitSound, "dlq", "capture", server, "--max-age=30d").stdout)
 	assert.Empty(t, expect(t, exitSound, "dlq", "list", server).stderr)
-	assert.Regexp(t, `(?s)open: 3.*\n2 .* timeout #`, expect(t, exitSound, "dlq", "list", "--summary", server).stdout)
+	assert.Regexp(t, `(?s)open: 3.*\n2 .* timeout 1`, expect(t, exitSound, "dlq", "list", "--summary", server).stdout)
 	require.Len(t, list("--since=1h", "--status=OPEN,failed"), 3)
 
 	retry := []string{"dlq", "retry", server, "--reason=timeout"}
@@ -174,4 +174,41 @@ func TestTheConsoleLetsInOnlyItsTokens(t *testing.T) {
 		assert.Contains(t, stderr, want)
 		assert.NotContains(t, stderr, "hunter2")
 	}
+}
+
+// changingInput answers yes, after it has had the cases changed.
+type changingInput struct{ change func() }
+
+func (c changingInput) Read(p []byte) (int, error) {
+	c.change()
+	return copy(p, "y\n"), io.EOF
+}
+
+func TestAnActionTakesOnlyTheCasesThatItAskedAbout(t *testing.T) {
+	t.Parallel()
+	server := "--server=" + failing(t, "timeout", "declined", "declined").URL()
+	expect(t, exitSound, "dlq", "resolve", "--all", "--yes", "--reason=timeout", server)
+	var stdout, stderr strings.Builder
+	resolveTheRest := changingInput{func() { expect(t, exitSound, "dlq", "resolve", "--all", "--yes", server) }}
+	require.Equal(t, exitSound, run(t.Context(), []string{"dlq", "purge", "--all", server}, resolveTheRest, &stdout, &stderr))
+	assert.Regexp(t, `1  jobs: timeout\npurge 1 of the 3 selected cases\?`, stderr.String())
+	assert.Contains(t, stderr.String(), "is now discarded")
+	assert.Contains(t, stdout.String(), "1 purged, 0 refused, 0 failed, 2 skipped")
+
+	group := decode[dlq.Summary](t, expect(t, exitSound, "dlq", "list", "--summary", "--json", server).stdout).Groups[0]
+	const note = "می\u200cخواهم\n👩\u200d💻"
+	assert.Contains(t, expect(t, exitSound, "dlq", "reopen", "--all", "--yes", "--group", group.ID, "--note", note, server).stdout, "2 reopened")
+	id := decode[dlq.Case](t, expect(t, exitSound, "dlq", "list", "--json", "--limit=1", "--subject=job", server).stdout).ID
+	assert.Regexp(t, "می\u200cخواهم\n +👩\u200d💻", expect(t, exitSound, "dlq", "show", id, server).stdout)
+}
+
+func TestAMistypedNameCreatesNoStream(t *testing.T) {
+	t.Parallel()
+	resolve := []string{"dlq", "resolve", "--all", "--yes", "--server=" + failing(t, "a").URL()}
+	for _, flag := range []string{"--cases-stream", "--audit-stream"} {
+		assert.Contains(t, expect(t, exitFailed, append(resolve, flag, "CASSES")...).stderr, flag+": there is no stream CASSES")
+	}
+	assert.Contains(t, expect(t, exitSound, append(resolve, "--cases-stream=CASES", "--create-streams")...).stdout, "1 resolved")
+	expect(t, exitSound, append(resolve, "--cases-stream=CASES")...)
+	assert.Contains(t, expect(t, exitFailed, resolve...).stderr, "keeps the statuses of its cases in CASES")
 }

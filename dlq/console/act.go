@@ -1,153 +1,152 @@
 package console
 
 import (
-	"context"
+	"fmt"
 	"net/http"
-	"net/url"
 	"slices"
 	"strconv"
-	"time"
 
 	"github.com/jetbind/jetbind/dlq"
 )
 
-const (
-	maxFormBytes = 64 << 10
-	// maxExceptions is how many cases that were not done a page names.
-	maxExceptions = 20
-	progressEvery = 500 * time.Millisecond
+// An action takes three steps. The confirmation is a page like any other, and has
+// the desk's proposal in its form. Sending that form starts the proposal's one run,
+// and leads to the run's own page. So no page does anything when it is loaded again.
+
+const maxFormBytes = 256 << 10
+
+var (
+	allVerbs = []dlq.Verb{dlq.VerbRetry, dlq.VerbResolve, dlq.VerbReopen, dlq.VerbPurge}
+	// choiceKeys say what the user has chosen to do, and to which cases.
+	choiceKeys = slices.Concat(placeKeys, []string{"verb", "id", "all"})
+	runKeys    = slices.Concat(placeKeys, []string{"run"})
 )
 
-var actionKeys = []string{"verb", "id", "all", "note", "rate", "force", "confirm"}
+// wording is how the pages speak of a verb.
+type wording struct{ Order, Ongoing, Past, Effect string }
 
-var verbs = map[string]struct {
-	title, past string
-	do          func(*dlq.Desk, context.Context, dlq.Filter, dlq.Action) (dlq.Tally, error)
-}{
-	"retry":   {"Retry", "Retried", (*dlq.Desk).Retry},
-	"resolve": {"Resolve", "Resolved", (*dlq.Desk).Resolve},
-	"purge":   {"Purge", "Purged", (*dlq.Desk).Purge},
+var wordings = map[dlq.Verb]wording{
+	dlq.VerbRetry:   {"Retry", "Retrying", "Retried", "Each message is published again, and its case is closed."},
+	dlq.VerbResolve: {"Resolve", "Resolving", "Resolved", "Each case is closed without a retry. Nothing is deleted."},
+	dlq.VerbReopen:  {"Reopen", "Reopening", "Reopened", "Each case is open again. Nothing is published."},
+	dlq.VerbPurge:   {"Purge", "Purging", "Purged", "Each case and its dead letter are deleted for good. The audit keeps its records."},
 }
 
-// outcome is what an action did, or would do.
-type outcome struct {
-	Verb, Title, Past string
-	dlq.Tally
-	Exceptions []dlq.Record
-	Fault      string
-	// Form asks for the same again, and Back is where it was asked from.
-	Form url.Values
-	Back string
+// mayWork reports whether the verb is worth offering for a case of that status.
+func mayWork(verb dlq.Verb, status dlq.Status) bool {
+	switch verb {
+	case dlq.VerbRetry:
+		return status != dlq.StatusRetried && status != dlq.StatusUnavailable
+	case dlq.VerbResolve:
+		return slices.Contains(unresolved, status)
+	}
+	return !slices.Contains(unresolved, status)
 }
 
-// act shows what an action would do and, once that is confirmed, does it.
+func (v *visit) confirm() error { return v.ask(http.StatusOK, "") }
+
+// ask shows what the chosen action would do. If an earlier answer came to nothing,
+// fault says why, and what the user had typed is still there.
+func (v *visit) ask(status int, fault string) error {
+	f, err := v.query.filter()
+	if !v.query.Has("all") {
+		f, err = dlq.Filter{IDs: v.query.Values["id"]}, nil
+		if f.IDs == nil {
+			return &problem{http.StatusBadRequest, "No case is ticked", "Tick some cases, or choose all that match."}
+		}
+	}
+	if err != nil {
+		return err
+	}
+	verb := dlq.Verb(v.query.Get("verb"))
+	preview, err := v.Preview(v.r.Context(), verb, f)
+	if err != nil {
+		return err
+	}
+	const maxCauses, maxCases = 8, 10
+	page := map[string]any{
+		"Verb": verb, "Preview": preview, "Action": v.query.With("act"), "Typed": v.r.PostForm, "MaxNote": dlq.MaxNoteLength,
+		"Gone": max(len(f.IDs)-preview.Selected, 0),
+	}
+	if f.IDs == nil {
+		page["Filter"] = v.query.only(filterKeys)
+	}
+	if preview.Done <= maxCases || f.IDs != nil {
+		page["Cases"] = preview.Cases
+	} else {
+		page["Groups"] = preview.Groups[:min(len(preview.Groups), maxCauses)]
+		page["Rarer"] = max(len(preview.Groups)-maxCauses, 0)
+	}
+	shown := v.frame(wordings[verb].Order, page, preview.Sight)
+	shown.Fault = fault
+	return v.render(status, "confirm.html", shown)
+}
+
+// act starts the run that the user has confirmed.
 func (v *visit) act() error {
 	v.r.Body = http.MaxBytesReader(v.w, v.r.Body, maxFormBytes)
 	err := v.r.ParseForm()
 	if err != nil {
-		return badRequest("The form cannot be read: " + err.Error())
+		return &problem{http.StatusBadRequest, "Nothing was done", "The form cannot be read: " + err.Error()}
 	}
+	id, err := v.start()
+	if err != nil {
+		return v.ask(problemOf(err).Status, "Nothing was done: "+err.Error())
+	}
+	place := v.query.only(placeKeys)
+	if v.query.Has("all") { // no page of the list stays as it was
+		place = v.query.only(filterKeys)
+	}
+	return v.redirect(place.With("run", "run", id))
+}
+
+func (v *visit) start() (id string, err error) {
 	form := v.r.PostForm
-	for key := range form { // a filter that is misspelt would select too much
-		if !slices.Contains(filterKeys, key) && !slices.Contains(actionKeys, key) {
-			return badRequest("The form has an unknown field: " + key)
-		}
-	}
-	verb, known := verbs[form.Get("verb")]
-	if !known {
-		return badRequest("The action must be retry, resolve or purge.")
-	}
-	o := &outcome{Verb: form.Get("verb"), Title: verb.title, Past: verb.past}
-	f, err := v.selection(form, o)
-	if err != nil {
-		return err
-	}
-	action := dlq.Action{Actor: v.user.Name, Note: form.Get("note"), Force: form.Has("force"), DryRun: !form.Has("confirm"), Progress: o.note}
-	text := form.Get("rate")
-	if text != "" {
-		action.Rate, err = strconv.ParseFloat(text, 64)
+	action := dlq.Action{Actor: v.user.Name, Note: form.Get("note"), Force: form.Has("force")}
+	if form.Get("rate") != "" {
+		action.Rate, err = strconv.ParseFloat(form.Get("rate"), 64)
 		if err != nil || !(action.Rate > 0) {
-			return badRequest("The rate must be a number above 0.")
+			return "", fmt.Errorf("%w: the rate must be a number above 0", dlq.ErrInvalidAction)
 		}
 	}
-	do := func(a dlq.Action) (dlq.Tally, error) { return verb.do(v.Desk, v.r.Context(), f, a) }
-	if !action.DryRun {
-		return v.perform(o, action, do)
-	}
-	o.Tally, err = do(action)
+	return v.Start(v.r.Context(), dlq.Proposal(form.Get("proposal")), action)
+}
+
+// exception is a case that a run did not do, with the last word on it by someone else.
+type exception struct {
+	dlq.Record
+	Last dlq.Moment
+}
+
+func (v *visit) run() error {
+	run, err := v.Run(v.r.Context(), v.query.Get("run"))
 	if err != nil {
 		return err
 	}
-	return v.render(http.StatusOK, "confirm.html", v.frame(o.Title, o))
+	exceptions := make([]exception, len(run.Exceptions))
+	for i, record := range run.Exceptions {
+		exceptions[i].Record = record
+		if !record.Changed || !v.user.may(ReadAudit) || run.State == dlq.RunActive {
+			continue
+		}
+		history, _ := v.History(v.r.Context(), record.Case) // the record says enough without
+		if len(history) > 0 {
+			exceptions[i].Last = history[len(history)-1]
+		}
+	}
+	if !v.user.may(ReadAudit) {
+		run.Actor, run.StoppedBy = "", ""
+	}
+	page := map[string]any{"Run": run, "Exceptions": exceptions, "Stop": v.query.With("stop")}
+	shown := v.frame(wordings[run.Verb].Order, page, dlq.Sight{})
+	shown.Live = run.State == dlq.RunActive
+	return v.render(http.StatusOK, "run.html", shown)
 }
 
-// selection reads which cases are meant, and keeps that in o.Form.
-func (v *visit) selection(form url.Values, o *outcome) (dlq.Filter, error) {
-	q := queryOf(form)
-	o.Form, o.Back = q.Values, q.With("cases")
-	if !form.Has("all") {
-		o.Form["id"] = form["id"]
-		if len(form["id"]) == 0 {
-			return dlq.Filter{}, badRequest("No case is selected. Go back and tick some.")
-		}
-		return dlq.Filter{IDs: form["id"]}, nil
-	}
-	f, err := q.filter()
+func (v *visit) stop() error {
+	err := v.Stop(v.r.Context(), v.query.Get("run"), v.user.Name)
 	if err != nil {
-		return f, err
-	}
-	// What fails after the operator has looked is not what they agreed to.
-	newest, err := v.List(v.r.Context(), f, dlq.Page{Limit: 1})
-	if err == nil && newest.Total == 0 {
-		err = badRequest("No case matches the filter any more.")
-	}
-	if err != nil {
-		return f, err
-	}
-	f.Until = newest.Cases[0].FailedAt.Add(time.Nanosecond)
-	o.Form.Set("all", "on")
-	o.Form.Set("until", f.Until.UTC().Format(time.RFC3339Nano))
-	return f, nil
-}
-
-func (o *outcome) note(r dlq.Record, _ dlq.Tally) {
-	if (r.Result == dlq.ResultRefused || r.Result == dlq.ResultFailed) && len(o.Exceptions) < maxExceptions {
-		o.Exceptions = append(o.Exceptions, r)
-	}
-}
-
-// perform sends the page as the work goes on, once that has taken a while. Each
-// bar hides the one before it.
-func (v *visit) perform(o *outcome, action dlq.Action, do func(dlq.Action) (dlq.Tally, error)) error {
-	page, response := v.frame(o.Title, o), http.NewResponseController(v.w)
-	_ = response.SetWriteDeadline(time.Time{}) // not every writer has one
-	shown, streaming := time.Now(), false
-	action.Progress = func(r dlq.Record, tally dlq.Tally) {
-		o.note(r, tally)
-		if time.Since(shown) < progressEvery {
-			return
-		}
-		shown = time.Now()
-		if !streaming {
-			streaming = v.render(http.StatusOK, "head", page) == nil
-		}
-		// A browser that has left cancels the request, and with it the action.
-		_ = templates.ExecuteTemplate(v.w, "progress", []int{tally.Done + tally.Refused + tally.Failed + tally.Skipped, tally.Selected})
-		_ = response.Flush()
-	}
-	var err error
-	o.Tally, err = do(action)
-	if err != nil {
-		o.Fault = err.Error()
-	}
-	switch {
-	case streaming:
-		_ = templates.ExecuteTemplate(v.w, "result", page)
-		return nil
-	case err != nil && o.Selected == 0:
 		return err
-	case err != nil:
-		return v.render(problemOf(err).Status, "result.html", page)
 	}
-	return v.render(http.StatusOK, "result.html", page)
+	return v.redirect(v.query.With("run"))
 }

@@ -35,6 +35,7 @@ func newTab(t *testing.T) tab {
 		chromedp.ExecPath(testbed.Program(t, "chromium", "chromium-browser", "google-chrome")),
 		chromedp.Flag("no-sandbox", os.Geteuid() == 0), chromedp.Flag("disable-component-update", true), chromedp.DisableGPU,
 		chromedp.Flag("host-resolver-rules", "MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"), chromedp.Flag("no-proxy-server", true),
+		chromedp.IgnoreCertErrors, // that of a test's own proxy
 		chromedp.WindowSize(1280, 900), chromedp.WSURLReadTimeout(time.Minute))
 	ctx, cancel := context.WithTimeout(context.Background(), 3*time.Minute)
 	t.Cleanup(cancel)
@@ -66,7 +67,7 @@ func (b tab) follow(selector string) int { return b.load(click(selector)) }
 func click(selector string) step { return chromedp.Click(chromedp.CSS(selector)) }
 
 func typeInto(name, keys string) step {
-	return chromedp.SendKeys(chromedp.CSS("input[name="+name+"]:not([type=hidden])"), keys)
+	return chromedp.SendKeys(chromedp.CSS("[name="+name+"]:not([type=hidden])"), keys)
 }
 
 func eval[T any](b tab, script string) T {
@@ -82,6 +83,26 @@ func (b tab) count(selector string) int {
 	return eval[int](b, fmt.Sprintf("document.querySelectorAll(%q).length", selector))
 }
 
+// await returns the page's text once it has the element.
+func (b tab) await(selector string) string {
+	b.t.Helper()
+	b.do(chromedp.WaitReady(chromedp.CSS(selector)))
+	return b.text()
+}
+
+// confirm answers a confirmation, and returns the result of its run.
+func (b tab) confirm(first ...step) string {
+	b.t.Helper()
+	b.load(append(first, click("#confirm"))...)
+	return b.await("#result")
+}
+
+// chooseAll asks to apply the verb to all the cases that match.
+func (b tab) chooseAll(verb string) {
+	b.t.Helper()
+	b.load(click("input[name=all]"), click("button[value="+verb+"]"))
+}
+
 func TestInChromium(t *testing.T) {
 	t.Parallel()
 	b := newTab(t)
@@ -90,6 +111,11 @@ func TestInChromium(t *testing.T) {
 		"each permission is refused":                  refuseEachPermission,
 		"messages stay text":                          showHostileMessages,
 		"another site cannot act":                     postFromAnotherSite,
+		"an action does what was confirmed, once":     actOnceOnWhatWasConfirmed,
+		"a run outlives its page, and stops":          followARun,
+		"the place is kept while cases come and go":   keepThePlace,
+		"a phone shows everything":                    useAPhone,
+		"behind a proxy with TLS and a prefix":        goThroughAProxy,
 		"keyboard and dark":                           useKeyboardAndDark,
 	} {
 		t.Run(name, func(t *testing.T) { test(t, tab{t, b.ctx}, newSite(t)) })
@@ -100,7 +126,7 @@ func workTheCases(t *testing.T, b tab, s *site) {
 	s.fail(60, "timeout after 30s", `{"customer":7}`)
 	s.fail(1, "card declined", `{"customer":42}`)
 	b.open(s.url)
-	assert.Regexp(t, `timeout after #\s+60`, b.text())
+	assert.Regexp(t, `timeout after 30s\s+jobs\s+60`, b.text())
 	assert.Positive(t, b.count("svg.chart rect"))
 
 	b.follow(`header a[href=cases]`)
@@ -115,25 +141,22 @@ func workTheCases(t *testing.T, b tab, s *site) {
 	assert.Contains(t, b.text(), `"customer": 42`)
 	b.follow("button[value=retry]")
 	assert.Contains(t, b.text(), "Retry 1 case?")
-	b.load(typeInto("note", "new card"+kb.Enter))
-	assert.Contains(t, b.text(), "Retried 1 case")
+	assert.Contains(t, b.confirm(typeInto("note", "new card")), "Retried 1 case")
 	s.WaitDrained(s.module)
 	assert.EqualValues(t, 1, s.retried.Load())
 
-	b.follow("#result a")
+	b.follow(`header a[href=cases]`)
 	b.load(click("#tick-page"), click("#cases tbody input"), click("button[value=resolve]"))
-	b.follow("button[name=confirm]")
-	assert.Contains(t, b.text(), "Resolved 49 cases")
-	b.follow("#result a")
+	assert.Contains(t, b.confirm(), "Resolved 49 cases")
+	b.follow("#back")
 	b.load(click("input[name=all]"), click("button[value=resolve]"))
-	b.follow("button[name=confirm]")
-	assert.Contains(t, b.text(), "Resolved 11 cases")
+	assert.Contains(t, b.confirm(), "Resolved 11 cases")
 	assert.Len(t, s.cases(dlq.StatusDiscarded), 60)
 
 	b.follow(`header a[href=audit]`)
 	assert.Regexp(t, `on-call\s+resolve\s+done`, b.text())
 	b.follow(`a[rel=next]`)
-	assert.Regexp(t, `on-call\s+retry\s+done\s+\S+ new card`, b.text())
+	assert.Regexp(t, `on-call\s+retry\s+done\s+\S+\s+new card`, b.text())
 	b.follow(`header a[href=lag]`)
 	assert.Equal(t, 1, b.count("#consumers tbody tr"))
 }
@@ -143,7 +166,7 @@ func refuseEachPermission(t *testing.T, b tab, s *site) {
 	b.open(s.url + "case?id=" + id)
 	b.follow("button[value=resolve]")
 	s.grant(console.Read)
-	assert.Equal(t, http.StatusForbidden, b.follow("button[name=confirm]"))
+	assert.Equal(t, http.StatusForbidden, b.follow("#confirm"))
 	assert.Contains(t, b.text(), "dlq.manage")
 	assert.Len(t, s.cases(dlq.StatusOpen), 1)
 
@@ -176,7 +199,7 @@ func showHostileMessages(t *testing.T, b tab, s *site) {
 	b.open(s.url + "cases")
 	b.load(typeInto("reason", markup+kb.Enter))
 	b.load(click("input[name=all]"), click("button[value=resolve]"))
-	b.load(typeInto("note", markup+kb.Enter))
+	b.confirm(typeInto("note", markup))
 	for _, page := range []string{"cases?status=all", "audit"} {
 		b.open(s.url + page)
 		assert.Contains(t, b.text(), markup)
@@ -186,8 +209,9 @@ func showHostileMessages(t *testing.T, b tab, s *site) {
 
 func postFromAnotherSite(t *testing.T, b tab, s *site) {
 	s.fail(1, "boom", "{}")
+	proposal := s.confirmation("verb=resolve&all=on").Get("proposal")
 	other := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
-		_, _ = fmt.Fprintf(w, `<!doctype html><form method=post action="%sact"><input name=verb value=resolve><input name=all value=on><button name=confirm>x</button>`, s.url)
+		_, _ = fmt.Fprintf(w, `<!doctype html><form method=post action="%sact"><input name=proposal value=%s><button>x</button>`, s.url, proposal)
 	}))
 	defer other.Close()
 	b.open(other.URL)
@@ -196,10 +220,10 @@ func postFromAnotherSite(t *testing.T, b tab, s *site) {
 }
 
 func useKeyboardAndDark(t *testing.T, b tab, s *site) {
-	s.fail(1, "boom", "{}")
+	s.fail(51, "boom", "{}")
 	b.open(s.url + "cases")
 	tabTo := func(selector string, keys string) {
-		for range 40 {
+		for range 30 {
 			if b.do(chromedp.KeyEvent(kb.Tab)); b.count(selector+":focus") == 1 {
 				b.load(chromedp.KeyEvent(keys))
 				return
@@ -207,10 +231,11 @@ func useKeyboardAndDark(t *testing.T, b tab, s *site) {
 		}
 		require.Fail(t, "Tab does not reach "+selector)
 	}
+	tabTo("a[rel=next]", kb.Enter)
 	tabTo("#cases tbody a", kb.Enter)
 	tabTo("button[value=resolve]", kb.Enter)
-	tabTo("button[name=confirm]", kb.Enter)
-	assert.Contains(t, b.text(), "Resolved 1 case")
+	tabTo("#confirm", kb.Enter)
+	assert.Contains(t, b.await("#result"), "Resolved 1 case")
 
 	background := func(scheme string) string {
 		_, err := chromedp.Call(b.ctx, emulation.SetEmulatedMedia, emulation.SetEmulatedMediaParams{

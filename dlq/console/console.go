@@ -10,6 +10,7 @@ import (
 	"slices"
 
 	"github.com/jetbind/jetbind/dlq"
+	"github.com/jetbind/jetbind/internal/link"
 )
 
 // Permission is something that a user may do.
@@ -19,7 +20,7 @@ type Permission string
 const (
 	// Read shows the cases with their payloads, and the consumers' lag.
 	Read Permission = "dlq.read"
-	// Manage, together with [Read], retries, resolves and purges.
+	// Manage, together with [Read], retries, resolves, reopens and purges.
 	Manage Permission = "dlq.manage"
 	// ReadAudit shows the audit, and who did what on a case's timeline.
 	ReadAudit Permission = "audit.read"
@@ -55,9 +56,10 @@ type console struct {
 // visit is one request.
 type visit struct {
 	*dlq.Desk
-	w    http.ResponseWriter
-	r    *http.Request
-	user User
+	w     http.ResponseWriter
+	r     *http.Request
+	user  User
+	query query
 	// section is the tab that is current.
 	section string
 }
@@ -66,24 +68,35 @@ type route struct {
 	method  string
 	section string
 	needs   []Permission
-	serve   func(*visit) error
+	// keys are those that its query may have.
+	keys  []string
+	serve func(*visit) error
 }
+
+var (
+	reading  = []Permission{Read}
+	managing = []Permission{Read, Manage}
+)
 
 // routes are keyed by a path's last element, so that every link can be relative.
 var routes = map[string]route{
-	"":            {http.MethodGet, "summary", []Permission{Read}, (*visit).summary},
-	"cases":       {http.MethodGet, "cases", []Permission{Read}, (*visit).list},
-	"case":        {http.MethodGet, "cases", []Permission{Read}, (*visit).detail},
-	"payload":     {http.MethodGet, "cases", []Permission{Read}, (*visit).download},
-	"act":         {http.MethodPost, "cases", []Permission{Read, Manage}, (*visit).act},
-	"lag":         {http.MethodGet, "lag", []Permission{Read}, (*visit).lag},
-	"audit":       {http.MethodGet, "audit", []Permission{ReadAudit}, (*visit).audit},
-	"console.css": {http.MethodGet, "", nil, (*visit).asset},
-	"console.js":  {http.MethodGet, "", nil, (*visit).asset},
-	"icon.svg":    {http.MethodGet, "", nil, (*visit).asset},
+	"":            {http.MethodGet, "summary", reading, []string{"range", "since", "until", "causes"}, (*visit).summary},
+	"cases":       {http.MethodGet, "cases", reading, placeKeys, (*visit).list},
+	"case":        {http.MethodGet, "cases", reading, append([]string{"id"}, placeKeys...), (*visit).detail},
+	"payload":     {http.MethodGet, "cases", reading, []string{"id"}, (*visit).download},
+	"confirm":     {http.MethodGet, "cases", managing, choiceKeys, (*visit).confirm},
+	"act":         {http.MethodPost, "cases", managing, choiceKeys, (*visit).act},
+	"run":         {http.MethodGet, "cases", reading, runKeys, (*visit).run},
+	"stop":        {http.MethodPost, "cases", managing, runKeys, (*visit).stop},
+	"lag":         {http.MethodGet, "lag", reading, nil, (*visit).lag},
+	"audit":       {http.MethodGet, "audit", []Permission{ReadAudit}, pageKeys, (*visit).audit},
+	"console.css": {http.MethodGet, "", nil, nil, (*visit).asset},
+	"console.js":  {http.MethodGet, "", nil, nil, (*visit).asset},
+	"icon.svg":    {http.MethodGet, "", nil, nil, (*visit).asset},
 }
 
-const contentPolicy = "default-src 'none'; style-src 'self'; script-src 'self'; img-src 'self'; form-action 'self'; frame-ancestors 'none'; base-uri 'none'"
+const contentPolicy = "default-src 'none'; style-src 'self'; script-src 'self'; img-src 'self'; connect-src 'self'; " +
+	"form-action 'self'; frame-ancestors 'none'; base-uri 'none'"
 
 func (c *console) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	h := w.Header()
@@ -113,13 +126,28 @@ func (c *console) serve(v *visit) error {
 		return &problem{http.StatusMethodNotAllowed, "Not a page", "This address takes only " + route.method + " requests."}
 	case c.origins.Check(v.r) != nil:
 		return &problem{http.StatusForbidden, "Refused", "The request came from another site."}
+	case name == "" && !v.user.may(Read) && v.user.may(ReadAudit):
+		return v.redirect("audit")
 	}
 	for _, needed := range route.needs {
 		if !v.user.may(needed) {
 			return &problem{http.StatusForbidden, "Not permitted", fmt.Sprintf("This needs the permission %s.", needed)}
 		}
 	}
+	var err error
+	v.query, err = parseQuery(v.r.URL.RawQuery, route.keys)
+	if err != nil {
+		return err
+	}
 	return route.serve(v)
+}
+
+// redirect leaves the link relative, as [http.Redirect] would not. Behind a proxy, the
+// path that the console sees need not be the browser's.
+func (v *visit) redirect(to string) error {
+	v.w.Header().Set("Location", to)
+	v.w.WriteHeader(http.StatusSeeOther)
+	return nil
 }
 
 // problem is an error page.
@@ -130,8 +158,6 @@ type problem struct {
 
 func (p *problem) Error() string { return p.Text }
 
-func badRequest(text string) error { return &problem{http.StatusBadRequest, "Nothing was done", text} }
-
 func problemOf(err error) *problem {
 	p, ok := errors.AsType[*problem](err)
 	if ok {
@@ -140,6 +166,12 @@ func problemOf(err error) *problem {
 	switch {
 	case errors.Is(err, dlq.ErrNotFound):
 		return &problem{http.StatusNotFound, "No such case", err.Error()}
+	case errors.Is(err, dlq.ErrNoRun):
+		return &problem{http.StatusNotFound, "No such run", err.Error()}
+	case errors.Is(err, dlq.ErrOutdated):
+		return &problem{http.StatusConflict, "Nothing was done", err.Error()}
+	case errors.Is(err, link.ErrIncomplete):
+		return &problem{http.StatusServiceUnavailable, "A stream does not answer", "Its server is down, or it has no leader (" + err.Error() + ")."}
 	case errors.Is(err, dlq.ErrInvalidAction):
 		return &problem{http.StatusBadRequest, "Nothing was done", err.Error()}
 	case errors.Is(err, dlq.ErrInvalidFilter):

@@ -1,7 +1,6 @@
 package console_test
 
 import (
-	"net/url"
 	"testing"
 	"time"
 
@@ -33,6 +32,9 @@ func TestAnExpiredCaseShowsItsRangeAndOffersNoRetry(t *testing.T) {
 	assert.Contains(t, page, "Sequences 11 to 20 left the stream")
 	assert.Contains(t, page, `value="resolve"`)
 	assert.NotContains(t, page, `value="retry"`)
-	_, page = s.request("act", url.Values{"verb": {"retry"}, "id": {id}})
+	_, page = s.request("confirm?verb=retry&id="+id, nil)
 	assert.Contains(t, page, "nothing to publish")
+	assert.NotRegexp(t, `id="confirm"|name="force"`, page)
+	_, page = s.request("", nil)
+	assert.Contains(t, page, `href="cases?type=expired">1 case<`)
 }

@@ -5,7 +5,6 @@ import (
 	"maps"
 	"net/url"
 	"slices"
-	"strconv"
 	"strings"
 	"time"
 
@@ -18,29 +17,57 @@ const pageSize = 50
 var (
 	unresolved = []dlq.Status{dlq.StatusOpen, dlq.StatusFailed, dlq.StatusUnavailable}
 	statuses   = append(slices.Clip(unresolved), dlq.StatusRetried, dlq.StatusDiscarded)
-	filterKeys = []string{"status", "type", "since", "until", "stream", "consumer", "subject", "reason", "text", "path", "value"}
+	types      = []dlq.Type{dlq.TypeMaxDeliveries, dlq.TypeTerminated, dlq.TypeExpired, dlq.TypeMalformed}
+
+	filterKeys = []string{"status", "type", "since", "until", "stream", "consumer", "subject", "group", "reason", "text", "path", "value"}
+	pageKeys   = []string{"after", "before"}
+	// placeKeys say where the user is in the list of cases. The pages that are reached
+	// from there carry them along, so that the user can go back to the same place.
+	placeKeys = slices.Concat(filterKeys, pageKeys)
 )
 
-// query is a filter as a URL has it. Without a status it selects the unresolved cases.
+// query is that of a URL, without the fields that a form has left empty.
 type query struct{ url.Values }
 
-func queryOf(values url.Values) query {
+// parseQuery refuses whatever it would have to leave out or guess, since a filter
+// that lacks a part selects more than was meant.
+func parseQuery(raw string, known []string) (query, error) {
 	q := query{url.Values{}}
-	for _, key := range filterKeys {
-		for _, value := range values[key] {
-			if strings.TrimSpace(value) != "" {
-				q.Add(key, value)
-			}
+	values, err := url.ParseQuery(raw)
+	if err != nil {
+		return q, fmt.Errorf("%w: the address cannot be read (%w); in an address, write %%25 for %% and %%3B for ;", dlq.ErrInvalidFilter, err)
+	}
+	for _, key := range slices.Sorted(maps.Keys(values)) {
+		given := slices.DeleteFunc(values[key], func(value string) bool { return strings.TrimSpace(value) == "" })
+		switch {
+		case !slices.Contains(known, key):
+			return q, fmt.Errorf("%w: this page has no field %.80q", dlq.ErrInvalidFilter, key)
+		case len(given) > 1 && key != "status" && key != "id":
+			return q, fmt.Errorf("%w: %s: it is given twice", dlq.ErrInvalidFilter, key)
+		case len(given) > 0:
+			q.Values[key] = given
 		}
 	}
-	return q
+	return q, nil
 }
 
-func (q query) filter() (dlq.Filter, error) {
+// only returns the part of the query that has one of the keys.
+func (q query) only(keys []string) query {
+	part := query{url.Values{}}
+	for _, key := range keys {
+		if q.Has(key) {
+			part.Values[key] = q.Values[key]
+		}
+	}
+	return part
+}
+
+// filter selects the unresolved cases unless the query has a status.
+func (q query) filter() (f dlq.Filter, err error) {
 	word := func(key string) string { return strings.TrimSpace(q.Get(key)) }
-	f := dlq.Filter{
+	f = dlq.Filter{
 		Statuses: unresolved, Type: dlq.Type(strings.ToLower(word("type"))), Stream: word("stream"), Consumer: word("consumer"),
-		Subject: word("subject"), Reason: q.Get("reason"), Text: q.Get("text"), Path: word("path"), Value: q.Get("value"),
+		Subject: word("subject"), Group: word("group"), Reason: q.Get("reason"), Text: q.Get("text"), Path: word("path"), Value: q.Get("value"),
 	}
 	if q.Has("status") {
 		f.Statuses = nil
@@ -51,21 +78,33 @@ func (q query) filter() (dlq.Filter, error) {
 			f.Statuses = append(f.Statuses, dlq.Status(status))
 		}
 	}
-	// An age then means the same for a while, and the desk can reuse its answer.
-	now := time.Now().Truncate(10 * time.Second)
-	for key, bound := range map[string]*time.Time{"since": &f.Since, "until": &f.Until} {
-		var err error
-		*bound, err = display.ParseTime(q.Get(key), now)
-		if err != nil {
-			return f, fmt.Errorf("%w: %s: %w", dlq.ErrInvalidFilter, key, err)
-		}
+	f.Since, err = q.time("since")
+	if err != nil {
+		return f, err
 	}
-	return f, nil
+	f.Until, err = q.time("until")
+	return f, err
 }
 
-// With returns a link to a page, with the given keys and values in place of the query's.
+func (q query) time(key string) (time.Time, error) {
+	// An age then means the same for a while, and the desk can reuse its answer.
+	now := time.Now().Truncate(10 * time.Second)
+	t, err := display.ParseTime(q.Get(key), now)
+	if err != nil {
+		return t, fmt.Errorf("%w: %s: %w", dlq.ErrInvalidFilter, key, err)
+	}
+	return t, nil
+}
+
+func (q query) page() dlq.Page {
+	return dlq.Page{After: q.Get("after"), Before: q.Get("before"), Limit: pageSize}
+}
+
+// With returns a link to a page, with the given keys and values in place of the
+// query's. An empty value removes its key.
 func (q query) With(page string, pairs ...any) string {
-	values := maps.Clone(q.Values)
+	values := url.Values{}
+	maps.Copy(values, q.Values)
 	for pair := range slices.Chunk(pairs, 2) {
 		key, value := fmt.Sprint(pair[0]), fmt.Sprint(pair[1])
 		if value == "" {
@@ -82,33 +121,19 @@ func (q query) Detailed() bool {
 	return slices.ContainsFunc([]string{"type", "since", "until", "stream", "consumer", "path", "value"}, q.Has)
 }
 
-// pager is where a page stands in a list.
+// pager is where a page stands in a list, with the links to its neighbours.
 type pager struct {
 	First, Last, Total int
-	Previous, Next     string
+	Newer, Older       string
 }
 
-func pageOf(values url.Values) (dlq.Page, error) {
-	number := uint64(1)
-	text := values.Get("page")
-	if text != "" {
-		var err error
-		number, err = strconv.ParseUint(text, 10, 24)
-		if err != nil || number == 0 {
-			return dlq.Page{}, fmt.Errorf("%w: page: %.80q is not a number from 1", dlq.ErrInvalidFilter, text)
-		}
+func (q query) pager(name string, paging dlq.Paging, shown int) pager {
+	p := pager{First: paging.Offset + 1, Last: paging.Offset + shown, Total: paging.Total}
+	if paging.Newer != "" {
+		p.Newer = q.With(name, "before", paging.Newer, "after", "")
 	}
-	return dlq.Page{Offset: int(number-1) * pageSize, Limit: pageSize}, nil
-}
-
-func (q query) pager(name string, page dlq.Page, total int) pager {
-	p := pager{First: min(page.Offset+1, total), Last: min(page.Offset+pageSize, total), Total: total}
-	number := page.Offset/pageSize + 1
-	if number > 1 {
-		p.Previous = q.With(name, "page", min(number-1, max(total-1, 0)/pageSize+1))
-	}
-	if p.Last < total {
-		p.Next = q.With(name, "page", number+1)
+	if paging.Older != "" {
+		p.Older = q.With(name, "after", paging.Older, "before", "")
 	}
 	return p
 }

@@ -2,10 +2,12 @@ package console
 
 import (
 	"bytes"
+	"cmp"
 	"embed"
 	"errors"
 	"fmt"
 	"html/template"
+	"math"
 	"net/http"
 	"path"
 	"time"
@@ -13,7 +15,9 @@ import (
 	"github.com/dustin/go-humanize"
 	"github.com/nats-io/nats.go"
 
+	"github.com/jetbind/jetbind/dlq"
 	"github.com/jetbind/jetbind/internal/link"
+	"github.com/jetbind/jetbind/internal/text/display"
 	"github.com/jetbind/jetbind/internal/wire"
 )
 
@@ -22,8 +26,19 @@ var files embed.FS
 
 var templates = template.Must(template.New("").Funcs(template.FuncMap{
 	// HTML escaping leaves in the characters that reorder or hide text.
-	"line":    func(text string) string { return wire.Line(text, 4096) },
-	"short":   func(text string) string { return wire.Line(text, 160) },
+	"line":  func(text string) string { return wire.Line(text, math.MaxInt) },
+	"short": func(text string) string { return wire.Line(text, 160) },
+	"prose": display.Prose,
+	"headline": func(reason string) string {
+		headline, _ := display.Reason(reason)
+		return cmp.Or(headline, "no reason given")
+	},
+	"stack": func(reason string) string {
+		_, stack := display.Reason(reason)
+		return stack
+	},
+	"wording": func(verb dlq.Verb) wording { return wordings[verb] },
+	"minus":   func(a, b int) int { return a - b },
 	"count":   func(n int) string { return humanize.Comma(int64(n)) },
 	"big":     func(n uint64) string { return humanize.Comma(int64(n)) },
 	"bytes":   humanize.IBytes,
@@ -44,13 +59,20 @@ func plural(n int) string {
 type frame struct {
 	Title, Section, User         string
 	MayRead, MayManage, MayAudit bool
-	Warnings                     []string
-	Page                         any
+	dlq.Sight
+	// Fault is what was wrong with the request, and stands above all else.
+	Fault string
+	// Runs are those under way, and Live says that the page is of one.
+	Runs []dlq.Run
+	Live bool
+	// Place is where the user was in the list of cases.
+	Place query
+	Page  any
 }
 
-func (v *visit) frame(title string, page any, warnings ...string) frame {
+func (v *visit) frame(title string, page any, sight dlq.Sight) frame {
 	return frame{
-		Title: title, Section: v.section, User: v.user.Name, Warnings: warnings, Page: page,
+		Title: title, Section: v.section, User: v.user.Name, Sight: sight, Place: v.query.only(placeKeys), Page: page,
 		MayRead: v.user.may(Read), MayManage: v.user.may(Manage), MayAudit: v.user.may(ReadAudit),
 	}
 }
@@ -64,13 +86,17 @@ func (v *visit) render(status int, name string, data any) error {
 	}
 	v.w.Header().Set("Content-Type", "text/html; charset=utf-8")
 	v.w.WriteHeader(status)
-	_, _ = page.WriteTo(v.w) // the browser has left
+	_, _ = page.WriteTo(v.w) // it fails only if the browser has left
 	return nil
 }
 
 func (v *visit) fail(err error) {
 	p := problemOf(err)
-	err = v.render(p.Status, "problem.html", v.frame(p.Title, p))
+	// A form is not sent again by itself: the user goes back to the page that had it.
+	_, name := path.Split(v.r.URL.Path)
+	again := cmp.Or(map[string]string{"": "./", "act": "confirm", "stop": "run"}[name], name)
+	page := map[string]any{"Problem": p, "Again": v.query.With(again)}
+	err = v.render(p.Status, "problem.html", v.frame(p.Title, page, dlq.Sight{}))
 	if err != nil {
 		http.Error(v.w, fmt.Sprint(p.Title, ": ", p.Text), p.Status)
 	}

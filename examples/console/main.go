@@ -1,4 +1,4 @@
-// Console serves the dead letter console on loopback, over an embedded server on
+// Console serves the dead letter console, by default on loopback, over an embedded server on
 // which messages really fail. It runs until it is interrupted.
 package main
 
@@ -6,6 +6,7 @@ import (
 	"context"
 	"crypto/rand"
 	"errors"
+	"flag"
 	"fmt"
 	"io"
 	"log/slog"
@@ -25,14 +26,20 @@ import (
 )
 
 func main() {
+	listen := flag.String("listen", "127.0.0.1:0", "the `address` to serve the console on; port 0 is any free one")
+	flag.Parse()
+	if flag.NArg() > 0 {
+		flag.Usage()
+		os.Exit(2)
+	}
 	demo.Play(1, func(ctx context.Context, urls []string) error {
 		ctx, stop := signal.NotifyContext(context.WithoutCancel(ctx), os.Interrupt, syscall.SIGTERM)
 		defer stop()
-		return run(ctx, urls[0], os.Stdout)
+		return run(ctx, urls[0], *listen, os.Stdout)
 	})
 }
 
-func run(ctx context.Context, url string, out io.Writer) (err error) {
+func run(ctx context.Context, url, listen string, out io.Writer) (err error) {
 	nc, err := nats.Connect(url)
 	if err != nil {
 		return err
@@ -57,7 +64,7 @@ func run(ctx context.Context, url string, out io.Writer) (err error) {
 		return err
 	}
 	defer func() { err = errors.Join(err, s.Stop(context.Background())) }()
-	listener, err := new(net.ListenConfig).Listen(ctx, "tcp", "127.0.0.1:0")
+	listener, err := new(net.ListenConfig).Listen(ctx, "tcp", listen)
 	if err != nil {
 		return err
 	}

@@ -108,23 +108,62 @@ func readAll(ctx context.Context, js natsjs.JetStream, stream string, messages i
 	return err
 }
 
-// turnPages times pages from all over the console's list, and weighs the warm desk.
-var turnPages = withCases(func(_ context.Context, _ *arena, desk *dlq.Desk, cases int) (s sample, err error) {
-	handler := console.New(desk, console.Config{Identify: func(*http.Request) console.User {
-		return console.User{Name: "reader", Permissions: []console.Permission{console.Read}}
+func consoleOf(desk *dlq.Desk) http.Handler {
+	return console.New(desk, console.Config{Identify: func(*http.Request) console.User {
+		return console.User{Name: "on-call", Permissions: []console.Permission{console.Read, console.Manage}}
 	}})
-	before := liveHeap()
-	for i := range 201 {
-		response, began := httptest.NewRecorder(), time.Now()
-		handler.ServeHTTP(response, httptest.NewRequest(http.MethodGet, fmt.Sprint("/cases?page=", 1+i*cases/50/201), nil))
-		if response.Code != http.StatusOK {
-			return s, fmt.Errorf("the page has status %d", response.Code)
+}
+
+func open(handler http.Handler, page string) error {
+	response := httptest.NewRecorder()
+	handler.ServeHTTP(response, httptest.NewRequest(http.MethodGet, page, nil))
+	if response.Code != http.StatusOK {
+		return fmt.Errorf("the page %s has status %d", page, response.Code)
+	}
+	return nil
+}
+
+// turnPages times pages from all over the console's list, and weighs the warm desk.
+var turnPages = withCases(func(ctx context.Context, _ *arena, desk *dlq.Desk, cases int) (s sample, err error) {
+	const pages = 200
+	handler, before := consoleOf(desk), liveHeap()
+	var skipped dlq.Listing
+	for range pages {
+		skipped, err = desk.List(ctx, dlq.Filter{}, dlq.Page{After: skipped.Older, Limit: cases/pages + 1})
+		if err != nil {
+			return s, err
+		}
+		began := time.Now()
+		err = open(handler, "/cases?after="+skipped.Older)
+		if err != nil {
+			return s, err
 		}
 		s.latencies = append(s.latencies, time.Since(began))
 	}
-	s.latencies, s.peakBytes = s.latencies[1:], max(liveHeap(), before)-before
+	s.peakBytes = max(liveHeap(), before) - before
 	runtime.KeepAlive(handler)
 	return s, nil
+})
+
+// triage is what an operator opens first in an outage, on a console that has just started.
+var triage = withCases(func(ctx context.Context, _ *arena, desk *dlq.Desk, cases int) (sample, error) {
+	handler := consoleOf(desk)
+	return measure(ctx, cases, func() (err error) {
+		for _, page := range []string{"/", "/cases", "/cases?text=" + byText.Text, "/confirm?verb=retry&all=on"} {
+			err = errors.Join(err, open(handler, page))
+		}
+		return err
+	})
+})
+
+var dryRetry = withCases(func(ctx context.Context, _ *arena, desk *dlq.Desk, cases int) (sample, error) {
+	return measure(ctx, cases, func() error {
+		tally, err := desk.Retry(ctx, dlq.Filter{}, dlq.Action{Actor: "on-call", DryRun: true})
+		if err == nil && tally.Done != cases {
+			err = fmt.Errorf("%d of %d cases would be retried", tally.Done, cases)
+		}
+		return err
+	})
 })
 
 func liveHeap() uint64 {

@@ -82,6 +82,7 @@ var (
 	tail        = column{"p99 µs", func(s sample) float64 { return 1e6 * quantile(s.latencies, 0.99).Seconds() }}
 	memory      = column{"MiB", func(s sample) float64 { return float64(s.peakBytes) / (1 << 20) }}
 	duration    = column{"ms", func(s sample) float64 { return 1e3 * s.elapsed.Seconds() }}
+	cpuTime     = column{"CPU s", func(s sample) float64 { return s.cpu.Seconds() }}
 	idleCPU     = column{"CPU ms/s", func(s sample) float64 { return 1e3 * s.cpu.Seconds() / s.elapsed.Seconds() }}
 	goroutines  = column{"Goroutines", func(s sample) float64 { return float64(s.goroutines) }}
 )

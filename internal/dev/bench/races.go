@@ -96,6 +96,12 @@ var races = []race{
 	}},
 	searchRace("search10k", "Search the payloads of 10,000 cases", 10_000),
 	searchRace("search100k", "Search the payloads of 100,000 cases", 100_000),
+	{name: "dryrun", title: "A dry run of a retry, on a new desk", columns: []column{cpuTime, duration, memory}, contestants: []contestant{
+		{"200,000 cases", 200_000, dryRetry},
+	}},
+	{name: "triage", title: "The console's summary, list, search and confirmation", columns: []column{cpuTime, duration, memory}, contestants: []contestant{
+		{"200,000 cases", 200_000, triage},
+	}},
 	{name: "page", title: "A page of the console's list, once warm", columns: []column{median, tail, memory}, contestants: []contestant{
 		{"100,000 cases", 100_000, turnPages},
 		{"10,000 cases", 10_000, turnPages},
