@@ -163,8 +163,8 @@ func (c Config) Plan(services ...plan.Plan) (plan.Plan, error) {
 	return whole, nil
 }
 
-// addService lets the desk purge the service's dead letters, and publish again
-// whatever the service takes from a stream.
+// addService lets the desk purge the service's dead letters, replay its subscriptions,
+// and publish again whatever the service takes from a stream.
 func addService(desk *plan.Connection, service string, c plan.Connection) {
 	letters, hasLetters := c.DLQ()
 	if hasLetters && !slices.Contains(desk.Purges, letters.Name()) {
@@ -174,6 +174,10 @@ func addService(desk *plan.Connection, service string, c plan.Connection) {
 		stream, isStored := c.Stream(s.Stream)
 		if !isStored {
 			continue
+		}
+		if s.Consumer != nil && stream.Config.Retention == natsjs.LimitsPolicy {
+			desk.Replays = maps.Collect(maps.All(desk.Replays))
+			desk.Replays[s.Stream] = append(desk.Replays[s.Stream], s.Consumer.Name())
 		}
 		for _, handled := range s.Subjects() {
 			desk.Publications = append(desk.Publications, plan.Publication{Subject: handled, Kind: s.Kind, Service: service, Shared: stream.Shared})

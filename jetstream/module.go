@@ -68,6 +68,17 @@ func (m *Module) Start(ctx context.Context) error { return m.engine.Start(ctx) }
 // for itself until the deadline, so should do that on another goroutine.
 func (m *Module) Stop(ctx context.Context) error { return m.engine.Stop(ctx) }
 
+// WaitCaughtUp returns once the named subscription has caught up: every message on its
+// subjects that was stored before the call has been handled, dropped or dead-lettered,
+// by this replica or another. Call it after Start, and before serving from a read model
+// that must be whole. "event" and "broadcast" name the subscriptions of those kinds.
+//
+// It waits through outages, and for a stream that does not exist yet, until ctx ends.
+// A message that waits for a retry holds it up.
+func (m *Module) WaitCaughtUp(ctx context.Context, subscription string) error {
+	return m.engine.WaitCaughtUp(ctx, subscription)
+}
+
 // Check reports whether the infrastructure fits, as Start would find it. It
 // changes nothing and runs no handler. The error says that the check could not
 // be made; for its verdict, see [binder.Report.Err].

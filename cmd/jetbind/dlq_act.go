@@ -131,14 +131,11 @@ func (f actionFlags) run(ctx context.Context, t *terminal, v verb, force bool) e
 	if f.All == (len(f.IDs) > 0) {
 		return errors.New("either name the cases, or give --all for every case that the filter selects")
 	}
-	action := dlq.Action{Actor: f.Actor, Note: f.Note, DryRun: f.DryRun, Force: force, Rate: f.Rate}
-	if action.Actor == "" {
-		me, err := user.Current()
-		if err != nil {
-			return fmt.Errorf("give --actor: %w", err)
-		}
-		action.Actor = me.Username
+	actor, err := actorOrLogin(f.Actor)
+	if err != nil {
+		return err
 	}
+	action := dlq.Action{Actor: actor, Note: f.Note, DryRun: f.DryRun, Force: force, Rate: f.Rate}
 	return f.Access.use(ctx, t, func(desk *dlq.Desk) error {
 		preview, err := f.preview(ctx, t, desk, v, filter)
 		if err != nil {
@@ -237,4 +234,16 @@ func (t *terminal) confirm(groups []dlq.Group, question string) error {
 		return nil
 	}
 	return errors.New("nothing was done; answer yes, or give --yes")
+}
+
+// actorOrLogin returns the name under which an action goes into the audit.
+func actorOrLogin(given string) (string, error) {
+	if given != "" {
+		return given, nil
+	}
+	me, err := user.Current()
+	if err != nil {
+		return "", fmt.Errorf("give --actor: %w", err)
+	}
+	return me.Username, nil
 }

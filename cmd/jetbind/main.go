@@ -40,6 +40,7 @@ type commands struct {
 	Dev    devCommand    `cmd:"" help:"Run a local JetStream server, with a service's infrastructure."`
 
 	DLQ     dlqCommand     `cmd:"" name:"dlq" help:"Find, retry and close dead letters."`
+	Replay  replayCommand  `cmd:"" help:"Give a subscription stored messages again."`
 	Console consoleCommand `cmd:"" help:"Serve the web console for dead letters."`
 }
 

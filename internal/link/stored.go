@@ -5,9 +5,6 @@ import (
 	"time"
 
 	"github.com/nats-io/nats.go"
-	natsjs "github.com/nats-io/nats.go/jetstream"
-
-	"github.com/jetbind/jetbind/internal/natsconfig"
 )
 
 // Stored is a message as a stream holds it.
@@ -67,19 +64,4 @@ func (a API) getFromLeader(ctx context.Context, stream string, q Query) (*Stored
 		stored.Header, _ = nats.DecodeHeadersMsg(m.Header)
 	}
 	return stored, nil
-}
-
-// FirstAfter returns when the first of a consumer's messages after a sequence was
-// stored, or the zero time if there is none.
-func (a API) FirstAfter(ctx context.Context, c *natsjs.ConsumerInfo, sequence uint64) (first time.Time, err error) {
-	for _, filter := range natsconfig.Filters(c.Config) {
-		m, err := a.Get(ctx, c.Stream, Query{Sequence: sequence + 1, Next: filter})
-		if err != nil {
-			return time.Time{}, err
-		}
-		if m != nil && (first.IsZero() || m.Time.Before(first)) {
-			first = m.Time
-		}
-	}
-	return first, nil
 }

@@ -3,6 +3,7 @@ package planfile
 import (
 	"errors"
 	"fmt"
+	"maps"
 	"slices"
 	"strings"
 
@@ -53,6 +54,11 @@ func (v *checker) connection(key string, c plan.Connection) {
 	}
 	for _, name := range c.Purges {
 		v.require(key+"purges", name, wire.ValidateName)
+	}
+	for _, stream := range slices.Sorted(maps.Keys(c.Replays)) {
+		for _, name := range append([]string{stream}, c.Replays[stream]...) {
+			v.require(key+"replays", name, wire.ValidateName)
+		}
 	}
 	streams, subscriptions, consumers := map[string]bool{}, map[string]bool{}, map[string]bool{}
 	for i, s := range c.Streams {

@@ -77,3 +77,7 @@ func ValidHeaderName(name string) bool {
 func ValidHeaderValue(value string) bool {
 	return !strings.ContainsAny(value, "\r\n") && strings.Trim(value, " \t") == value
 }
+
+// ReplayCounter names the short-lived consumer with which a replay counts its messages.
+// The name is fixed, so that a permission can allow this one consumer and no other.
+const ReplayCounter = "jetbind_replay_count"

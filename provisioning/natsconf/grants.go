@@ -44,6 +44,13 @@ func PermissionsFor(p plan.Plan, c plan.Connection, opts Options) Permissions {
 	for _, stream := range c.Purges {
 		g.api("STREAM.MSG.DELETE." + stream)
 	}
+	for stream, consumers := range c.Replays {
+		counter := stream + "." + wire.ReplayCounter
+		g.api("INFO", "CONSUMER.CREATE."+counter, "CONSUMER.DELETE."+counter)
+		for _, name := range consumers {
+			g.api("CONSUMER.INFO."+stream+"."+name, "CONSUMER.RESET."+stream+"."+name)
+		}
+	}
 	if c.Leftovers != nil {
 		g.read(c.Leftovers.Stream)
 		g.publish(c.Leftovers.Holders)

@@ -91,6 +91,8 @@ type Connection struct {
 	Publications  []Publication  `json:"publications,omitempty"`
 	// Purges names the streams from which a dead letter desk deletes single messages.
 	Purges []string `json:"purges,omitempty"`
+	// Replays names, by stream, the consumers that a desk may rewind.
+	Replays map[string][]string `json:"replays,omitempty"`
 
 	// Leftovers is nil unless the service, having no schedule stream, looks for
 	// schedules that an earlier version declared, in order to end them.

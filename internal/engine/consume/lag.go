@@ -3,6 +3,9 @@ package consume
 import (
 	"context"
 	"time"
+
+	"github.com/jetbind/jetbind/internal/natsconfig"
+	"github.com/jetbind/jetbind/internal/vitals"
 )
 
 // Lag is how far a consumer is behind its stream.
@@ -51,13 +54,9 @@ func (l *Loop) measureAge(ctx context.Context, b *Binding) {
 	if nearing(c.TimeStamp.Sub(stream.State.FirstTime), stream.Config.MaxAge) == 0 {
 		return
 	}
-	settled := c.Delivered.Stream
-	if c.NumAckPending > 0 {
-		settled = c.AckFloor.Stream
-	}
-	stored, err := l.API.FirstAfter(ctx, c, settled)
-	if err == nil && !stored.IsZero() {
-		b.oldest = nearing(c.TimeStamp.Sub(stored), stream.Config.MaxAge)
+	oldest, err := vitals.FirstMatch(ctx, l.API, c.Stream, natsconfig.Filters(c.Config), vitals.Settled(c))
+	if err == nil && oldest != nil {
+		b.oldest = nearing(c.TimeStamp.Sub(oldest.Time), stream.Config.MaxAge)
 	}
 }
 
