@@ -94,7 +94,11 @@ func (a *arena) stage(ctx context.Context, c contestant, scale float64) (s sampl
 		return s, err
 	}
 	m := a.module()
-	jetstream.Event[order](">").Handle(m, func(context.Context, *jetstream.Message[order]) error { return io.EOF })
+	if a.topic {
+		subscribe(m, 1, nil)
+	} else {
+		jetstream.Event[order](">").Handle(m, func(context.Context, *jetstream.Message[order]) error { return io.EOF })
+	}
 	plan, err := m.Plan()
 	if err == nil {
 		_, err = provisioning.Apply(ctx, a.js.Conn(), plan.Connections[0])
@@ -116,10 +120,14 @@ func (a *arena) connect() (natsjs.JetStream, error) {
 }
 
 func (a *arena) module() *jetstream.Module {
-	m, err := jetstream.NewModule(jetstream.Config{
+	cfg := jetstream.Config{
 		Name: "orders", Servers: []string{a.servers[0].URL()}, Events: a.events,
 		Logger: slog.New(slog.NewTextHandler(os.Stderr, &slog.HandlerOptions{Level: slog.LevelError})),
-	})
+	}
+	if a.topic {
+		onTopic(&cfg)
+	}
+	m, err := jetstream.NewModule(cfg)
 	if err != nil {
 		panic(err) // the races' configs are constants
 	}

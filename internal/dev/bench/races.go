@@ -17,6 +17,7 @@ type race struct {
 	name, title string
 	nodes       int
 	events      jetstream.KindConfig
+	topic       bool // the stream is a topic's, and not a workqueue
 	columns     []column
 	contestants []contestant
 }
@@ -44,6 +45,18 @@ var races = []race{
 		{"`Consume`, 64 workers, our decoder", 150_000, drain(instant, withConsume(jsoncodec.Codec{}.Unmarshal))},
 		{"`Fetch(1)` loop", 10_000, drain(instant, withFetch)},
 		{"Pull and ack, no decoding (the ceiling)", 150_000, drain(instant, withoutDecoding)},
+	}},
+	{name: "topic", title: "Drain a topic, no-op handler", topic: true, columns: throughput, contestants: []contestant{
+		{"A subscription", 150_000, drain(instant, withSubscriptions(1))},
+		{"`Consume`, 64 workers, `encoding/json`", 150_000, drain(instant, withConsume(json.Unmarshal))},
+	}},
+	{name: "boot", title: "Boot with 200 subscriptions", topic: true, columns: []column{duration, cpuTime}, contestants: []contestant{
+		{"The first boot, which creates the consumers", 200, boot(false)},
+		{"A later boot", 200, boot(true)},
+	}},
+	{name: "idle200", title: "Idle for 10 s", topic: true, columns: []column{idleCPU, goroutines}, contestants: []contestant{
+		{"200 subscriptions", 10_000, idle(withSubscriptions(200))},
+		{"1 subscription", 10_000, idle(withSubscriptions(1))},
 	}},
 	{name: "slow", title: "Drain a backlog, 5 ms handler, concurrency 1000", columns: throughput,
 		events: jetstream.KindConfig{Concurrency: slow.workers}, contestants: []contestant{
