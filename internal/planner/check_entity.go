@@ -2,11 +2,12 @@ package planner
 
 import (
 	"fmt"
-	"time"
+	"slices"
 
 	natsjs "github.com/nats-io/nats.go/jetstream"
 
 	"github.com/jetbind/jetbind/internal/configfile"
+	"github.com/jetbind/jetbind/internal/refusal"
 	"github.com/jetbind/jetbind/internal/wire"
 	"github.com/jetbind/jetbind/provisioning/plan"
 )
@@ -16,7 +17,7 @@ const (
 	maxReplicas    = 5
 )
 
-// rule is something that the server would refuse obscurely, or only later.
+// rule is a demand of jetbind's own. Those of the server are in package refusal.
 type rule struct {
 	isBroken bool
 	// key is relative to the block in the config.
@@ -41,11 +42,36 @@ func (s *subscription) check(problems *configfile.Problems, path string) {
 		{s.config.Concurrency > maxConcurrency, "concurrency", fmt.Sprint("must be at most ", maxConcurrency)},
 		// The server would take 0 for no limit, the opposite of what it seems to say.
 		{s.stated.has("max_deliver") && c.MaxDeliver == 0, "consumer.max_deliver", "is 0; write 1 for no retries, or -1 for no limit"},
-		{(c.DeliverPolicy == natsjs.DeliverByStartSequencePolicy) != (c.OptStartSeq > 0),
-			"consumer.opt_start_seq", "goes together with deliver_policy: by_start_sequence"},
-		{(c.DeliverPolicy == natsjs.DeliverByStartTimePolicy) != (c.OptStartTime != nil),
-			"consumer.opt_start_time", "goes together with deliver_policy: by_start_time"},
 	})
+	// The handlers are not known yet, so any subject stands in for theirs.
+	config := s.consumer([]string{s.stream.prefix + ">"}).Config
+	reportRefusals(problems, path+"consumer.", refusal.Consumer(config, s.stream.expected(config), refusal.Pedantic))
+}
+
+// expected returns the stream that a consumer will meet, as far as the config decides that.
+func (s *stream) expected(consumer natsjs.ConsumerConfig) *natsjs.StreamConfig {
+	config := s.plan().Config
+	if s.management == plan.Manual && !s.stated.has("retention") {
+		config.Retention = natsjs.LimitsPolicy // Its owner may have chosen this one, which allows every consumer.
+	}
+	if !s.stated.has("num_replicas") {
+		config.Replicas = consumer.Replicas
+	}
+	return &config
+}
+
+// checkedElsewhere has the fields that come from names and prefixes, whose own checks say more.
+var checkedElsewhere = []string{"name", "durable_name", "subjects", "filter_subject", "filter_subjects"}
+
+// reportRefusals puts each reason under the key of the field to change. Asking what a
+// pedantic request would meet keeps a config fit for Terraform and NACK too.
+func reportRefusals(problems *configfile.Problems, path string, reasons []refusal.Reason) {
+	for _, reason := range reasons {
+		field := reason.Fields()[0]
+		if !slices.Contains(checkedElsewhere, field) {
+			problems.Add(path+field, "the server would refuse it: %v", reason)
+		}
+	}
 }
 
 // check takes the path of the stream's block in the config, ending with a dot.
@@ -55,19 +81,12 @@ func (s *stream) check(problems *configfile.Problems, path string) {
 	_, setsKeep := s.given.Metadata[wire.Keep]
 	report(problems, path+"stream.", []rule{
 		{setsKeep, "metadata", wire.Keep + " is jetbind's own key; set keep beside stream instead"},
-		{c.Replicas > maxReplicas, "num_replicas", fmt.Sprint("must be at most ", maxReplicas)},
-		{c.MaxAge > 0 && c.MaxAge < 100*time.Millisecond, "max_age", "must be 0 or at least 100ms"},
-		{c.MaxAge > 0 && c.Duplicates > c.MaxAge, "duplicate_window", "must not be longer than max_age"},
 		{c.AllowMsgSchedules && k.holders == "", "allow_msg_schedules", "this kind of message cannot be scheduled"},
 		{k.ticks && !c.AllowMsgSchedules, "allow_msg_schedules", "cannot be turned off, since it is what the schedule stream is for"},
 		{k.perReplica && c.Retention != natsjs.LimitsPolicy, "retention", "must be limits, since every replica reads the whole stream"},
 		{k.shared && c.Retention == natsjs.WorkQueuePolicy, "retention", "a workqueue gives each message to one service only"},
-		{c.AllowMsgSchedules && c.Discard == natsjs.DiscardNew, "discard", "the server allows no schedules with discard: new"},
-		{c.AllowMsgSchedules && !c.AllowRollup, "allow_rollup_hdrs", "schedules need rollups"},
-		{c.AllowRollup && c.DenyPurge, "deny_purge", "rollups, and so schedules, need purges"},
-		{c.DiscardNewPerSubject && (c.Discard != natsjs.DiscardNew || c.MaxMsgsPerSubject <= 0),
-			"discard_new_per_subject", "needs discard: new and max_msgs_per_subject"},
 	})
+	reportRefusals(problems, path+"stream.", refusal.Stream(c, refusal.Pedantic))
 	if s.keep != nil {
 		s.checkKeep(problems, path+"keep")
 	}

@@ -115,3 +115,27 @@ func TestMistakesInDeclaredSchedulesAreToldTogether(t *testing.T) {
 		assert.ErrorContains(t, err, want)
 	}
 }
+
+func TestWhatTheServerWouldRefuseIsRefusedOrAvoided(t *testing.T) {
+	t.Parallel()
+	const service = "name: a\nservers: [b]\n"
+	for text, want := range map[string]string{
+		"events: {consumer: {deliver_policy: new}}":                                                                "events.consumer.deliver_policy: the server would refuse it",
+		"events: {management: {stream: manual}, stream: {retention: workqueue}, consumer: {deliver_policy: last}}": "events.consumer.deliver_policy",
+		"events: {stream: {num_replicas: 1}, consumer: {num_replicas: 3}}":                                         "events.consumer.num_replicas",
+		"events: {stream: {persist_mode: async, storage: memory}}":                                                 "events.stream.persist_mode",
+		"events: {stream: {subject_delete_marker_ttl: 1s, allow_msg_ttl: false}}":                                  "events.stream.allow_msg_ttl",
+		"ordered: {stream: {duplicate_window: 1ms}}":                                                               "ordered.stream.duplicate_window",
+	} {
+		assert.Contains(t, faultOf(t, service+text), want)
+	}
+	for _, text := range []string{
+		"events: {stream: {subject_delete_marker_ttl: 1s}}",
+		"events: {stream: {retention: limits}, consumer: {deliver_policy: new}}",
+		"events: {management: {stream: manual}, consumer: {deliver_policy: new}}",
+		"events: {consumer: {num_replicas: 3}}",
+	} {
+		_, err := parse(service + text)
+		assert.NoError(t, err, text)
+	}
+}

@@ -141,6 +141,10 @@ func (s *stream) normalize(c *natsjs.StreamConfig) {
 	if s.holdsSchedules() && c.MaxAge > 0 && c.AllowMsgTTL && !s.stated.has("subject_delete_marker_ttl") {
 		c.SubjectDeleteMarkerTTL = time.Second
 	}
+	if c.SubjectDeleteMarkerTTL > 0 {
+		c.AllowMsgTTL = c.AllowMsgTTL || !s.stated.has("allow_msg_ttl")
+		c.AllowRollup = c.AllowRollup || !s.stated.has("allow_rollup_hdrs")
+	}
 	// On a log, a limit for each subject means "keep the latest". Elsewhere the oldest
 	// message is still needed, so the limit must refuse the publisher.
 	if !s.stated.has("discard_new_per_subject") {
