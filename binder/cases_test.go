@@ -32,6 +32,18 @@ func (s *site) scheduleWithMaxAge() {
 	s.stream.MaxAge, s.stream.AllowMsgTTL, s.stream.SubjectDeleteMarkerTTL = time.Hour, true, time.Second
 }
 
+func (s *site) fault(cause plan.FaultCause, mend *plan.Change) {
+	s.snapshot.Faults = []plan.Fault{{Cause: cause, Location: "streams.yaml:3", Stream: "OTHER", Problem: "it is wrong", Fix: "edit it", Mend: mend}}
+}
+
+// bucket has the service read keys back for an hour, from a bucket that keeps them for two.
+func (s *site) bucket() {
+	planned := plan.NewBucket(plan.KindInbox, "keys", 2*time.Hour, -1)
+	planned.Management, planned.Retention = plan.Manual, time.Hour
+	s.connection.Streams = append(s.connection.Streams, planned)
+	s.others = append(s.others, planned.Config)
+}
+
 func (s *site) limits() { s.stream.Retention = natsjs.LimitsPolicy }
 
 func (s *site) broadcast() {
@@ -264,5 +276,16 @@ var cases = []findingCase{
 		}},
 	{"warning consumer-paused", "", "nats consumer resume ORDERS worker",
 		func(s *site) { s.consumer.PauseUntil = new(time.Now().Add(time.Hour)) }, func(s *site) { s.paused = true }},
+	{"error refused", "", "at:     streams.yaml:3", fits, func(s *site) { s.fault(plan.Refused, nil) }},
+	{"warning not-applied", "yet", "fix:    edit it", fits, func(s *site) { s.fault(plan.Pending, nil) }},
+	{"error not-applied", "ever", "nats stream edit ORDERS --ack --force",
+		func(s *site) { s.fault(plan.Pending, nil) },
+		func(s *site) {
+			s.fault(plan.Ignored, &plan.Change{Action: plan.Updated, Stream: *s.stream, Fields: plan.Fields{{Name: "no_ack", Wanted: false}}})
+		}},
+	{"error bucket-unusable", "forgetful", "nats stream edit KV_keys --max-age=1h0m0s",
+		(*site).bucket, func(s *site) { s.others[0].MaxAge = time.Minute }},
+	{"error bucket-unusable", "tiny", "too small", (*site).bucket, func(s *site) { s.others[0].MaxMsgSize = 16 }},
+	{"error bucket-unusable", "silent", "confirms no publish", (*site).bucket, func(s *site) { s.others[0].NoAck = true }},
 	{"warning stream-unwritable", "", "no_ack true", fits, func(s *site) { s.stream.NoAck = true }},
 }

@@ -44,15 +44,19 @@ type checker struct {
 	plan       plan.Plan
 	connection plan.Connection
 	snapshot   plan.Snapshot
-	steps      []diff.Step
+	// assumed has the gaps whose consumers were put in the snapshot, by their location.
+	assumed map[string]plan.Gap
+	steps   []diff.Step
 	// streams holds each stream's config as it will be after provisioning.
 	streams  map[string]natsjs.StreamConfig
 	findings []Finding
 }
 
 func newChecker(p plan.Plan, connection plan.Connection, snapshot plan.Snapshot) *checker {
+	snapshot, assumed := withLikelyConsumers(connection, snapshot)
 	c := &checker{
-		plan: p, connection: connection, snapshot: snapshot,
+		assumed: assumed,
+		plan:    p, connection: connection, snapshot: snapshot,
 		steps:   diff.Steps(connection, snapshot),
 		streams: map[string]natsjs.StreamConfig{},
 	}
@@ -83,6 +87,7 @@ type entity struct {
 
 func (c *checker) checkAll() {
 	c.checkConnection()
+	c.checkFaults()
 	for _, step := range c.steps {
 		e := entity{checker: c, Change: step.Change, planned: step.Stream, siblings: step.Consumers}
 		e.checkDeclared(entity.checkStream)

@@ -43,6 +43,10 @@ func flagsFor(change plan.Change, changed plan.Fields) (flags []string, complete
 	}
 	complete = true
 	for _, f := range changed {
+		if f.Name == "subject_transform" && reflect.ValueOf(f.Wanted).IsNil() {
+			flags = append(flags, "--no-transform")
+			continue
+		}
 		name, ok := names[f.Name]
 		if !ok || change.Action != plan.Created && ignoredByEdit(change, f) {
 			complete = false

@@ -46,6 +46,10 @@ const (
 	CodeDestroyed Code = "destroyed"
 	// CodeLimitExceeded: a change would exceed a limit of the account or the stream.
 	CodeLimitExceeded Code = "limit-exceeded"
+	// CodeRefused: applying the infrastructure code would fail.
+	CodeRefused Code = "refused"
+	// CodeBucketUnusable: a bucket would refuse the service's keys, or forget them too early.
+	CodeBucketUnusable Code = "bucket-unusable"
 )
 
 // The codes that are errors or warnings, depending on what is at stake.
@@ -56,6 +60,8 @@ const (
 	CodeSubjectsUncovered Code = "subjects-uncovered"
 	// CodeEvictsUnhandled: a size limit deletes messages that are still needed.
 	CodeEvictsUnhandled Code = "evicts-unhandled"
+	// CodeNotApplied: a value in infrastructure code has not reached the server, or never will.
+	CodeNotApplied Code = "not-applied"
 )
 
 // The codes of warnings. Under provisioning.strict they are errors.
@@ -159,6 +165,7 @@ var traits = map[Code]trait{
 	CodeHeadersOnly:          {evidence: []string{"headers_only"}},
 	CodeDLQLoop:              {evidence: []string{"filter_subject", "filter_subjects", "subjects", "sources", "mirror", "republish"}},
 	CodeDLQUnusable:          {evidence: []string{"retention", "no_ack"}},
+	CodeBucketUnusable:       {evidence: []string{"max_age", "no_ack", "max_bytes", "max_msg_size"}},
 	CodePermissionDenied:     {sentinel: wire.ErrDenied},
 	CodeFilterClaimed:        {evidence: []string{"filter_subject", "filter_subjects", "retention"}},
 	CodeHoldersConsumed:      {canWarn: true, evidence: filterFields},
@@ -187,4 +194,5 @@ var traits = map[Code]trait{
 	CodeUnpublished:          {canWarn: true},
 	CodeConfigUnused:         {canWarn: true},
 	CodeUnverified:           {canWarn: true},
+	CodeNotApplied:           {canWarn: true},
 }

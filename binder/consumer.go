@@ -178,7 +178,7 @@ func (e entity) checkTiming(found plan.FoundConsumer) {
 		e.warn(Finding{
 			Code:    CodeConsumerPaused,
 			Problem: "it delivers nothing until " + c.PauseUntil.Format(time.RFC3339),
-			Fix:     e.command("consumer resume", []string{e.Stream.Name, c.Durable}, "--force"),
+			Fix:     e.editConsumer(func(c *natsjs.ConsumerConfig) { c.PauseUntil = nil }),
 		})
 	}
 }

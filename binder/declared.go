@@ -1,8 +1,11 @@
 package binder
 
 import (
+	"maps"
 	"slices"
 
+	"github.com/jetbind/jetbind/internal/natsconfig"
+	"github.com/jetbind/jetbind/internal/subject"
 	"github.com/jetbind/jetbind/provisioning/plan"
 )
 
@@ -38,8 +41,16 @@ func (e entity) checkDeclared(check func(entity)) {
 	if len(unknown) > 0 && d.Destruction == "" {
 		e.warn(Finding{
 			Code:    CodeUnverified,
-			Problem: "not known until apply, and so not checked: " + list(unknown),
+			Problem: "sensitive or not known until apply, and so not checked: " + list(unknown),
 			Fix:     "write the values out, or check again after the apply",
+		})
+	}
+	assumed, isAssumed := e.assumed[d.Location]
+	if isAssumed {
+		e.warn(Finding{
+			Code:    CodeUnverified,
+			Problem: "it is checked as a consumer of this stream, which it may not be: " + assumed.Reason,
+			Fix:     "write the names out, or check again after the apply",
 		})
 	}
 	gap, mayBeDeclared := e.gap()
@@ -53,6 +64,71 @@ func (e entity) checkDeclared(check func(entity)) {
 	}
 	e.Drift = slices.DeleteFunc(slices.Clone(e.Drift), func(f plan.Field) bool { return slices.Contains(d.Unknown, f.Name) })
 	check(e)
+}
+
+// checkFaults reports what keeps the code from taking effect. That includes resources
+// which the service does not need, since they fail the same apply.
+func (c *checker) checkFaults() {
+	for _, fault := range c.snapshot.Faults {
+		f := Finding{
+			Code: CodeNotApplied, Stream: fault.Stream, Consumer: fault.Consumer,
+			Location: fault.Location, Problem: fault.Problem, Fix: fault.Fix,
+		}
+		if fault.Mend != nil {
+			f.Fix = "write the server's value in the code, or: " + c.adviseCommand(*fault.Mend)
+		}
+		severity := SeverityError
+		switch fault.Cause {
+		case plan.Refused:
+			f.Code = CodeRefused
+		case plan.Pending:
+			severity = SeverityWarning
+		case plan.Ignored:
+		}
+		c.add(severity, f)
+	}
+}
+
+// withLikelyConsumers puts a consumer whose stream is not known yet on the stream where
+// the service needs one of that name, so that its own settings are checked. It returns
+// the gaps that it filled in this way.
+func withLikelyConsumers(c plan.Connection, snapshot plan.Snapshot) (plan.Snapshot, map[string]plan.Gap) {
+	if len(snapshot.Gaps) == 0 {
+		return snapshot, nil
+	}
+	assumed := map[string]plan.Gap{}
+	snapshot.Consumers = maps.Collect(maps.All(snapshot.Consumers))
+	for _, s := range c.Subscriptions {
+		gap, found := likelyGap(s, snapshot)
+		if !found {
+			continue
+		}
+		assumed[gap.Location] = gap
+		snapshot.Consumers[s.Stream] = append(slices.Clone(snapshot.Consumers[s.Stream]), *gap.Declared)
+	}
+	return snapshot, assumed
+}
+
+// likelyGap finds the one gap that can be the subscription's missing consumer. Among
+// several of that name, the filters decide.
+func likelyGap(s plan.Subscription, snapshot plan.Snapshot) (plan.Gap, bool) {
+	if s.Consumer == nil || s.Consumer.Management == plan.Auto {
+		return plan.Gap{}, false
+	}
+	_, exists := snapshot.Consumer(s.Stream, s.Consumer.Name())
+	candidates := slices.DeleteFunc(slices.Clone(snapshot.Gaps), func(gap plan.Gap) bool {
+		return gap.Declared == nil || gap.Consumer != s.Consumer.Name()
+	})
+	if len(candidates) > 1 {
+		candidates = slices.DeleteFunc(candidates, func(gap plan.Gap) bool {
+			_, _, overlaps := subject.FirstOverlap(natsconfig.Filters(gap.Declared.Config), s.Subjects())
+			return !overlaps
+		})
+	}
+	if exists || len(candidates) != 1 {
+		return plan.Gap{}, false
+	}
+	return candidates[0], true
 }
 
 // unknownEvidence leaves out unknown fields that no check would have looked at.

@@ -60,14 +60,27 @@ func settings(changed plan.Fields) string {
 	return list(all)
 }
 
-// advise words a change as a command of the nats CLI, where that can make it.
+// advise words a change as an edit of the code that the snapshot was read from, or
+// else as a command.
 func (c *checker) advise(change plan.Change) string {
+	var advice string
 	if c.snapshot.Advise != nil {
-		advice := c.snapshot.Advise(change)
-		if advice != "" {
-			return advice
+		advice = c.snapshot.Advise(change)
+	}
+	if advice == "" {
+		return c.adviseCommand(change)
+	}
+	if change.Action == plan.Updated && c.snapshot.ByHand != nil {
+		change.Fields = c.snapshot.ByHand(change)
+		if len(change.Fields) > 0 {
+			advice += "; applying that may not change one that exists, so then also: " + c.adviseCommand(change)
 		}
 	}
+	return advice
+}
+
+// adviseCommand words a change as a command of the nats CLI, where that can make it.
+func (c *checker) adviseCommand(change plan.Change) string {
 	noun, names := "stream", []string{change.Stream.Name}
 	if change.Consumer != nil {
 		noun = "consumer"
@@ -83,11 +96,23 @@ func (c *checker) advise(change plan.Change) string {
 	if len(change.Fields.Immutable()) > 0 {
 		return fmt.Sprintf("recreate the %s with %s; the server cannot change that in place", noun, settings(change.Fields))
 	}
+	if len(change.Fields) == 1 && change.Fields[0].Name == "pause_until" {
+		return c.advisePause(names, change.Fields[0])
+	}
 	flags, complete := flagsFor(change, change.Fields)
 	if !complete {
 		return fmt.Sprintf("set %s on the %s; the nats CLI has no flag for that, but its edit command takes --interactive", settings(change.Fields), noun)
 	}
 	return c.command(noun+" edit", names, append(flags, "--force")...)
+}
+
+// advisePause words a change of pause_until, which the server ignores in an edit.
+func (c *checker) advisePause(names []string, f plan.Field) string {
+	until, _ := f.Wanted.(*time.Time)
+	if until == nil {
+		return c.command("consumer resume", names, "--force")
+	}
+	return c.command("consumer pause", append(names, until.UTC().Format(time.DateTime)), "--force")
 }
 
 // beyondDefaults lists what the nats CLI must be told to create the entity.

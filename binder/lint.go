@@ -16,9 +16,11 @@ import (
 )
 
 // Lint gives design advice on every stream and durable consumer of a snapshot,
-// whoever uses them. All of it is warnings, and none is shown at boot.
+// whoever uses them. All of it is warnings, and none is shown at boot. Only
+// infrastructure code that would not take effect gives errors.
 func Lint(snapshot plan.Snapshot) Report {
 	l := linter{checker: &checker{snapshot: snapshot}}
+	l.checkFaults()
 	var captured subject.Set
 	for _, stream := range snapshot.Streams {
 		captured = append(captured, subject.SetOf(stream.Config.Subjects...).Within(wire.MaxDeliveries+">")...)

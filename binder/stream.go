@@ -48,7 +48,11 @@ func (e entity) checkRole(role plan.Role) {
 		if e.Stream.Retention == natsjs.WorkQueuePolicy {
 			e.checkEviction()
 		}
-		e.checkWritable(SeverityWarning, CodeStreamUnwritable)
+		if e.planned.Retention > 0 {
+			e.checkKeepsKeys()
+		} else {
+			e.checkWritable(SeverityWarning, CodeStreamUnwritable)
+		}
 	case plan.DeadLetters:
 		e.checkEviction()
 		e.checkAge("dead letters whose cases are still open")
@@ -164,6 +168,28 @@ func (e entity) checkKeepsLetters() {
 			Problem: "without a consumer, an interest stream confirms a dead letter and drops it",
 			Wanted:  "limits", Found: "interest",
 			Fix: e.setRetention(natsjs.LimitsPolicy),
+		})
+	}
+}
+
+// checkKeepsKeys is for a bucket whose keys the service reads back, to decide what it does.
+func (e entity) checkKeepsKeys() {
+	e.checkWritable(SeverityError, CodeBucketUnusable)
+	s, needed := e.Stream, e.planned.Retention
+	if s.MaxAge > 0 && s.MaxAge < needed {
+		e.fail(Finding{
+			Code:    CodeBucketUnusable,
+			Problem: "it forgets a key while the service still needs it",
+			Wanted:  "at least " + needed.String(), Found: e.show("max_age"),
+			Fix: e.editStream(func(s *natsjs.StreamConfig) { s.MaxAge = needed }),
+		})
+	}
+	if s.MaxMsgSize > 0 && s.MaxMsgSize < natsconfig.MinBucketValue || s.MaxBytes > 0 && s.MaxBytes < natsconfig.MinBucketBytes {
+		e.fail(Finding{
+			Code:    CodeBucketUnusable,
+			Problem: "it is too small for any key",
+			Found:   e.show("max_msg_size", "max_bytes"),
+			Fix:     e.editStream(func(s *natsjs.StreamConfig) { natsconfig.Copy(s, e.planned.Config, "max_msg_size", "max_bytes") }),
 		})
 	}
 }

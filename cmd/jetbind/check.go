@@ -12,6 +12,7 @@ import (
 	"github.com/jetbind/jetbind/internal/iac"
 	"github.com/jetbind/jetbind/internal/provision"
 	"github.com/jetbind/jetbind/internal/provision/diff"
+	"github.com/jetbind/jetbind/provisioning/nack"
 	"github.com/jetbind/jetbind/provisioning/plan"
 )
 
@@ -26,19 +27,25 @@ type checkCommand struct {
 }
 
 func (*checkCommand) Help() string {
-	return `The findings are those of a boot, and nothing is changed. Several plans are also checked against each other.
+	return `The findings are those of a boot, and nothing is changed. Several plans are also checked against each other. With both --nack and a server, it also reports where the server differs from the manifests.
 
 Examples:
 
   jetbind check --plan orders.plan.json --server nats://localhost:4222
   terraform show -json tfplan | jetbind check --plan orders.plan.json --terraform -
   jetbind check --plan orders.plan.json --plan billing.plan.json --nack deploy/
+  jetbind check --plan orders.plan.json --nack deploy/ --nack-mode control-loop --context production
   jetbind check --config orders.yaml --event order.created,order.cancelled --context staging`
 }
 
 func (c *checkCommand) Run(ctx context.Context, t *terminal) error {
-	if several(c.Code.given(), c.Server.named(), c.Offline) {
-		return errors.New("check against one thing: a server, --terraform, --nack or --offline")
+	comparesManifests := c.Code.Nack != "" && c.Server.named()
+	if several(c.Code.given(), c.Server.named() && !comparesManifests, c.Offline) {
+		return errors.New("check against one thing: a server, --terraform, --nack or --offline; only --nack can go with a server")
+	}
+	err := c.Code.check()
+	if err != nil {
+		return err
 	}
 	if c.Offline {
 		return c.checkOffline(t)
@@ -49,9 +56,12 @@ func (c *checkCommand) Run(ctx context.Context, t *terminal) error {
 	}
 	var snapshot plan.Snapshot
 	source := c.Code.name()
-	if c.Code.given() {
+	switch {
+	case comparesManifests:
+		snapshot, source, err = c.compare(ctx, t, s)
+	case c.Code.given():
 		snapshot, err = c.Code.read(t)
-	} else {
+	default:
 		snapshot, source, err = c.inspect(ctx, t, s)
 	}
 	if err != nil {
@@ -105,6 +115,18 @@ func (c *checkCommand) inspect(ctx context.Context, t *terminal, s system) (_ pl
 	return snapshot, server.host, err
 }
 
+// compare reads the manifests, with each way in which the server differs from them.
+func (c *checkCommand) compare(ctx context.Context, t *terminal, s system) (_ plan.Snapshot, source string, err error) {
+	flags := c.Server
+	flags.Domain = cmp.Or(flags.Domain, s.needs().Domain)
+	live, host, err := flags.survey(ctx, t)
+	if err != nil {
+		return plan.Snapshot{}, "", err
+	}
+	snapshot, err := c.Code.read(t, nack.ComparedWith(live))
+	return snapshot, c.Code.name() + " and " + host, err
+}
+
 // excuseReader keeps only the denials that left something unread.
 func excuseReader(snapshot *plan.Snapshot) {
 	snapshot.Denied = slices.DeleteFunc(snapshot.Denied, func(d plan.Denial) bool {
@@ -135,18 +157,18 @@ func (s system) check(snapshot plan.Snapshot) binder.Report {
 		return binder.Check(s.plans[0], snapshots)
 	}
 	report := binder.CheckTogether(s.plans, snapshots)
-	// A denial concerns the one user whom the command logged in as, not each service.
-	var denials []binder.Finding
+	// These concern the user whom the command logged in as, or the code, and not each service.
+	common := []binder.Code{binder.CodePermissionDenied, binder.CodeRefused, binder.CodeNotApplied}
+	seen := map[binder.Finding]bool{}
 	kept := report.Findings[:0]
 	for _, f := range report.Findings {
-		if f.Code == binder.CodePermissionDenied {
+		if slices.Contains(common, f.Code) {
 			f.Service = ""
-			if slices.Contains(denials, f) {
-				continue
-			}
-			denials = append(denials, f)
 		}
-		kept = append(kept, f)
+		if !seen[f] {
+			kept = append(kept, f)
+		}
+		seen[f] = true
 	}
 	return binder.Report{Findings: kept}
 }

@@ -84,3 +84,36 @@ func TestReadmeShowsARealReport(t *testing.T) {
 	assert.Equal(t, exitFindings, o.status)
 	assert.Contains(t, string(readme), o.stdout, o.stdout)
 }
+
+func TestManifestsAreComparedWithAServer(t *testing.T) {
+	t.Parallel()
+	plan := ordersPlan(t, "created")
+	server := devServer(t, "--plan", plan)
+	manifests := file(t, "streams.yaml", expect(t, exitSound, "export", "nack", "-p", plan, "--replicas=1").stdout)
+	check := []string{"check", "-p", plan, "--nack", manifests, "-s", server.URL()}
+	expect(t, exitSound, append(check, "--strict")...)
+
+	js := jetStream(t, server.Conn())
+	worker, err := js.Consumer(t.Context(), "ORDERS", "worker")
+	require.NoError(t, err)
+	config := worker.CachedInfo().Config
+	config.HeadersOnly = true
+	_, err = js.UpdateConsumer(t.Context(), "ORDERS", config)
+	require.NoError(t, err)
+	assert.Contains(t, expect(t, exitFindings, check...).stdout, "nats consumer edit ORDERS worker --no-headers-only")
+	assert.Contains(t, expect(t, exitSound, append(check, "--nack-mode=legacy")...).stdout, "warning not-applied")
+}
+
+func TestSeveralRootModulesAreCheckedTogether(t *testing.T) {
+	t.Parallel()
+	state := func(name, resource string) string {
+		return file(t, name, `{"format_version": "1.0", "values": {"root_module": {"resources": [{"mode": "managed", `+resource+`}]}}}`)
+	}
+	platform := state("platform.json", `"address": "jetstream_stream.a", "type": "jetstream_stream",
+		"values": {"name": "ORDERS", "subjects": ["ext.>"], "retention": "workqueue", "discard": "new"}`)
+	service := state("service.json", `"address": "jetstream_consumer.a", "type": "jetstream_consumer",
+		"values": {"stream_id": "JETSTREAM_STREAM_ORDERS", "durable_name": "worker", "max_delivery": 5}`)
+	check := []string{"check", "-p", ordersPlan(t, "created"), "--strict", "--terraform", service}
+	assert.Contains(t, expect(t, exitFindings, check...).stdout, "stream-missing")
+	expect(t, exitSound, append(check, "--terraform", platform)...)
+}

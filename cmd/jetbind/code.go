@@ -1,7 +1,9 @@
 package main
 
 import (
-	"cmp"
+	"errors"
+	"io"
+	"strings"
 
 	"github.com/jetbind/jetbind/provisioning/nack"
 	"github.com/jetbind/jetbind/provisioning/plan"
@@ -10,25 +12,60 @@ import (
 
 // codeFlags name infrastructure code to read in place of a server.
 type codeFlags struct {
-	Terraform string `xor:"code" placeholder:"FILE" help:"The output of \"terraform show -json\" for a plan or a state, or - for standard input."`
-	Nack      string `xor:"code" placeholder:"PATH" help:"A file or folder of NACK manifests, or - for standard input."`
+	Terraform []string  `xor:"code" placeholder:"FILE" sep:"none" help:"The output of \"terraform show -json\" for a plan or a state, or - for standard input. Repeat it for several root modules."`
+	Nack      string    `xor:"code" placeholder:"PATH" help:"A file or folder of NACK manifests, or - for standard input."`
+	NackMode  nack.Mode `placeholder:"MODE" help:"How NACK runs: legacy or control-loop. Without it, a manifest must work in both."`
+	Namespace string    `placeholder:"NAME" help:"With --nack: read only this Kubernetes namespace, and the manifests that name none."`
 }
 
-func (f codeFlags) given() bool { return f.Terraform != "" || f.Nack != "" }
+func (f codeFlags) given() bool { return len(f.Terraform) > 0 || f.Nack != "" }
 
-func (f codeFlags) name() string { return fileName(cmp.Or(f.Terraform, f.Nack)) }
+func (f codeFlags) check() error {
+	if f.Nack == "" && (f.NackMode != "" || f.Namespace != "") {
+		return errors.New("--nack-mode and --namespace go with --nack")
+	}
+	return nil
+}
 
-func (f codeFlags) read(t *terminal) (plan.Snapshot, error) {
-	switch {
-	case f.Terraform != "":
-		return readFile(t, f.Terraform, terraform.Read)
-	case f.Nack == "-":
-		stdin, err := t.takeStdin()
+func (f codeFlags) name() string {
+	if f.Nack != "" {
+		return fileName(f.Nack)
+	}
+	var names []string
+	for _, path := range f.Terraform {
+		names = append(names, fileName(path))
+	}
+	return strings.Join(names, ", ")
+}
+
+func (f codeFlags) read(t *terminal, opts ...nack.Option) (plan.Snapshot, error) {
+	defer t.progress("reading " + f.name())()
+	opts = append(opts, nack.InMode(f.NackMode), nack.InNamespace(f.Namespace))
+	switch f.Nack {
+	case "":
+		return f.readTerraform(t)
+	case "-":
+		stdin, err := t.open(f.Nack)
 		if err != nil {
 			return plan.Snapshot{}, err
 		}
-		return nack.Read("stdin", stdin)
+		return nack.Read("stdin", stdin, opts...)
 	}
-	defer t.progress("reading " + f.Nack)()
-	return nack.ReadPath(f.Nack)
+	return nack.ReadPath(f.Nack, opts...)
 }
+
+func (f codeFlags) readTerraform(t *terminal) (plan.Snapshot, error) {
+	var inputs []terraform.Input
+	for _, path := range f.Terraform {
+		file, err := t.open(path)
+		if err != nil {
+			return plan.Snapshot{}, err
+		}
+		defer closeInput(file)
+		inputs = append(inputs, terraform.Input{Name: fileName(path), Reader: file})
+	}
+	return terraform.ReadAll(inputs...)
+}
+
+// closeInput ignores the error, which says nothing about what was read.
+func closeInput(file io.Closer) { _ = file.Close() }

@@ -1,9 +1,11 @@
 package main
 
 import (
+	"bytes"
 	"errors"
 	"fmt"
 	"io"
+	"slices"
 
 	natsjs "github.com/nats-io/nats.go/jetstream"
 
@@ -23,6 +25,11 @@ type exportCommand struct {
 	JSON     bool     `help:"Print permissions as JSON, not as a block of the server's config."`
 	Caller   []string `placeholder:"SERVICE" help:"For permissions: who calls the service's commands in JetStream mode."`
 	Replicas *int     `placeholder:"N" help:"The replicas of each stream whose num_replicas is not stated: 3 by default, 1 for a single server."`
+
+	Shared       string    `enum:"include,omit,only" default:"include" help:"What to do with the streams that services share: include them, omit them, or write only them."`
+	SharedStream []string  `placeholder:"NAME" help:"A stream to count as shared, besides those that every service uses."`
+	NackMode     nack.Mode `placeholder:"MODE" help:"For nack: how NACK runs, legacy or control-loop. Only a JetStream domain needs it."`
+	MovedFrom    string    `placeholder:"FILE" help:"For terraform: the output of \"terraform show -json\" for the state of an earlier export. Adds the blocks that keep its resources."`
 }
 
 func (*exportCommand) Help() string {
@@ -33,6 +40,8 @@ Examples:
   jetbind export terraform --plan orders.plan.json > orders.tf
   jetbind export terraform --plan orders.plan.json --replicas 1 > staging.tf
   jetbind export nack --plan orders.plan.json --plan billing.plan.json > streams.yaml
+  jetbind export nack --plan orders.plan.json --shared omit > orders.yaml
+  jetbind export nack --plan orders.plan.json --plan billing.plan.json --shared only > shared.yaml
   jetbind export permissions --plan orders.plan.json --json
   jetbind export plan --config orders.yaml --event order.created > orders.plan.json`
 }
@@ -40,23 +49,39 @@ Examples:
 // maxReplicas is the most that a server allows.
 const maxReplicas = 5
 
-var exporters = map[string]func(io.Writer, plan.Connection) error{
-	"terraform": terraform.Export,
-	"nack":      nack.Export,
-	"nats":      natsconf.Export,
-}
+// streamFormats are the formats that hold streams and consumers.
+var streamFormats = []string{"terraform", "nack", "nats"}
 
-func (c *exportCommand) Run(t *terminal) error {
+// checkFlags refuses a flag that the format would ignore.
+func (c *exportCommand) checkFlags() error {
+	holdsStreams := slices.Contains(streamFormats, c.Format)
 	switch {
 	case c.JSON && (c.Format == "terraform" || c.Format == "nack"):
 		return fmt.Errorf("the %s export has no JSON form", c.Format)
 	case len(c.Caller) > 0 && c.Format != "permissions":
 		return errors.New("--caller is for the export of permissions")
-	case c.Replicas != nil && exporters[c.Format] == nil:
+	case c.NackMode != "" && c.Format != "nack":
+		return errors.New("--nack-mode is for the export nack")
+	case c.MovedFrom != "" && c.Format != "terraform":
+		return errors.New("--moved-from is for the export terraform")
+	case c.Shared != "include" && !holdsStreams:
+		return errors.New("--shared is for the exports terraform, nack and nats")
+	case len(c.SharedStream) > 0 && c.Shared == "include":
+		return errors.New("--shared-stream goes with --shared omit or --shared only")
+	case c.Replicas != nil && !holdsStreams:
 		return errors.New("--replicas is for the exports terraform, nack and nats")
 	case c.Replicas != nil && (*c.Replicas < 1 || *c.Replicas > maxReplicas):
 		return fmt.Errorf("--replicas must be from 1 to %d", maxReplicas)
-	case c.Format == "plan":
+	}
+	return nil
+}
+
+func (c *exportCommand) Run(t *terminal) error {
+	err := c.checkFlags()
+	if err != nil {
+		return err
+	}
+	if c.Format == "plan" {
 		return c.exportPlan(t)
 	}
 	s, err := c.Plans.system(t)
@@ -74,16 +99,16 @@ func (c *exportCommand) exportStreams(t *terminal, s system) error {
 	if err != nil {
 		return err
 	}
-	needs := s.needs()
-	if c.Replicas != nil {
-		needs = iac.WithReplicas(needs, *c.Replicas)
+	needs, err := c.choosePart(s.needs())
+	if err != nil {
+		return err
 	}
 	streams, err := iac.Streams(needs)
 	if err != nil {
 		return err
 	}
 	if len(streams) == 0 {
-		t.note("no stream is needed by %s", s.services())
+		t.note("there is no stream to write for %s", s.services())
 	}
 	for _, stream := range streams {
 		if stream.Config.Retention == natsjs.InterestPolicy {
@@ -91,7 +116,48 @@ func (c *exportCommand) exportStreams(t *terminal, s system) error {
 				"so keep has no effect, and a service's consumer must exist before the first message that it needs", stream.Name())
 		}
 	}
-	return exporters[c.Format](t.stdout, needs)
+	switch c.Format {
+	case "terraform":
+		return c.exportTerraform(t, needs)
+	case "nack":
+		return nack.Export(t.stdout, needs, nack.InMode(c.NackMode))
+	}
+	return natsconf.Export(t.stdout, needs)
+}
+
+// choosePart returns what the flags ask to be written.
+func (c *exportCommand) choosePart(needs plan.Connection) (plan.Connection, error) {
+	if c.Replicas != nil {
+		needs = iac.WithReplicas(needs, *c.Replicas)
+	}
+	for _, name := range c.SharedStream {
+		i := slices.IndexFunc(needs.Streams, func(s plan.Stream) bool { return s.Name() == name })
+		if i < 0 {
+			return needs, fmt.Errorf("--shared-stream: no plan has a stream %s", name)
+		}
+		needs.Streams[i].Shared = true
+	}
+	switch c.Shared {
+	case "omit":
+		return iac.WithoutShared(needs), nil
+	case "only":
+		return iac.OnlyShared(needs), nil
+	}
+	return needs, nil
+}
+
+// exportTerraform prints nothing unless all went well: resources without their moved
+// blocks would destroy what is deployed.
+func (c *exportCommand) exportTerraform(t *terminal, needs plan.Connection) error {
+	var source bytes.Buffer
+	err := terraform.Export(&source, needs)
+	if err == nil && c.MovedFrom != "" {
+		_, err = readFile(t, c.MovedFrom, func(state io.Reader) (any, error) { return nil, terraform.ExportMoves(&source, needs, state) })
+	}
+	if err != nil {
+		return err
+	}
+	return t.print(source.String())
 }
 
 func (c *exportCommand) exportPlan(t *terminal) error {

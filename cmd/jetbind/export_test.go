@@ -99,10 +99,11 @@ func TestExportSaysWhatToStateWhenItCannotWriteAStream(t *testing.T) {
 		"ordered: {consumer: {deliver_policy: new}}":       "ordered.stream.max_age",
 		"ordered: {consumer: {deliver_policy: last}}":      "ordered.stream.max_age",
 		"events: {stream: {retention: limits}}":            "events.stream.max_age",
+		"events: {consumer: {deliver_policy: new}}":        "events.consumer.deliver_policy",
 		"events: {consumer: {num_replicas: 1}}":            "events.consumer.num_replicas",
 	} {
 		plan := boundPlan(t, config)
-		for format := range exporters {
+		for _, format := range streamFormats {
 			o := expect(t, exitFailed, "export", format, "-p", plan)
 			assert.Contains(t, o.stderr, key, config)
 			assert.Empty(t, o.stdout, config)
@@ -152,4 +153,29 @@ func TestReplicasFlagIsRefusedWhereItMeansNothing(t *testing.T) {
 	assert.Contains(t, expect(t, exitFailed, "export", "nack", "-p", plan, "--replicas=0").stderr, "from 1 to 5")
 	assert.Contains(t, expect(t, exitFailed, "export", "nack", "-p", plan, "--replicas=6").stderr, "from 1 to 5")
 	assert.Contains(t, expect(t, exitFailed, "export", "permissions", "-p", plan, "--replicas=3").stderr, "--replicas is for")
+}
+
+func TestSharedStreamsCanBeExportedApart(t *testing.T) {
+	t.Parallel()
+	const worker = "events: {consumer: {durable_name: worker}}"
+	orders := boundPlan(t, worker)
+	billing := planFile(t, "name: billing\nprovisioning: {management: manual}\n"+worker, "--broadcast=price", "--event=paid")
+	export := func(format string, flags ...string) string {
+		return expect(t, exitSound, append([]string{"export", format}, flags...)...).stdout
+	}
+	check := append([]string{"check", "--strict", "--nack=-"}, plans(orders, billing)...)
+
+	o := piped(t, export("nack", "-p", orders)+export("nack", "-p", billing), check...)
+	assert.Contains(t, o.stderr, "are both the Stream broadcast-stream")
+
+	shared := export("nack", "-p", orders, "-p", billing, "--shared=only")
+	assert.Equal(t, 1, strings.Count(shared, "kind:"))
+	o = piped(t, shared+export("nack", "-p", orders, "--shared=omit")+export("nack", "-p", billing, "--shared=omit"), check...)
+	assert.Equal(t, exitSound, o.status, o.stdout+o.stderr)
+
+	assert.Regexp(t, `stream_id += "JETSTREAM_STREAM_broadcast-stream"`, export("terraform", "-p", orders, "--shared=omit"))
+	assert.NotContains(t, export("nats", "-p", orders, "--shared=omit", "--shared-stream", orderedLog), orderedLog)
+	for _, format := range streamFormats {
+		assert.Equal(t, export(format, plans(orders, billing)...), export(format, plans(billing, orders)...), format)
+	}
 }

@@ -20,7 +20,7 @@ type lintCommand struct {
 }
 
 func (*lintCommand) Help() string {
-	return `It reads a server, Terraform, NACK or a plan. All advice is warnings, so only --strict makes it fail.
+	return `It reads a server, Terraform, NACK or a plan. All advice is warnings, so it fails only under --strict, or for code that would not apply.
 
 Examples:
 
@@ -32,6 +32,10 @@ Examples:
 func (c *lintCommand) Run(ctx context.Context, t *terminal) error {
 	if several(c.Plans.given(), c.Code.given(), c.Server.named()) {
 		return errors.New("lint one thing: a server, --terraform, --nack or a service's plan")
+	}
+	err := c.Code.check()
+	if err != nil {
+		return err
 	}
 	snapshot, source, err := c.read(ctx, t)
 	if err != nil {
@@ -57,7 +61,12 @@ func (c *lintCommand) read(ctx context.Context, t *terminal) (snapshot plan.Snap
 		}
 		return diff.Planned(iac.Merged(s.needs())), s.services(), nil
 	}
-	server, err := c.Server.connect(t)
+	return c.Server.survey(ctx, t)
+}
+
+// survey reads every stream and consumer of the server.
+func (f serverFlags) survey(ctx context.Context, t *terminal) (snapshot plan.Snapshot, host string, err error) {
+	server, err := f.connect(t)
 	if err != nil {
 		return snapshot, "", err
 	}

@@ -129,7 +129,10 @@ func TestWhatCannotRunSaysWhyAndPrintsNoResult(t *testing.T) {
 	for want, args := range map[string][]string{
 		`did you mean "check"`:       {"chek"},
 		"name the service":           {"check", "--nack", "x"},
-		"check against one thing":    {"check", "-p", plan, "--nack", "x", "-s", locked},
+		"check against one thing":    {"check", "-p", plan, "--terraform", "x", "-s", locked},
+		"go with --nack":             {"check", "-p", plan, "--terraform", "x", "--nack-mode", "legacy"},
+		"no plan has a stream":       {"export", "nack", "-p", plan, "--shared=omit", "--shared-stream=ABSENT"},
+		"holds no plan and no state": {"export", "terraform", "-p", plan, "--moved-from", file(t, "state.json", `{"format_version": "1.0"}`)},
 		"no such file":               {"check", "-p", "absent.json", "--nack", "x"},
 		"such as a service's config": {"check", "-p", config, "--nack", "x"},
 		"add --event":                {"check", "--config", config, "--nack", "x"},

@@ -92,8 +92,10 @@ func choose(plans []plan.Plan, names []string) ([]plan.Plan, error) {
 // needs returns what all the services need of the system, as one connection.
 // A stream that several of them use is listed once for each.
 func (s system) needs() plan.Connection {
-	all := s.plans[0].Connections[0]
-	for _, p := range s.plans[1:] {
+	// Sorting makes the result the same for any order of the arguments.
+	plans := slices.SortedFunc(slices.Values(s.plans), func(a, b plan.Plan) int { return cmp.Compare(a.Service, b.Service) })
+	all := plans[0].Connections[0]
+	for _, p := range plans[1:] {
 		c := p.Connections[0]
 		all.Domain = cmp.Or(all.Domain, c.Domain)
 		all.Streams = slices.Concat(all.Streams, c.Streams)

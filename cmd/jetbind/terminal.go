@@ -143,30 +143,25 @@ func table(rows [][]string) string {
 	return text.String()
 }
 
-func (t *terminal) takeStdin() (io.Reader, error) {
+// open opens a file, or standard input for "-".
+func (t *terminal) open(path string) (io.ReadCloser, error) {
+	if path != "-" {
+		return os.Open(path)
+	}
 	if t.stdinTaken {
 		return nil, errors.New(`only one input can be "-", which is standard input`)
 	}
 	t.stdinTaken = true
-	return t.stdin, nil
+	return io.NopCloser(t.stdin), nil
 }
 
-// readFile gives read a file, or standard input for "-", and names it in errors.
+// readFile gives read what [terminal.open] opens, and names it in errors.
 func readFile[T any](t *terminal, path string, read func(io.Reader) (T, error)) (value T, err error) {
-	var r io.Reader
-	if path == "-" {
-		r, err = t.takeStdin()
-		if err != nil {
-			return value, err
-		}
-	} else {
-		file, err := os.Open(path)
-		if err != nil {
-			return value, err
-		}
-		defer func() { _ = file.Close() }()
-		r = file
+	r, err := t.open(path)
+	if err != nil {
+		return value, err
 	}
+	defer closeInput(r)
 	defer t.progress("reading " + fileName(path))()
 	value, err = read(r)
 	if err != nil {

@@ -9,6 +9,7 @@ import (
 	natsjs "github.com/nats-io/nats.go/jetstream"
 
 	"github.com/jetbind/jetbind/internal/natsconfig"
+	"github.com/jetbind/jetbind/internal/refusal"
 	"github.com/jetbind/jetbind/provisioning/plan"
 )
 
@@ -17,7 +18,7 @@ const BucketPrefix = "KV_"
 
 // The server's defaults.
 const (
-	AckWait         = 30 * time.Second
+	pinnedTTL       = 2 * time.Minute
 	duplicateWindow = 2 * time.Minute
 	maxAckPending   = 1000
 	maxWaiting      = 512
@@ -31,8 +32,13 @@ func FillStream(c natsjs.StreamConfig) natsjs.StreamConfig {
 	c.MaxMsgSize = cmp.Or(c.MaxMsgSize, -1)
 	c.MaxConsumers = cmp.Or(c.MaxConsumers, -1)
 	c.Replicas = cmp.Or(c.Replicas, 1)
-	if c.Duplicates == 0 && c.Mirror == nil {
+	if c.Duplicates == 0 && c.Mirror == nil && len(c.Sources) == 0 {
 		c.Duplicates = min(duplicateWindow, cmp.Or(c.MaxAge, duplicateWindow))
+	}
+	hasMarkers := c.SubjectDeleteMarkerTTL > 0
+	c.AllowMsgTTL = c.AllowMsgTTL || hasMarkers
+	if !c.AllowRollup && (hasMarkers || c.AllowMsgSchedules) {
+		c.AllowRollup, c.DenyPurge = true, false
 	}
 	return c
 }
@@ -45,7 +51,7 @@ func FillBucket(name string, c natsjs.StreamConfig) natsjs.StreamConfig {
 	c.Discard, c.Duplicates = natsjs.DiscardNew, 0
 	c.AllowRollup, c.DenyDelete, c.AllowDirect = true, true, true
 	c.MaxMsgsPerSubject = max(c.MaxMsgsPerSubject, 1)
-	c.AllowMsgTTL = c.SubjectDeleteMarkerTTL > 0
+	c.AllowMsgTTL = false // Only delete markers turn it on.
 	return FillStream(c)
 }
 
@@ -57,14 +63,17 @@ func FillConsumer(c natsjs.ConsumerConfig) natsjs.ConsumerConfig {
 		natsconfig.SetFilters(&c, c.FilterSubjects)
 	}
 	if len(c.BackOff) > 0 {
-		c.AckWait = cmp.Or(c.AckWait, c.BackOff[0])
+		c.AckWait = c.BackOff[0]
 	}
 	if c.AckPolicy != natsjs.AckNonePolicy {
-		c.AckWait = cmp.Or(c.AckWait, AckWait)
+		c.AckWait = cmp.Or(c.AckWait, refusal.DefaultAckWait)
 		c.MaxAckPending = cmp.Or(c.MaxAckPending, maxAckPending)
 	}
 	if c.DeliverSubject == "" {
 		c.MaxWaiting, c.DeliverGroup = cmp.Or(c.MaxWaiting, maxWaiting), ""
+	}
+	if c.PriorityPolicy == natsjs.PriorityPolicyPinned {
+		c.PinnedTTL = cmp.Or(c.PinnedTTL, pinnedTTL)
 	}
 	if c.SampleFrequency != "" {
 		c.SampleFrequency = strings.TrimSuffix(c.SampleFrequency, "%") + "%"

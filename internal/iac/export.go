@@ -7,9 +7,11 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+	"strings"
 
 	natsjs "github.com/nats-io/nats.go/jetstream"
 
+	"github.com/jetbind/jetbind/internal/refusal"
 	"github.com/jetbind/jetbind/internal/wire"
 	"github.com/jetbind/jetbind/provisioning/plan"
 )
@@ -17,8 +19,6 @@ import (
 // Stream is a stream as an export declares it.
 type Stream struct {
 	plan.Stream
-	// Consumers are the durable consumers that the plans have on it.
-	Consumers []natsjs.ConsumerConfig
 
 	// sharers has the stream as each service that uses it planned it.
 	sharers       []plan.Stream
@@ -36,10 +36,12 @@ func Streams(c plan.Connection) ([]Stream, error) {
 	c = WithReplicas(c, plan.DefaultReplicas)
 	var streams []Stream
 	var problems []error
+	var system refusal.System
 	for _, sharers := range byName(c.Streams) {
 		s := newStream(sharers, c.SubscriptionsOn(sharers[0].Name()))
 		spaceErr := s.freeSpace()
-		err := errors.Join(spaceErr, s.checkAgeIsAgreed(), s.checkConsumerReplicas())
+		s.Config = FillStream(s.Config)
+		err := errors.Join(spaceErr, s.checkAgeIsAgreed(), s.refusals(&system))
 		if err != nil {
 			problems = append(problems, fmt.Errorf("stream %s: %w", s.Name(), err))
 		}
@@ -57,12 +59,30 @@ func newStream(sharers []plan.Stream, subscriptions []plan.Subscription) Stream 
 	s.Config.Metadata = maps.Clone(s.Config.Metadata)
 	delete(s.Config.Metadata, wire.Owner)
 	delete(s.Config.Metadata, wire.Keep)
-	for _, subscription := range subscriptions {
-		if subscription.Consumer != nil {
-			s.Consumers = append(s.Consumers, subscription.Consumer.Config)
-		}
-	}
 	return s
+}
+
+// WithoutShared returns c without the streams that services share. The consumers on
+// them remain, since each is its service's own.
+func WithoutShared(c plan.Connection) plan.Connection {
+	merged := Merged(c)
+	c.Streams = slices.DeleteFunc(slices.Clone(c.Streams), func(s plan.Stream) bool {
+		whole, _ := merged.Stream(s.Name())
+		return whole.Shared
+	})
+	return c
+}
+
+// OnlyShared returns what [WithoutShared] takes away.
+func OnlyShared(c plan.Connection) plan.Connection {
+	own := WithoutShared(c)
+	c.Streams = slices.DeleteFunc(slices.Clone(c.Streams), func(s plan.Stream) bool {
+		_, isOwn := own.Stream(s.Name())
+		return isOwn
+	})
+	// The other subscriptions stay, since they decide which retention a stream can have.
+	c.Subscriptions = slices.DeleteFunc(slices.Clone(c.Subscriptions), func(s plan.Subscription) bool { return s.Consumer != nil })
+	return c
 }
 
 // Merged returns c with one entry for each stream that it lists repeatedly. The
@@ -116,19 +136,29 @@ func WithReplicas(c plan.Connection, replicas int) plan.Connection {
 	return c
 }
 
-// checkConsumerReplicas names the key behind a refusal that would otherwise come
-// in the middle of an apply.
-func (s Stream) checkConsumerReplicas() error {
-	mayHaveFewer := s.Config.Retention == natsjs.LimitsPolicy
+// refusals names the config's keys behind what would fail in the middle of an apply.
+func (s Stream) refusals(system *refusal.System) error {
+	var problems []error
+	for _, reason := range system.AddStream(s.Config, refusal.Pedantic) {
+		problems = append(problems, fmt.Errorf("the server would refuse it: %s", reason.In(s.key)))
+	}
 	for _, subscription := range s.subscriptions {
-		if subscription.Consumer == nil || subscription.Consumer.Config.Replicas == 0 {
+		if subscription.Consumer == nil {
 			continue
 		}
-		replicas := subscription.Consumer.Config.Replicas
-		if replicas > s.Config.Replicas || replicas < s.Config.Replicas && !mayHaveFewer {
-			return fmt.Errorf("it has %d replicas, so the server refuses consumer %s with %d; remove %s.consumer.num_replicas, or set %s.num_replicas to %[3]d",
-				s.Config.Replicas, subscription.Consumer.Name(), replicas, subscription.ConfigKey, s.ConfigKey)
+		key := func(field string) string {
+			streams, isStreams := strings.CutPrefix(field, refusal.StreamField)
+			if isStreams {
+				return streams + " (" + s.key(streams) + ")"
+			}
+			return subscription.ConfigKey + ".consumer." + field
+		}
+		for _, reason := range system.AddConsumer(s.Name(), subscription.Consumer.Config, refusal.Pedantic) {
+			problems = append(problems, fmt.Errorf("the server would refuse its consumer %s: %s", subscription.Consumer.Name(), reason.In(key)))
 		}
 	}
-	return nil
+	return errors.Join(problems...)
 }
+
+// key says where the service's config sets one of the stream's fields.
+func (s Stream) key(field string) string { return strings.TrimPrefix(s.ConfigKey+"."+field, ".") }

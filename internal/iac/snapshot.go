@@ -1,6 +1,10 @@
 package iac
 
 import (
+	"crypto/sha256"
+	"encoding/hex"
+	"time"
+
 	natsjs "github.com/nats-io/nats.go/jetstream"
 
 	"github.com/jetbind/jetbind/provisioning/plan"
@@ -10,6 +14,13 @@ import (
 type Entity struct {
 	Stream, Consumer string
 	IsConsumer       bool
+}
+
+// Fingerprint is a few characters that tell the entity from any other. It keeps the
+// names of two resources apart when their format cannot spell the entities' own.
+func (e Entity) Fingerprint() string {
+	sum := sha256.Sum256([]byte(e.Stream + "." + e.Consumer))
+	return hex.EncodeToString(sum[:4])
 }
 
 // EntityOf names what a change concerns.
@@ -39,14 +50,29 @@ func NewSnapshot(advise func(plan.Change) string) plan.Snapshot {
 // AddTo enters the resource in a snapshot, as a gap if it is in doubt.
 func (r *Resource) AddTo(s *plan.Snapshot) {
 	e := r.Entity
+	consumer := plan.FoundConsumer{Declaration: r.Declaration, ConsumerInfo: natsjs.ConsumerInfo{
+		Stream: e.Stream, Name: e.Consumer, Config: r.Consumer, Paused: IsPaused(r.Consumer),
+	}}
 	switch {
 	case r.Doubt != "":
 		gap := plan.Gap{Location: r.Location, Stream: e.Stream, Consumer: e.Consumer, IsConsumer: e.IsConsumer, Reason: r.Doubt}
+		if e.Stream == "" && e.Consumer != "" {
+			gap.Declared = &consumer
+		}
 		s.Gaps = append(s.Gaps, gap)
 	case e.IsConsumer:
-		info := natsjs.ConsumerInfo{Stream: e.Stream, Name: e.Consumer, Config: r.Consumer}
-		s.Consumers[e.Stream] = append(s.Consumers[e.Stream], plan.FoundConsumer{ConsumerInfo: info, Declaration: r.Declaration})
+		s.Consumers[e.Stream] = append(s.Consumers[e.Stream], consumer)
 	default:
 		s.Streams[e.Stream] = plan.FoundStream{StreamInfo: natsjs.StreamInfo{Config: r.Stream}, Declaration: r.Declaration}
 	}
+}
+
+// Fault describes something that is wrong with the resource.
+func (r *Resource) Fault(cause plan.FaultCause, problem, fix string) plan.Fault {
+	return plan.Fault{Cause: cause, Location: r.Location, Stream: r.Entity.Stream, Consumer: r.Entity.Consumer, Problem: problem, Fix: fix}
+}
+
+// IsPaused reports whether the config pauses its consumer at present.
+func IsPaused(c natsjs.ConsumerConfig) bool {
+	return c.PauseUntil != nil && c.PauseUntil.After(time.Now())
 }

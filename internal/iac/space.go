@@ -54,7 +54,7 @@ func (s Stream) fillsWithHandledMessages() bool {
 		return false
 	}
 	// A queue that has limits retention only because it is also a DLQ keeps it.
-	return s.Serves(plan.Log) || len(s.Consumers) > 0 && s.States("retention")
+	return s.Serves(plan.Log) || s.Serves(plan.Queue) && s.States("retention")
 }
 
 // replaysHistory reports whether each start of the service reads old messages again.

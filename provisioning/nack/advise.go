@@ -28,13 +28,20 @@ func (inv *inventory) advise(c plan.Change) string {
 		return "no edit of " + r.Location + " does that: NACK has no key for " + c.Fields[0].Name
 	}
 	advice := "in " + r.Location + ", " + strings.Join(edits, ", ")
-	switch {
-	case slices.ContainsFunc(c.Fields, func(f plan.Field) bool { return f.Immutable }):
+	if len(c.Fields.Immutable()) > 0 {
 		advice += "; the server cannot change that in place, so if it exists, drain it and have it made anew"
-	case r.frozen:
-		advice += "; with preventUpdate, NACK does not change one that exists"
 	}
 	return advice
+}
+
+// byHand picks the fields of a change that NACK would not carry to the server.
+func (inv *inventory) byHand(c plan.Change) plan.Fields {
+	r := inv.placed[iac.EntityOf(c)]
+	if r == nil || len(c.Fields.Immutable()) > 0 {
+		return nil
+	}
+	// The advice writes each value out, even one of 0.
+	return inv.keptInAnyMode(r, c.Fields, func(string) bool { return true })
 }
 
 func (r *resource) edits(changed []plan.Field) (edits []string) {
@@ -45,7 +52,7 @@ func (r *resource) edits(changed []plan.Field) (edits []string) {
 	case *bucketSpec:
 		wanted = bucketOf(s.bucket, iac.Edited(r.Stream, changed))
 	case *consumerSpec:
-		wanted = &consumerSpec{iac.Edited(r.Consumer, changed), s.stream}
+		wanted = consumerOf(s.stream, iac.Edited(r.Consumer, changed))
 	}
 	for _, a := range wanted.attributes() {
 		if !slices.ContainsFunc(changed, func(f plan.Field) bool { return f.Name == a.field }) {

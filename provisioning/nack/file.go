@@ -3,9 +3,11 @@ package nack
 import (
 	"bytes"
 	"cmp"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
+	"iter"
 	"regexp"
 	"strings"
 
@@ -17,8 +19,10 @@ import (
 
 // file is one input, of any number of documents.
 type file struct {
-	name      string
-	text      []byte
+	name string
+	text []byte
+	// namespace is the only one to read, unless it is empty.
+	namespace string
 	resources []*resource
 	// manifests and others count the documents with and without an apiVersion.
 	manifests, others int
@@ -28,21 +32,15 @@ var (
 	helmAction = regexp.MustCompile(`\{\{-?\s*(\.[A-Za-z]|\$|/\*|(include|template|tpl|if|range|with|define|toYaml|required|printf|default)\s)`)
 	hclBlock   = regexp.MustCompile(`(?m)^(resource|module|provider|variable)\s+"`)
 
+	errKustomize = errors.New("this is Kustomize's, which may patch the manifests or leave some out; " +
+		"pipe `kubectl kustomize` into the command, and give - as the path")
 	errTemplate = errors.New("this is a Helm template that is not rendered; pipe `helm template` into the command, and give - as the path")
 )
 
+// parse takes a file that holds no manifest for a mistake only if it was named.
 func (f *file) parse(named bool) error {
-	documents := yaml.NewDecoder(bytes.NewReader(configfile.AsYAML(f.text)))
-	for {
-		var document yaml.Node
-		err := documents.Decode(&document)
-		if errors.Is(err, io.EOF) {
-			break
-		}
-		if err != nil {
-			return f.mistaken(fmt.Errorf("it is not YAML: %s", wire.Line(strings.TrimPrefix(err.Error(), "yaml: "), 256)))
-		}
-		err = f.add(document.Content[0], true)
+	for line, text := range splitJSON(f.text) {
+		err := f.parseDocuments(text, line)
 		if err != nil {
 			return err
 		}
@@ -54,6 +52,59 @@ func (f *file) parse(named bool) error {
 		return f.mistaken(errors.New("it holds no Kubernetes manifest: no document has an apiVersion"))
 	}
 	return nil
+}
+
+// splitJSON yields each of several JSON objects that follow one another, as kubectl
+// takes them, with the number of lines before it. It yields any other text whole.
+func splitJSON(text []byte) iter.Seq2[int, []byte] {
+	var ends []int
+	values := json.NewDecoder(bytes.NewReader(text))
+	for values.More() {
+		var object map[string]json.RawMessage
+		err := values.Decode(&object)
+		if err != nil {
+			ends = nil
+			break
+		}
+		ends = append(ends, int(values.InputOffset()))
+	}
+	ends = append(ends[:max(len(ends)-1, 0)], len(text))
+	return func(yield func(int, []byte) bool) {
+		start, line := 0, 0
+		for _, end := range ends {
+			if !yield(line, text[start:end]) {
+				return
+			}
+			line += bytes.Count(text[start:end], []byte("\n"))
+			start = end
+		}
+	}
+}
+
+func (f *file) parseDocuments(text []byte, linesBefore int) error {
+	documents := yaml.NewDecoder(bytes.NewReader(configfile.AsYAML(text)))
+	for {
+		var document yaml.Node
+		err := documents.Decode(&document)
+		if errors.Is(err, io.EOF) {
+			return nil
+		}
+		if err != nil {
+			return f.mistaken(fmt.Errorf("it is not YAML: %s", wire.Line(strings.TrimPrefix(err.Error(), "yaml: "), 256)))
+		}
+		moveDown(&document, linesBefore)
+		err = f.add(document.Content[0], true)
+		if err != nil {
+			return err
+		}
+	}
+}
+
+func moveDown(n *yaml.Node, lines int) {
+	n.Line += lines
+	for _, child := range n.Content {
+		moveDown(child, lines)
+	}
 }
 
 // mistaken says what the file is instead, if that shows.
@@ -79,6 +130,9 @@ func (f *file) add(n *yaml.Node, isDocument bool) error {
 		return nil
 	}
 	f.manifests++
+	if strings.HasPrefix(version, "kustomize.config.k8s.io/") {
+		return fmt.Errorf("%s: %w", f.name, errKustomize)
+	}
 	if isDocument && strings.HasSuffix(kind, "List") {
 		for _, item := range member(n, "items").Content {
 			err := f.add(item, false)
@@ -88,11 +142,18 @@ func (f *file) add(n *yaml.Node, isDocument bool) error {
 		}
 		return nil
 	}
-	r, err := newResource(f.name, n, version, kind)
-	if r != nil {
-		f.resources = append(f.resources, r)
+	metadata := member(n, "metadata")
+	o := object{kind, cmp.Or(member(metadata, "namespace").Value, f.namespace), member(metadata, "name").Value}
+	isElsewhere := f.namespace != "" && o.Namespace != f.namespace
+	if !strings.HasPrefix(version, group+"/") || blank(kind) == nil || isElsewhere {
+		return nil
 	}
-	return err
+	r, err := newResource(f.name, n, o)
+	if err != nil {
+		return err
+	}
+	f.resources = append(f.resources, r)
+	return nil
 }
 
 // member returns an empty node if n is no mapping, or lacks the key.

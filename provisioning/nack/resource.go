@@ -1,15 +1,14 @@
 package nack
 
 import (
-	"cmp"
 	"errors"
 	"fmt"
 	"maps"
+	"reflect"
+	"regexp"
 	"slices"
 	"strings"
 
-	"github.com/agnivade/levenshtein"
-	natsjs "github.com/nats-io/nats.go/jetstream"
 	"go.yaml.in/yaml/v3"
 
 	"github.com/jetbind/jetbind/internal/iac"
@@ -26,105 +25,134 @@ const (
 // resource is a Stream, a KeyValue or a Consumer.
 type resource struct {
 	iac.Resource
-	spec spec
-	// frozen says that NACK leaves an entity that exists as it is.
-	frozen bool
+	object object
+	spec   spec
+	target target
 }
 
-// newResource returns nil for a manifest of another kind.
-func newResource(file string, n *yaml.Node, version, kind string) (*resource, error) {
-	if !strings.HasPrefix(version, group+"/") || blank(kind) == nil {
-		return nil, nil
-	}
-	r := &resource{spec: blank(kind)}
+// object identifies a resource to Kubernetes.
+type object struct{ Kind, Namespace, Name string }
+
+// target has the keys of a spec that say where NACK sends a resource, and what it may do there.
+type target struct {
+	Account string   `yaml:"account"`
+	Creds   string   `yaml:"creds"`
+	NKey    string   `yaml:"nkey"`
+	Servers []string `yaml:"servers"`
+	Domain  string   `yaml:"jsDomain"`
+	TLS     struct {
+		Cert string   `yaml:"clientCert"`
+		Key  string   `yaml:"clientKey"`
+		CAs  []string `yaml:"rootCas"`
+	} `yaml:"tls"`
+	TLSFirst      bool `yaml:"tlsFirst"`
+	PreventDelete bool `yaml:"preventDelete"`
+	PreventUpdate bool `yaml:"preventUpdate"`
+}
+
+func newResource(file string, n *yaml.Node, o object) (*resource, error) {
+	r := &resource{object: o, spec: blank(o.Kind)}
 	r.Location, r.Written = fmt.Sprintf("%s:%d", file, n.Line), []string{}
-	fault, err := n, fmt.Errorf("NACK does not serve %s; write %s", wire.Line(version, 64), apiVersion)
-	if version == apiVersion {
-		fault, err = r.decode(member(n, "spec"))
-	}
+	err := r.read(n)
 	if err == nil {
-		err = r.settle()
+		return r, nil
 	}
-	if err != nil {
-		return nil, fmt.Errorf("%s:%d: %s: %w", file, cmp.Or(fault, n).Line, kind, err)
+	line := n.Line
+	located, isLocated := errors.AsType[*mistake](err)
+	if isLocated && located.line > 0 {
+		line = located.line
 	}
-	return r, nil
+	return nil, fmt.Errorf("%s:%d: %s: %w", file, line, o.Kind, err)
 }
 
-// decode returns the node at fault with an error, if there is one.
-func (r *resource) decode(spec *yaml.Node) (*yaml.Node, error) {
+var objectName = regexp.MustCompile(`^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$`)
+
+const maxObjectName = 253
+
+func (r *resource) read(n *yaml.Node) error {
+	version, spec := member(n, "apiVersion").Value, member(n, "spec")
 	budget := maxValues
-	if !isSmall(spec, &budget) {
-		return nil, fmt.Errorf("its spec has more than %d keys in one mapping, or %d values in all", maxKeys, maxValues)
+	switch {
+	case version != apiVersion:
+		return fmt.Errorf("NACK does not serve %s; write %s", wire.Line(version, 64), apiVersion)
+	case !isSmall(spec, &budget):
+		return fmt.Errorf("its spec has more than %d keys in one mapping, or %d values in all", maxKeys, maxValues)
 	}
-	var written map[string]yaml.Node
-	err := spec.Decode(&written)
-	if err != nil && isTemplate(spec) {
-		return spec, errTemplate
+	for i := 0; i < len(n.Content); i += 2 {
+		key := n.Content[i]
+		if !slices.Contains([]string{"apiVersion", "kind", "metadata", "spec", "status", "<<"}, key.Value) {
+			return mistakeAt(key, "Kubernetes refuses the key %s beside spec; is it meant to be inside?", wire.Line(key.Value, 64))
+		}
+	}
+	err := r.decode(spec)
+	if err != nil && isTemplate(spec) || helmAction.MatchString(r.object.Name) {
+		return errTemplate
 	}
 	if err != nil {
-		return spec, fmt.Errorf("spec: %s", plain(err))
+		return err
 	}
-	attributes := r.spec.attributes()
-	for _, a := range attributes {
-		n, ok := written[a.key]
-		delete(written, a.key)
-		if !ok || n.ShortTag() == "!!null" {
-			continue
+	if len(r.object.Name) > maxObjectName || !objectName.MatchString(r.object.Name) || !isString(member(member(n, "metadata"), "name")) {
+		return errors.New("Kubernetes refuses its metadata.name: it must be text of lower-case letters, digits, hyphens and dots")
+	}
+	return r.identify()
+}
+
+func (r *resource) decode(spec *yaml.Node) error {
+	written, err := membersOf(spec, "spec")
+	if err != nil {
+		return err
+	}
+	types, byField := map[string]reflect.Type{}, map[string]string{}
+	for _, a := range r.spec.attributes() {
+		types[a.key], byField[a.field] = reflect.TypeOf(a.value), a.key
+	}
+	maps.Copy(types, fieldTypes(reflect.TypeFor[target]()))
+	err = checkKeys(written, types, byField, "spec")
+	if err != nil {
+		return err
+	}
+	for _, a := range r.spec.attributes() {
+		n, isWritten := written[a.key]
+		if isWritten && n.ShortTag() != "!!null" {
+			err = r.decodeAttribute(a, &n)
 		}
-		if a.key != "description" && a.key != "metadata" && isTemplate(&n) {
-			return &n, errTemplate
-		}
-		err := n.Decode(a.value)
 		if err != nil {
-			return &n, fmt.Errorf("spec.%s: %s", a.key, plain(err))
-		}
-		if n.Value != "" || n.Kind != yaml.ScalarNode {
-			r.Written = append(r.Written, a.field)
+			return err
 		}
 	}
-	if n, ok := written["preventUpdate"]; ok {
-		_ = n.Decode(&r.frozen) // only advice depends on it
-	}
-	for _, key := range slices.Sorted(maps.Keys(written)) {
-		if meant := misspelt(key, attributes); meant != "" {
-			return new(written[key]), fmt.Errorf("spec.%s is unknown to NACK, which would use its default; write %s", wire.Line(key, 64), meant)
-		}
-	}
-	return nil, nil
+	return spec.Decode(&r.target)
 }
 
-// misspelt returns the key that was meant. Any other key is how NACK connects,
-// or belongs to a later version of it.
-func misspelt(key string, known []attribute) string {
-	for _, a := range known {
-		near := len(key) > 4 && len(key) < 64 && levenshtein.ComputeDistance(strings.ToLower(key), strings.ToLower(a.key)) <= 1
-		if near || key == a.field || strings.EqualFold(key, a.key) {
-			return a.key
-		}
+func (r *resource) decodeAttribute(a attribute, n *yaml.Node) error {
+	if a.key != "description" && a.key != "metadata" && isTemplate(n) {
+		return errTemplate
 	}
-	return ""
+	err := n.Decode(a.value)
+	if err != nil {
+		return mistakeAt(n, "spec.%s: %s", a.key, plain(err))
+	}
+	if n.Value != "" || n.Kind != yaml.ScalarNode {
+		r.Written = append(r.Written, a.field)
+	}
+	return checkRange(n, r.object.Kind, a.key)
 }
 
-// settle works out the entity that NACK would make of the spec.
-func (r *resource) settle() error {
+// identify works out which entity the spec declares.
+func (r *resource) identify() error {
 	var key, name string
 	switch s := r.spec.(type) {
 	case *streamSpec:
-		r.Stream, key, name = s.config(), "name", s.Name
-		r.Entity.Stream = r.Stream.Name
+		key, name = "name", s.Name
+		r.Entity.Stream = s.Name
 	case *bucketSpec:
-		r.Stream, key, name = s.config(), "bucket", s.bucket
-		r.Entity.Stream = r.Stream.Name
-		r.Written = append(r.Written, "retention", "discard") // a bucket has no choice
+		key, name = "bucket", s.bucket
+		r.Entity.Stream = iac.BucketPrefix + s.bucket
+		r.Written = append(r.Written, "retention", "discard") // A bucket has no choice in these.
 	case *consumerSpec:
-		r.Consumer, key, name = s.config(), "durableName", s.Durable
+		key, name = "durableName", s.Durable
 		r.Entity = iac.Entity{Stream: s.stream, Consumer: s.Durable, IsConsumer: true}
 		if s.stream == "" {
 			key, name = "streamName", ""
-		}
-		if s.FilterSubject != "" && len(s.FilterSubjects) > 0 {
-			return errors.New("the server refuses filterSubject together with filterSubjects")
 		}
 	}
 	if name == "" {
@@ -133,19 +161,6 @@ func (r *resource) settle() error {
 	err := wire.ValidateName(name)
 	if err != nil {
 		return fmt.Errorf("spec.%s: %w", key, err)
-	}
-	return r.refusal()
-}
-
-func (r *resource) refusal() error {
-	s, c := r.Stream, r.Consumer
-	switch {
-	case s.MaxAge > 0 && s.Duplicates > s.MaxAge:
-		return errors.New("the server refuses a duplicateWindow that is longer than maxAge")
-	case s.AllowMsgSchedules && s.Discard == natsjs.DiscardNew:
-		return errors.New("the server refuses allowMsgSchedules with discard: new")
-	case c.MaxDeliver > 0 && len(c.BackOff) > c.MaxDeliver:
-		return errors.New("the server refuses a backoff with more steps than maxDeliver")
 	}
 	return nil
 }

@@ -1,6 +1,7 @@
 package nack
 
 import (
+	"strings"
 	"time"
 
 	natsjs "github.com/nats-io/nats.go/jetstream"
@@ -78,10 +79,10 @@ func (s *streamSpec) attributes() []attribute {
 		{"duplicateWindow", "duplicate_window", (*duration)(&s.Duplicates)},
 		{"noAck", "no_ack", &s.NoAck},
 		{"compression", "compression", oneOf(&s.Compression, map[string]natsjs.StoreCompression{
-			"none": natsjs.NoCompression, "s2": natsjs.S2Compression,
+			"": natsjs.NoCompression, "none": natsjs.NoCompression, "s2": natsjs.S2Compression,
 		})},
 		{"persistMode", "persist_mode", oneOf(&s.PersistMode, map[string]natsjs.PersistModeType{
-			"default": natsjs.DefaultPersistMode, "async": natsjs.AsyncPersistMode,
+			"": natsjs.DefaultPersistMode, "default": natsjs.DefaultPersistMode, "async": natsjs.AsyncPersistMode,
 		})},
 		{"firstSequence", "first_seq", &s.FirstSeq},
 		{"sealed", "sealed", &s.Sealed},
@@ -136,11 +137,11 @@ func (s *streamSpec) config() natsjs.StreamConfig {
 	if len(c.Subjects) == 0 && c.Mirror == nil && c.Sources == nil {
 		c.Subjects = []string{c.Name}
 	}
-	return iac.FillStream(c)
+	return c
 }
 
 type bucketSpec struct {
-	natsjs.StreamConfig
+	streamSpec
 	bucket     string
 	compressed bool
 }
@@ -155,22 +156,35 @@ func (b *bucketSpec) attributes() []attribute {
 		{"ttl", "max_age", (*duration)(&b.MaxAge)},
 		{"maxValueSize", "max_msg_size", &b.MaxMsgSize},
 		{"maxBytes", "max_bytes", &b.MaxBytes},
-		{"limitMarkerTtl", "subject_delete_marker_ttl", (*duration)(&b.SubjectDeleteMarkerTTL)},
+		{"limitMarkerTtl", "subject_delete_marker_ttl", (*int64)(&b.SubjectDeleteMarkerTTL)}, // It counts nanoseconds.
 		{"compression", "compression", &b.compressed},
 		{"placement", "placement", &b.Placement},
+		{"republish", "republish", &b.republish},
+		{"mirror", "mirror", &b.mirror},
+		{"sources", "sources", &b.sources},
 	}
 }
 
 func bucketOf(name string, c natsjs.StreamConfig) *bucketSpec {
-	return &bucketSpec{c, name, c.Compression == natsjs.S2Compression}
+	return &bucketSpec{*streamOf(c), name, c.Compression == natsjs.S2Compression}
 }
 
 func (b *bucketSpec) config() natsjs.StreamConfig {
-	c := b.StreamConfig
+	c := b.streamSpec.config()
 	if b.compressed {
 		c.Compression = natsjs.S2Compression
 	}
-	return iac.FillBucket(b.bucket, c)
+	c = iac.FillBucket(b.bucket, c)
+	if c.Mirror != nil {
+		c.Subjects = nil
+	}
+	// A bucket names the buckets that it copies from, not their streams.
+	for _, origin := range append(c.Sources, c.Mirror) {
+		if origin != nil {
+			origin.Name = iac.BucketPrefix + strings.TrimPrefix(origin.Name, iac.BucketPrefix)
+		}
+	}
+	return c
 }
 
 type consumerSpec struct {
@@ -217,7 +231,7 @@ func (c *consumerSpec) attributes() []attribute {
 		{"flowControl", "flow_control", &c.FlowControl},
 		{"rateLimitBps", "rate_limit_bps", &c.RateLimit},
 		{"priorityPolicy", "priority_policy", oneOf(&c.PriorityPolicy, map[string]natsjs.PriorityPolicy{
-			"none": natsjs.PriorityPolicyNone, "overflow": natsjs.PriorityPolicyOverflow,
+			"": natsjs.PriorityPolicyNone, "none": natsjs.PriorityPolicyNone, "overflow": natsjs.PriorityPolicyOverflow,
 			"pinned_client": natsjs.PriorityPolicyPinned, "prioritized": natsjs.PriorityPolicyPrioritized,
 		})},
 		{"priorityGroups", "priority_groups", &c.PriorityGroups},
@@ -227,10 +241,8 @@ func (c *consumerSpec) attributes() []attribute {
 	}
 }
 
-func (c *consumerSpec) config() natsjs.ConsumerConfig {
-	config := c.ConsumerConfig
-	if len(config.BackOff) > 0 {
-		config.AckWait = config.BackOff[0]
-	}
-	return iac.FillConsumer(config)
+// consumerOf writes the sampling rate without a percent sign, which legacy mode refuses.
+func consumerOf(stream string, c natsjs.ConsumerConfig) *consumerSpec {
+	c.SampleFrequency = strings.TrimSuffix(c.SampleFrequency, "%")
+	return &consumerSpec{c, stream}
 }

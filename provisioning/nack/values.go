@@ -17,6 +17,7 @@ import (
 // enum is a value that a manifest gives by name.
 type enum[T comparable] struct {
 	value *T
+	// names has "" if the CRD allows that.
 	names map[string]T
 }
 
@@ -24,7 +25,7 @@ func oneOf[T comparable](value *T, names map[string]T) *enum[T] { return &enum[T
 
 func (e *enum[T]) MarshalYAML() (any, error) {
 	for name, value := range e.names {
-		if value == *e.value {
+		if value == *e.value && name != "" {
 			return name, nil
 		}
 	}
@@ -33,11 +34,11 @@ func (e *enum[T]) MarshalYAML() (any, error) {
 
 func (e *enum[T]) UnmarshalYAML(n *yaml.Node) error {
 	value, known := e.names[n.Value]
-	if known {
-		*e.value = value
-	} else if n.Value != "" || n.Kind != yaml.ScalarNode {
-		return fmt.Errorf("it must be one of %s, in that spelling", strings.Join(slices.Sorted(maps.Keys(e.names)), ", "))
+	if !known {
+		names := strings.Join(slices.Sorted(maps.Keys(e.names)), ", ")
+		return fmt.Errorf("it must be one of %s, in that spelling", strings.TrimPrefix(names, ", "))
 	}
+	*e.value = value
 	return nil
 }
 

@@ -99,6 +99,9 @@ func (g *grants) stream(s plan.Stream) {
 	}
 	switch s.Role {
 	case plan.Bucket:
+		if s.Retention > 0 { // A key is read with the one request or the other, as the bucket allows.
+			g.api("DIRECT.GET."+s.Name()+".>", "STREAM.MSG.GET."+s.Name())
+		}
 		return
 	case plan.Records: // A desk reads every stream, since a failure can be in any.
 		g.api("STREAM.NAMES", "STREAM.LIST", "CONSUMER.LIST.*")

@@ -24,6 +24,7 @@ func Merge(sharers ...Stream) Stream {
 		merged.Foreign = merged.Foreign && s.Foreign
 		merged.Awaited = merged.Awaited && s.Awaited
 		merged.KeepStated = merged.KeepStated || s.KeepStated
+		merged.Retention = max(merged.Retention, s.Retention)
 		merged.Stated = union(merged.Stated, s.Stated)
 		merged.Holders = union(merged.Holders, s.Holders)
 		merged.OtherRoles = union(merged.OtherRoles, s.OtherRoles, []Role{s.Role})
@@ -46,8 +47,9 @@ func Merge(sharers ...Stream) Stream {
 	if len(metadata) > 0 {
 		config.Metadata = metadata
 	}
+	allKeepLatest := !slices.ContainsFunc(sharers, func(s Stream) bool { return !s.KeepsLatest() })
 	if !merged.States("discard_new_per_subject") {
-		config.DiscardNewPerSubject = config.Discard == natsjs.DiscardNew && config.MaxMsgsPerSubject > 0
+		config.DiscardNewPerSubject = config.Discard == natsjs.DiscardNew && config.MaxMsgsPerSubject > 0 && !allKeepLatest
 	}
 	if config.MaxAge > 0 {
 		config.Duplicates = min(config.Duplicates, config.MaxAge)

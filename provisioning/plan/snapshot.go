@@ -39,6 +39,11 @@ type Snapshot struct {
 	// Advise words a change as an edit of the code that the snapshot was read
 	// from. If it is nil, or returns "", fixes are commands of the nats CLI.
 	Advise func(Change) string
+	// ByHand picks the fields of a change that applying the edited code would leave
+	// as they are on an entity that exists. It may be nil.
+	ByHand func(Change) Fields
+	// Faults are what keeps the code from taking effect, whichever service needs it.
+	Faults []Fault
 }
 
 // Consumer finds a consumer by its stream's name and its own.
@@ -143,6 +148,8 @@ type Gap struct {
 	Stream, Consumer string
 	// IsConsumer is false for a stream, and for what may turn out to be anything.
 	IsConsumer bool
+	// Declared is the consumer, if only the name of its stream is missing.
+	Declared *FoundConsumer
 	// Reason says why the name is not known.
 	Reason string
 }
@@ -155,3 +162,26 @@ type Denial struct {
 	// Stream and Consumer name what it was needed for; both may be empty.
 	Stream, Consumer string
 }
+
+// Fault is a way in which a server will not be, or is not, as code declares it.
+type Fault struct {
+	Cause FaultCause
+	// Location, Stream and Consumer name the resource, as far as they are known.
+	Location, Stream, Consumer string
+	Problem                    string
+	// Fix may be empty if Mend is set, which is then the change to make on the server.
+	Fix  string
+	Mend *Change
+}
+
+// FaultCause says why code does not take effect.
+type FaultCause int
+
+const (
+	// Refused means that the apply would fail.
+	Refused FaultCause = iota
+	// Ignored means that the apply would pass over a value.
+	Ignored
+	// Pending means that the server differs from the code, and that an apply would mend it.
+	Pending
+)

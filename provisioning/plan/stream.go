@@ -55,6 +55,9 @@ type Stream struct {
 	// KeepStated says that the service's config sets how long the log keeps a
 	// handled message. The time itself is in the metadata of Config.
 	KeepStated bool `json:"keep_stated,omitempty"`
+	// Retention is how long the service must be able to read back a key of a bucket.
+	// It is 0 if the service only writes there.
+	Retention time.Duration `json:"retention,omitempty"`
 	// Holders lists the wildcards under which the service keeps schedules in the
 	// stream. It is empty if the service keeps none there. A holder is the stored
 	// message that makes the server publish another one later.

@@ -17,6 +17,9 @@ import (
 // advise words a change as an edit of the resource that declares the entity.
 func (inv *inventory) advise(c plan.Change) string {
 	r := inv.placed[iac.EntityOf(c)]
+	if r == nil {
+		r = inv.adrift(c)
+	}
 	switch {
 	case c.Action == plan.Created:
 		return adviseCreation(c)
@@ -27,6 +30,19 @@ func (inv *inventory) advise(c plan.Change) string {
 	default:
 		return adviseEdit(r, streamSchema(r.Type), iac.Edited(r.Stream, c.Fields), c.Fields, "the stream, which deletes its messages")
 	}
+}
+
+// adrift finds the consumer that a change is meant for among those whose stream is not
+// known. Their names may be the same, so it goes by the whole config.
+func (inv *inventory) adrift(c plan.Change) *resource {
+	for _, r := range inv.all {
+		isAdrift := r.Entity.IsConsumer && r.Entity.Stream == ""
+		if isAdrift && c.Consumer != nil && r.Entity.Consumer == c.Consumer.Durable &&
+			len(natsconfig.Differing(iac.Edited(r.Consumer, c.Fields), iac.Edited(*c.Consumer, c.Fields))) == 0 {
+			return r
+		}
+	}
+	return nil
 }
 
 func adviseCreation(c plan.Change) string {
@@ -42,9 +58,9 @@ func adviseCreation(c plan.Change) string {
 func adviseEdit[C natsconfig.Config](r *resource, s schema[C], wanted C, changed []plan.Field, loss string) string {
 	written, _ := s.decode(r.Values, r.change) // Read has decoded it before, without an error.
 	before, _ := s.settings(written)
-	after, err := s.express(s.of(wanted), iac.Edited(s.of(wanted).config(), changed))
+	after, err := s.express(s.of(wanted), iac.Edited(s.config(s.of(wanted)), changed))
 	if err != nil {
-		return "no edit of " + r.Address + " does that: " + strings.ReplaceAll(err.Error(), "\n", "; ")
+		return "no edit of " + r.Location + " does that: " + strings.ReplaceAll(err.Error(), "\n", "; ")
 	}
 	var edits []string
 	var replaces bool
@@ -59,7 +75,7 @@ func adviseEdit[C natsconfig.Config](r *resource, s schema[C], wanted C, changed
 	if len(edits) == 0 {
 		return ""
 	}
-	advice := "in " + r.Address + ", " + strings.Join(edits, ", ")
+	advice := "in " + r.Location + ", " + strings.Join(edits, ", ")
 	switch {
 	case r.change.does("create"): // There is nothing to lose yet, or it is lost already.
 	case replaces:

@@ -9,6 +9,7 @@ import (
 	natsjs "github.com/nats-io/nats.go/jetstream"
 
 	"github.com/jetbind/jetbind/internal/iac"
+	"github.com/jetbind/jetbind/internal/refusal"
 )
 
 // streamIDPrefix stands before a stream's name in its id.
@@ -17,9 +18,10 @@ const streamIDPrefix = "JETSTREAM_STREAM_"
 var consumers = schema[natsjs.ConsumerConfig]{
 	resource: consumerType,
 	blank: func() model[natsjs.ConsumerConfig] {
-		return &consumer{ConsumerConfig: natsjs.ConsumerConfig{AckWait: iac.AckWait, MaxDeliver: -1, MaxAckPending: 20000}}
+		return &consumer{ConsumerConfig: natsjs.ConsumerConfig{AckWait: refusal.DefaultAckWait, MaxDeliver: -1, MaxAckPending: 20000}}
 	},
-	of: consumerOf,
+	of:   consumerOf,
+	fill: iac.FillConsumer,
 }
 
 // consumer is a jetstream_consumer, but for its stream_id.
@@ -98,7 +100,7 @@ func consumerOf(config natsjs.ConsumerConfig) model[natsjs.ConsumerConfig] {
 	return c
 }
 
-func (c *consumer) config() natsjs.ConsumerConfig {
+func (c *consumer) request() natsjs.ConsumerConfig {
 	config := c.ConsumerConfig
 	config.OptStartSeq, config.OptStartTime, config.BackOff = 0, nil, nil
 	switch {
@@ -121,7 +123,7 @@ func (c *consumer) config() natsjs.ConsumerConfig {
 	if c.samplePercent > 0 {
 		config.SampleFrequency = strconv.Itoa(c.samplePercent)
 	}
-	return iac.FillConsumer(config)
+	return config
 }
 
 // priority is a policy whose absence the provider calls "none", and nats.go "".

@@ -26,6 +26,9 @@ type document struct {
 	} `json:"configuration"`
 	Errored  bool  `json:"errored"`
 	Complete *bool `json:"complete"`
+
+	// prefix stands before each address in a finding, if there are several documents.
+	prefix string
 }
 
 type tree struct {
@@ -52,7 +55,9 @@ func (id identity) isJetStream() bool {
 
 type instance struct {
 	identity
-	Values     values `json:"values"`
+	Values values `json:"values"`
+	// Sensitive mirrors the values, with true at each leaf that Terraform would not print.
+	Sensitive  any    `json:"sensitive_values"`
 	Tainted    bool   `json:"tainted"`
 	DeposedKey string `json:"deposed_key"`
 }
@@ -75,8 +80,11 @@ type change struct {
 		Actions []string `json:"actions"`
 		Before  values   `json:"before"`
 		// AfterUnknown mirrors the values, with true at each unknown leaf.
-		AfterUnknown any     `json:"after_unknown"`
-		ReplacePaths [][]any `json:"replace_paths"`
+		AfterUnknown any `json:"after_unknown"`
+		// These two are as in an instance.
+		BeforeSensitive any     `json:"before_sensitive"`
+		AfterSensitive  any     `json:"after_sensitive"`
+		ReplacePaths    [][]any `json:"replace_paths"`
 	} `json:"change"`
 }
 
@@ -86,14 +94,16 @@ func (c *change) does(action string) bool {
 
 // leavesUnknown reports whether any part of an attribute is known only after the apply.
 func (c *change) leavesUnknown(attribute string) bool {
-	if c == nil {
-		return false
-	}
-	attributes, isObject := c.Change.AfterUnknown.(map[string]any)
+	return c != nil && isMarked(c.Change.AfterUnknown, attribute)
+}
+
+// isMarked reports whether marks, which mirror a resource's values, have true in an attribute.
+func isMarked(marks any, attribute string) bool {
+	attributes, isObject := marks.(map[string]any)
 	if isObject {
 		return anyTrue(attributes[attribute])
 	}
-	return anyTrue(c.Change.AfterUnknown)
+	return anyTrue(marks)
 }
 
 func anyTrue(v any) bool {
@@ -126,6 +136,8 @@ type arguments struct {
 
 type resourceConfig struct {
 	Address string `json:"address"`
+	// Provider names the provider block, and so the server.
+	Provider string `json:"provider_config_key"`
 	arguments
 }
 

@@ -4,13 +4,9 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"regexp"
-	"strconv"
 	"strings"
 
-	"github.com/hashicorp/hcl/v2"
 	"github.com/hashicorp/hcl/v2/hclwrite"
-	natsjs "github.com/nats-io/nats.go/jetstream"
 	"github.com/zclconf/go-cty/cty"
 
 	"github.com/jetbind/jetbind/internal/iac"
@@ -20,34 +16,40 @@ import (
 // A module may have only one required_providers block, so this one brings none.
 const preamble = `# Written by jetbind for the provider nats-io/jetstream, 0.4.0 or later.
 # Durations are in seconds.
+# To replace an export that has other labels, write this one with --moved-from.
 `
 
 // Export writes every stream and consumer of c, Auto or Manual, as Terraform
 // resources. If Terraform cannot express a value exactly, as with a duration of
-// 1.5 seconds, it returns an error and writes nothing.
+// 1.5 seconds, or the server would refuse one, it returns an error and writes nothing.
+//
+// The type and the label of a resource depend only on its entity, so they stay as
+// they are when other resources come and go. A stream has prevent_destroy. If c has a
+// consumer but not its stream, that is taken to be declared elsewhere.
 //
 // Unless the service's config states otherwise, a stream has three replicas and a
 // broadcast stream has interest retention. A log that would fill with handled
 // messages is an error, which names the limit to state.
 func Export(w io.Writer, c plan.Connection) error {
-	file := hclwrite.NewEmptyFile()
-	x := exporter{body: file.Body(), taken: map[string]bool{}}
 	declared, err := iac.Streams(c)
 	if err != nil {
 		return err
 	}
+	file := hclwrite.NewEmptyFile()
 	var problems []error
 	for _, s := range declared {
-		s.Config = iac.FillStream(s.Config)
-		label, err := x.addStream(s)
+		err := addStream(file.Body(), s.Stream)
 		if err != nil {
 			problems = append(problems, fmt.Errorf("stream %s: %w", s.Name(), err))
 		}
-		for _, consumer := range s.Consumers {
-			err := x.addConsumer(consumer, s.Config, label)
-			if err != nil {
-				problems = append(problems, fmt.Errorf("consumer %s/%s: %w", s.Name(), consumer.Durable, err))
-			}
+	}
+	for _, s := range c.Subscriptions {
+		if s.Consumer == nil {
+			continue
+		}
+		err := addConsumer(file.Body(), c, s)
+		if err != nil {
+			problems = append(problems, fmt.Errorf("consumer %s/%s: %w", s.Stream, s.Consumer.Name(), err))
 		}
 	}
 	if len(problems) > 0 {
@@ -61,62 +63,45 @@ func Export(w io.Writer, c plan.Connection) error {
 	return err
 }
 
-type exporter struct {
-	body *hclwrite.Body
-	// taken holds the addresses written so far.
-	taken map[string]bool
-}
-
-func (x exporter) addStream(s iac.Stream) (label string, err error) {
-	config := s.Config
+func addStream(file *hclwrite.Body, s plan.Stream) error {
+	schema, config := streams, s.Config
 	if s.Role == plan.Bucket {
-		asBucket := config
-		asBucket.DenyDelete = true // The provider sets it on every bucket.
-		settings, err := buckets.express(bucketOf(asBucket), asBucket)
-		if err == nil {
-			body, label := x.add(bucketType, strings.TrimPrefix(config.Name, iac.BucketPrefix))
-			write(body, settings)
-			return label, nil
-		}
+		schema = buckets
+		config.DenyDelete = true // The provider sets it on every bucket.
 	}
-	settings, err := streams.express(streamOf(config), config)
-	body, label := x.add(streamType, config.Name)
+	settings, err := schema.express(schema.of(config), config)
+	body := addResource(file, streamAddress(s))
 	write(body, settings)
-	return label, errors.Join(err, firstBroken(streamRules(config), nil))
+	body.AppendNewline()
+	body.AppendNewBlock("lifecycle", nil).Body().SetAttributeValue("prevent_destroy", cty.True)
+	return err
 }
 
-func (x exporter) addConsumer(config natsjs.ConsumerConfig, stream natsjs.StreamConfig, streamLabel string) error {
-	if strings.Contains(stream.Name, "_CONSUMER_") {
+func addConsumer(file *hclwrite.Body, c plan.Connection, s plan.Subscription) error {
+	if strings.Contains(s.Stream, "_CONSUMER_") {
 		return errors.New("the provider cannot tell a consumer from a stream that has _CONSUMER_ in its name")
 	}
-	wanted := iac.FillConsumer(config)
+	wanted := iac.FillConsumer(s.Consumer.Config)
 	written := wanted
-	written.MaxWaiting = config.MaxWaiting // The server's default needs no line.
+	written.MaxWaiting = s.Consumer.Config.MaxWaiting // The server's default needs no line.
 	settings, err := consumers.express(consumerOf(written), wanted)
-	body, _ := x.add(consumerType, config.Durable)
-	body.SetAttributeTraversal("stream_id", hcl.Traversal{
-		hcl.TraverseRoot{Name: streamType}, hcl.TraverseAttr{Name: streamLabel}, hcl.TraverseAttr{Name: "id"},
-	})
+	body := addResource(file, consumerAddress(s))
+	stream, isHere := c.Stream(s.Stream)
+	if isHere {
+		body.SetAttributeRaw("stream_id", reference(streamAddress(stream).String()+".id"))
+	} else {
+		body.SetAttributeValue("stream_id", cty.StringVal(streamIDPrefix+s.Stream))
+	}
 	write(body, settings)
-	return errors.Join(err, firstBroken(consumerRules(wanted, stream.ConsumerLimits), nil))
+	return err
 }
 
-var notInLabel = regexp.MustCompile(`[^a-z0-9_]+`)
-
-// add appends a resource with a label that is made from name and is its own.
-func (x exporter) add(resourceType, name string) (body *hclwrite.Body, label string) {
-	base := notInLabel.ReplaceAllString(strings.ToLower(name), "_")
-	if base == "" || base[0] <= '9' {
-		base = "_" + base
-	}
-	label = base
-	for n := 2; x.taken[resourceType+"."+label]; n++ {
-		label = base + "_" + strconv.Itoa(n)
-	}
-	x.taken[resourceType+"."+label] = true
-	x.body.AppendNewline()
-	return x.body.AppendNewBlock("resource", []string{resourceType, label}).Body(), label
+func addResource(file *hclwrite.Body, a address) *hclwrite.Body {
+	return addBlock(file, "resource", a.resourceType, a.label)
 }
+
+// reference writes an address as it is, without quotes.
+func reference(address string) hclwrite.Tokens { return hclwrite.TokensForIdentifier(address) }
 
 func write(body *hclwrite.Body, settings []setting) {
 	for _, s := range settings {

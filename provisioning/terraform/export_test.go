@@ -5,6 +5,7 @@ import (
 	"context"
 	"encoding/json"
 	"os/exec"
+	"strings"
 	"testing"
 	"time"
 
@@ -40,7 +41,7 @@ func firstPlan(t *testing.T, source []byte) object {
 	for _, block := range file.Body.(*hclsyntax.Body).Blocks {
 		r := resource(block.Labels[0]+"."+block.Labels[1], nil)
 		expressions, unknown := object{}, object{"id": true}
-		if id, ok := block.Body.Attributes["stream_id"]; ok {
+		if id, ok := block.Body.Attributes["stream_id"]; ok && len(id.Expr.Variables()) > 0 {
 			stream := "jetstream_stream." + id.Expr.Variables()[0][1].(hcl.TraverseAttr).Name
 			expressions["stream_id"], unknown["stream_id"] = refersTo(stream+".id", stream), true
 			delete(block.Body.Attributes, "stream_id")
@@ -65,6 +66,9 @@ func evaluate(t *testing.T, body *hclsyntax.Body) object {
 		values[name] = json.RawMessage(raw)
 	}
 	for _, block := range body.Blocks {
+		if block.Type == "lifecycle" {
+			continue
+		}
 		earlier, _ := values[block.Type].(list)
 		values[block.Type] = append(earlier, evaluate(t, block.Body))
 	}
@@ -121,4 +125,57 @@ func TestTerraformFindsNothingToFormat(t *testing.T) {
 		require.NoError(t, err)
 		require.Equal(t, string(source), string(formatted))
 	}
+}
+
+func TestResourcesDependOnlyOnTheirEntities(t *testing.T) {
+	t.Parallel()
+	plantest.StableNames(t, func(c plan.Connection) map[string]string {
+		source := export(t, c)
+		file, diagnostics := hclsyntax.ParseConfig(source, "export.tf", hcl.InitialPos)
+		require.Empty(t, diagnostics)
+		resources := map[string]string{}
+		for _, block := range file.Body.(*hclsyntax.Body).Blocks {
+			require.True(t, hclsyntax.ValidIdentifier(block.Labels[1]), block.Labels[1])
+			text := string(block.Range().SliceBytes(source))
+			require.Equal(t, block.Labels[0] != "jetstream_consumer", strings.Contains(text, "prevent_destroy = true"), text)
+			resources[strings.Join(block.Labels, ".")] = text
+		}
+		return resources
+	})
+}
+
+func TestMovesKeepWhatAnEarlierExportDeployed(t *testing.T) {
+	t.Parallel()
+	c := plantest.Orders(t).Connections[0]
+	c.Streams = append(c.Streams, plan.NewBucket(plan.KindRegistry, "registry", time.Minute, -1))
+	moves := func(document object) (string, error) {
+		var source strings.Builder
+		err := terraform.ExportMoves(&source, c, bytes.NewReader(encode(t, document)))
+		return strings.Join(strings.Fields(source.String()), " "), err
+	}
+	bucket := object{"name": "KV_registry", "subjects": list{"$KV.registry.>"}}
+	source, err := moves(state(holding(
+		stream, resource("jetstream_consumer.worker_2", workerValues), resource("jetstream_stream.kv_registry", bucket),
+		resource("jetstream_consumer.worker", with(workerValues, object{"stream_id": "JETSTREAM_STREAM_BILLING"})),
+	)))
+	require.NoError(t, err)
+	assert.Equal(t, "moved { from = jetstream_stream.orders to = jetstream_stream.ORDERS } "+
+		"moved { from = jetstream_consumer.worker_2 to = jetstream_consumer.ORDERS--worker } "+
+		"removed { from = jetstream_stream.kv_registry lifecycle { destroy = false } } "+
+		`import { to = jetstream_kv_bucket.registry id = "JETSTREAM_KV_registry" }`, source)
+
+	source, err = moves(state(holding(resource("jetstream_stream.ORDERS", streamValues))))
+	require.NoError(t, err)
+	assert.Empty(t, source, "it has moved already")
+
+	inModule := func(r object) object {
+		return state(object{"child_modules": list{with(holding(r), object{"address": "module.nats"})}})
+	}
+	source, err = moves(inModule(resource("module.nats.jetstream_stream.orders", streamValues)))
+	require.NoError(t, err)
+	assert.Equal(t, "moved { from = jetstream_stream.orders to = jetstream_stream.ORDERS }", source)
+	_, err = moves(inModule(resource("module.nats.jetstream_stream.kv_registry", bucket)))
+	assert.ErrorContains(t, err, "`terraform import` module.nats.jetstream_kv_bucket.registry with the id JETSTREAM_KV_registry")
+	_, err = moves(planOf(holding(stream), nil))
+	assert.ErrorContains(t, err, "this is a plan")
 }

@@ -5,13 +5,10 @@ package terraform
 
 import (
 	"cmp"
-	"errors"
 	"fmt"
 	"io"
 	"slices"
 	"strings"
-
-	natsjs "github.com/nats-io/nats.go/jetstream"
 
 	"github.com/jetbind/jetbind/internal/iac"
 	"github.com/jetbind/jetbind/internal/text/textfile"
@@ -20,47 +17,82 @@ import (
 
 // Read takes the output of `terraform show -json`, for a plan or a state, and
 // returns the streams, buckets and consumers as they will be after the apply.
-// What the apply deletes is there too, with its Destruction. A plan that the
-// server would refuse is an error.
-func Read(r io.Reader) (plan.Snapshot, error) {
-	data, err := textfile.ReadAll(r)
-	if err != nil {
-		return plan.Snapshot{}, err
-	}
-	doc, err := parse(data)
-	if err != nil {
-		return plan.Snapshot{}, err
-	}
-	inv := inventory{placed: map[iac.Entity]*resource{}}
-	err = inv.declare(doc.resources())
-	if err != nil {
-		return plan.Snapshot{}, err
-	}
-	err = inv.destroy(doc.ResourceChanges)
-	if err != nil {
-		return plan.Snapshot{}, err
-	}
-	err = inv.refusals()
-	if err != nil {
-		return plan.Snapshot{}, fmt.Errorf("the server would refuse this plan: %w", err)
-	}
-	snapshot := inv.snapshot()
-	if doc.Complete != nil && !*doc.Complete {
-		snapshot.Gaps = append(snapshot.Gaps, plan.Gap{Reason: "the plan is incomplete: it was made with -target, or defers some changes"})
-	}
-	return snapshot, nil
+// What the apply deletes is there too, with its Destruction, and what the server
+// would refuse is among the Faults. A sensitive value counts as unknown.
+func Read(r io.Reader) (plan.Snapshot, error) { return ReadAll(Input{Reader: r}) }
+
+// Input is the plan or the state of one root module.
+type Input struct {
+	// Name stands before its errors and, if there are several inputs, its addresses.
+	Name string
+	io.Reader
 }
 
-// inventory holds the resources of a document.
+// ReadAll is [Read] for several root modules that manage one NATS system.
+func ReadAll(inputs ...Input) (plan.Snapshot, error) {
+	inv, err := readInventory(inputs)
+	if err != nil {
+		return plan.Snapshot{}, err
+	}
+	snapshot := inv.snapshot()
+	snapshot.Faults, err = inv.refusals()
+	return snapshot, err
+}
+
+func (in Input) parse() (*document, error) {
+	data, err := textfile.ReadAll(in)
+	if err != nil {
+		return nil, err
+	}
+	return parse(data)
+}
+
+// inventory holds the resources of some documents.
 type inventory struct {
-	all []*resource
+	docs    []*document
+	secrets secrets
+	all     []*resource
 	// placed has the resources that alone declare an entity, whose name is known.
 	placed map[iac.Entity]*resource
 }
 
+func readInventory(inputs []Input) (*inventory, error) {
+	inv := &inventory{}
+	for _, in := range inputs {
+		doc, err := in.parse()
+		if err != nil && in.Name != "" {
+			err = fmt.Errorf("%s: %w", in.Name, err)
+		}
+		if err != nil {
+			return nil, err
+		}
+		if len(inputs) > 1 {
+			doc.prefix = in.Name + ": "
+		}
+		inv.docs = append(inv.docs, doc)
+	}
+	inv.secrets = findSecrets(inv.docs)
+	for _, doc := range inv.docs {
+		err := inv.declare(doc.resources())
+		if err != nil {
+			return nil, err
+		}
+	}
+	inv.place()
+	for _, doc := range inv.docs {
+		err := inv.destroy(doc)
+		if err != nil {
+			return nil, err
+		}
+	}
+	inv.destroyWithStreams()
+	return inv, nil
+}
+
+// declare adds the resources of one document, within which references are followed.
 func (inv *inventory) declare(resources []*resource) error {
-	inv.all = resources
 	for _, r := range resources {
+		inv.secrets.hide(r, r.change)
 		err := r.decode()
 		if err != nil {
 			return err
@@ -69,61 +101,78 @@ func (inv *inventory) declare(resources []*resource) error {
 			r.Destruction = "replaced by the next apply, because it is tainted"
 		}
 	}
-	tracer, first := newTracer(resources), map[iac.Entity]*resource{}
+	tracer := newTracer(resources)
 	for _, r := range resources {
 		if r.Entity.IsConsumer && r.Entity.Stream == "" {
 			r.findStream(tracer)
 		}
-		if r.Doubt != "" {
-			continue
-		}
-		twin := first[r.Entity]
-		if twin != nil {
-			r.Doubt = fmt.Sprintf("both %s and %s declare it, perhaps for different servers", twin.Address, r.Address)
-			twin.Doubt = r.Doubt
-			delete(inv.placed, r.Entity)
-		} else {
-			first[r.Entity], inv.placed[r.Entity] = r, r
-		}
 	}
+	inv.all = append(inv.all, resources...)
 	return nil
 }
 
-// destroy marks what the changes delete. It goes by the names on the server,
-// since a name can move to another address, and an address to another name.
-func (inv *inventory) destroy(changes []*change) error {
-	for _, c := range changes {
+// place finds the resource of each entity. Two that declare the same one are in doubt.
+func (inv *inventory) place() {
+	inv.placed = map[iac.Entity]*resource{}
+	first := map[iac.Entity]*resource{}
+	for _, r := range inv.all {
+		twin := first[r.Entity]
+		switch {
+		case r.Doubt != "":
+		case twin == nil:
+			first[r.Entity], inv.placed[r.Entity] = r, r
+		default:
+			r.Doubt = fmt.Sprintf("both %s and %s declare it, perhaps for different servers", twin.Location, r.Location)
+			twin.Doubt = r.Doubt
+			delete(inv.placed, r.Entity)
+		}
+	}
+}
+
+// destroy marks what a plan deletes. It goes by the names on the server, since a
+// name can move to another address, and an address to another name.
+func (inv *inventory) destroy(doc *document) error {
+	for _, c := range doc.ResourceChanges {
 		if !c.does("delete") || !c.isJetStream() {
 			continue
 		}
-		old, err := c.former()
+		old, err := c.former(doc.prefix+c.Address, inv.secrets)
 		if err != nil {
 			return err
 		}
+		isNameless := old.Doubt != "" || old.Entity.Stream == ""
 		heir := inv.placed[old.Entity] // It is what has that name after the apply.
 		switch {
-		case old.Doubt != "" || old.Entity.Stream == "":
-			return fmt.Errorf("%s is deleted, but the plan does not give its name", c.Address)
+		case isNameless && len(old.hidden) > 0:
+			old.Doubt = old.Location + " is deleted, and its name is sensitive"
+			old.Entity = iac.Entity{}
+			inv.all = append(inv.all, old)
+		case isNameless:
+			return fmt.Errorf("%s is deleted, but the plan does not give its name", old.Location)
 		case heir == nil:
 			old.Destruction = c.destruction()
 			old.vacate()
 			inv.all = append(inv.all, old)
 			inv.placed[old.Entity] = old
-		case heir.Address != c.Address && heir.change.does("create"):
-			heir.Destruction = fmt.Sprintf("destroyed as %s and created anew; a moved block would keep it", c.Address)
-		case heir.Address != c.Address:
-			heir.Destruction = "destroyed as " + c.Address
+		case heir.Location != old.Location && heir.change.does("create"):
+			heir.Destruction = "destroyed as " + old.Location + " and created anew; " +
+				"a moved block would keep it, and `jetbind export terraform --moved-from` writes those"
+		case heir.Location != old.Location:
+			heir.Destruction = "destroyed as " + old.Location
 		default:
 			heir.Destruction = c.destruction()
 		}
 	}
+	return nil
+}
+
+func (inv *inventory) destroyWithStreams() {
 	for _, r := range inv.all {
 		stream := inv.placed[iac.Entity{Stream: r.Entity.Stream}]
 		if r.Destruction == "" && !r.change.does("create") && stream != nil && stream.Destruction != "" {
-			r.Destruction = "deleted with its stream, " + stream.Address
+			r.Destruction = "deleted with its stream, " + stream.Location
 		}
 	}
-	return nil
 }
 
 // vacate keeps a deleted entity from taking subjects or competing for them.
@@ -169,41 +218,15 @@ func (c *change) destruction() string {
 	return fate + ", because " + reason
 }
 
-// refusals lists what plans cleanly and then fails on apply.
-func (inv *inventory) refusals() error {
-	var all []error
-	for _, r := range inv.all {
-		if !r.change.does("create") && !r.change.does("update") {
-			continue
-		}
-		rules := streamRules(r.Stream)
-		if r.Entity.IsConsumer {
-			var limits natsjs.StreamConsumerLimits
-			stream := inv.placed[iac.Entity{Stream: r.Entity.Stream}]
-			if stream != nil {
-				limits = stream.Stream.ConsumerLimits
-			}
-			rules = consumerRules(r.Consumer, limits)
-		}
-		if r.change.does("update") {
-			old, err := r.change.former()
-			if err != nil {
-				return err
-			}
-			rules = append(rules, updateRules(old, r)...)
-		}
-		err := firstBroken(rules, r.Unknown)
-		if err != nil {
-			all = append(all, fmt.Errorf("%s: %w", r.Address, err))
-		}
-	}
-	return errors.Join(all...)
-}
-
 func (inv *inventory) snapshot() plan.Snapshot {
 	s := iac.NewSnapshot(inv.advise)
 	for _, r := range inv.all {
 		r.AddTo(&s)
+	}
+	for _, doc := range inv.docs {
+		if doc.Complete != nil && !*doc.Complete {
+			s.Gaps = append(s.Gaps, plan.Gap{Reason: doc.prefix + "the plan is incomplete: it was made with -target, or defers some changes"})
+		}
 	}
 	for _, list := range s.Consumers {
 		slices.SortFunc(list, func(a, b plan.FoundConsumer) int { return cmp.Compare(a.Name, b.Name) })

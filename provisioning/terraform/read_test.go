@@ -190,8 +190,6 @@ func TestDestructionOfWhatIsNeededIsAnError(t *testing.T) {
 
 func TestWrongInputSaysWhatItIs(t *testing.T) {
 	t.Parallel()
-	brief := resource("jetstream_stream.orders", with(streamValues, object{"max_age": 60}))
-	toLimits := change(stream, object{"actions": list{"update"}, "before": with(streamValues, object{"retention": "limits"})})
 	document := func(o object) string { return string(encode(t, o)) }
 	for input, want := range map[string]string{
 		" \r\n":                                          "the input is empty",
@@ -207,8 +205,6 @@ func TestWrongInputSaysWhatItIs(t *testing.T) {
 		`{"format_version": "1.2", "errored": true}`:     "planning failed",
 		strings.Repeat("[", 1<<20):                       "not the JSON of a Terraform plan",
 
-		document(planOf(holding(brief), nil, creation(brief))):                                                        "jetstream_stream.orders: duplicate_window, which is 120 unless it is written, must not exceed max_age",
-		document(planOf(holding(stream), nil, toLimits)):                                                              "retention cannot change from limits to workqueue in place",
 		document(state(holding(resource("jetstream_consumer.c", with(workerValues, object{"stream_id": "ORDERS"}))))): `or "JETSTREAM_STREAM_ORDERS"`,
 	} {
 		_, err := terraform.Read(strings.NewReader(input))

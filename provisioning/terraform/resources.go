@@ -3,6 +3,7 @@ package terraform
 import (
 	"cmp"
 	"fmt"
+	"maps"
 	"slices"
 	"strings"
 
@@ -18,8 +19,12 @@ type resource struct {
 	change *change
 	block  *resourceConfig
 
-	// The rest is set by decode.
+	// hidden names the attributes whose values were taken out, because they are sensitive.
+	hidden []string
+
+	// Resource and request are set by decode, but for the Location.
 	iac.Resource
+	request iac.Request
 }
 
 // resources lists what will exist after the apply, as far as doc tells.
@@ -46,7 +51,11 @@ func (doc *document) resources() []*resource {
 	}
 	// A plan with -target or -refresh-only leaves the rest as it is.
 	rest := collect(nil, doc.PriorState.Values.Root, root)
-	return append(list, slices.DeleteFunc(rest, func(r *resource) bool { return mentioned[r.Address] })...)
+	list = append(list, slices.DeleteFunc(rest, func(r *resource) bool { return mentioned[r.Address] })...)
+	for _, r := range list {
+		r.Location = doc.prefix + r.Address
+	}
+	return list
 }
 
 func (m *moduleConfig) blocks() map[string]*resourceConfig {
@@ -72,42 +81,45 @@ func collect(list []*resource, m module, s *scope) []*resource {
 }
 
 // former is the resource as it is before the change.
-func (c *change) former() (*resource, error) {
-	r := &resource{instance: instance{identity: c.identity, Values: c.Change.Before}}
+func (c *change) former(location string, secrets secrets) (*resource, error) {
+	r := &resource{instance: instance{identity: c.identity, Values: maps.Clone(c.Change.Before)}}
+	r.Location = location
+	secrets.hide(r, c)
 	err := r.decode()
 	return r, err
 }
 
 func (r *resource) decode() (err error) {
-	r.Location = r.Address
 	if r.Type == consumerType {
 		err = r.decodeConsumer()
 	} else {
 		err = r.decodeStream()
 	}
 	if err != nil {
-		return fmt.Errorf("%s: %w", r.Address, err)
+		return fmt.Errorf("%s: %w", r.Location, err)
 	}
 	return nil
 }
 
 func (r *resource) decodeStream() (err error) {
-	r.Stream, err = declare(r, streamSchema(r.Type))
+	r.request.SentStream, err = declare(r, streamSchema(r.Type))
+	r.Stream = iac.FillStream(r.request.SentStream)
 	r.Entity.Stream = r.Stream.Name
 	if r.Stream.Name == "" {
-		r.Doubt = "the name of " + r.Address + " is not known until apply"
+		r.Doubt = r.whyUnknown("name")
 	}
 	return err
 }
 
 func (r *resource) decodeConsumer() (err error) {
-	r.Consumer, err = declare(r, consumers)
+	r.request.SentConsumer, err = declare(r, consumers)
+	r.Consumer = iac.FillConsumer(r.request.SentConsumer)
 	if err != nil {
 		return err
 	}
 	r.Entity = iac.Entity{Consumer: r.Consumer.Durable, IsConsumer: true}
 	if r.Consumer.Durable == "" {
-		r.Doubt = "the durable_name of " + r.Address + " is not known until apply"
+		r.Doubt = r.whyUnknown("durable_name")
 	}
 	id := r.Values.text("stream_id")
 	stream, isID := strings.CutPrefix(id, streamIDPrefix)
@@ -122,12 +134,14 @@ func (r *resource) decodeConsumer() (err error) {
 // findStream names the stream of a consumer whose stream_id is not known yet.
 func (r *resource) findStream(t *tracer) {
 	var from origin
-	if r.block != nil {
+	if r.block != nil && !slices.Contains(r.hidden, "stream_id") {
 		from = t.trace(r.scope, r.block.Expressions["stream_id"], r.block.ForEach)
 	}
 	switch {
-	case from.doubt != "" || from.stream == nil:
-		r.Doubt = "the stream_id of " + r.Address + " " + cmp.Or(from.doubt, "is not known until apply")
+	case from.doubt != "":
+		r.Doubt = "the stream_id of " + r.Location + " " + from.doubt
+	case from.stream == nil:
+		r.Doubt = r.whyUnknown("stream_id")
 	case from.stream.Stream.Name == "":
 		r.Doubt = from.stream.Doubt
 	default:
@@ -135,7 +149,14 @@ func (r *resource) findStream(t *tracer) {
 	}
 }
 
-// declare decodes r's config, and notes which fields are unknown or written.
+func (r *resource) whyUnknown(attribute string) string {
+	if slices.Contains(r.hidden, attribute) {
+		return "the " + attribute + " of " + r.Location + " is sensitive"
+	}
+	return "the " + attribute + " of " + r.Location + " is not known until apply"
+}
+
+// declare decodes what the provider sends for r, and notes which fields are unknown or written.
 func declare[C natsconfig.Config](r *resource, s schema[C]) (config C, err error) {
 	m, err := s.decode(r.Values, r.change)
 	if err != nil {
@@ -145,7 +166,7 @@ func declare[C natsconfig.Config](r *resource, s schema[C]) (config C, err error
 		r.Written = []string{}
 	}
 	for _, a := range m.attributes() {
-		unknown := r.change.leavesUnknown(a.name)
+		unknown := r.change.leavesUnknown(a.name) || slices.Contains(r.hidden, a.name)
 		if r.block != nil {
 			e := r.block.Expressions[a.name]
 			isDynamic := a.is(block) && (unknown || isSet(r.Values[a.name])) // The configuration omits dynamic blocks.
@@ -165,5 +186,5 @@ func declare[C natsconfig.Config](r *resource, s schema[C]) (config C, err error
 	slices.Sort(r.Unknown)
 	slices.Sort(r.Written)
 	r.Unknown, r.Written = slices.Compact(r.Unknown), slices.Compact(r.Written)
-	return m.config(), nil
+	return m.request(), nil
 }

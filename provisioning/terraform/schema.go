@@ -45,8 +45,8 @@ func (a attribute) is(t trait) bool { return a.traits&t != 0 }
 // model is a resource in the provider's terms.
 type model[C natsconfig.Config] interface {
 	attributes() []attribute
-	// config is what the server would hold after an apply.
-	config() C
+	// request is what the provider sends to the server.
+	request() C
 }
 
 // schema translates between one type of resource and a config.
@@ -55,7 +55,12 @@ type schema[C natsconfig.Config] struct {
 	// blank has the provider's defaults.
 	blank func() model[C]
 	of    func(C) model[C]
+	// fill adds the server's defaults to a request.
+	fill func(C) C
 }
+
+// config is what the server would hold after an apply.
+func (s schema[C]) config(m model[C]) C { return s.fill(m.request()) }
 
 // decode leaves what is unset or unknown at its default.
 func (s schema[C]) decode(v values, c *change) (model[C], error) {
@@ -124,7 +129,7 @@ func (s schema[C]) express(m model[C], wanted C) ([]setting, error) {
 		return nil, err
 	}
 	var problems []error
-	for _, d := range natsconfig.Compare(m.config(), wanted) {
+	for _, d := range natsconfig.Compare(s.config(m), wanted) {
 		why := "it would become " + natsconfig.Format(d.Name, d.Found)
 		duration, _ := d.Wanted.(time.Duration)
 		if duration%time.Second != 0 || d.Name == "backoff" {

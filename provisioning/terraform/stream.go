@@ -13,7 +13,8 @@ var streams = schema[natsjs.StreamConfig]{
 	blank: func() model[natsjs.StreamConfig] {
 		return streamOf(iac.FillStream(natsjs.StreamConfig{AllowDirect: true}))
 	},
-	of: streamOf,
+	of:   streamOf,
+	fill: iac.FillStream,
 }
 
 // stream is a jetstream_stream. The fields beside the config are those that the
@@ -95,7 +96,7 @@ func streamOf(c natsjs.StreamConfig) model[natsjs.StreamConfig] {
 	return s
 }
 
-func (s *stream) config() natsjs.StreamConfig {
+func (s *stream) request() natsjs.StreamConfig {
 	c := s.StreamConfig
 	c.NoAck, c.Placement, c.Sources = !s.ack, placed(s.placement), nil
 	if s.republish.Source != "" {
@@ -110,7 +111,7 @@ func (s *stream) config() natsjs.StreamConfig {
 	for _, from := range s.origin {
 		c.Sources = append(c.Sources, from.config())
 	}
-	return iac.FillStream(c)
+	return c
 }
 
 // placed drops tags without a cluster, as the provider does.
@@ -168,7 +169,8 @@ var buckets = schema[natsjs.StreamConfig]{
 	blank: func() model[natsjs.StreamConfig] {
 		return bucketOf(iac.FillStream(natsjs.StreamConfig{MaxMsgsPerSubject: 5}))
 	},
-	of: bucketOf,
+	of:   bucketOf,
+	fill: iac.FillStream,
 }
 
 // bucket is a jetstream_kv_bucket, which is a stream of a fixed design.
@@ -202,7 +204,7 @@ func bucketOf(c natsjs.StreamConfig) model[natsjs.StreamConfig] {
 	return b
 }
 
-func (b *bucket) config() natsjs.StreamConfig {
+func (b *bucket) request() natsjs.StreamConfig {
 	c := b.StreamConfig
 	c.Placement = placed(b.placement)
 	return iac.FillBucket(b.name, c)

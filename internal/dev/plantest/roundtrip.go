@@ -3,6 +3,7 @@ package plantest
 import (
 	"flag"
 	"slices"
+	"strings"
 	"testing"
 	"time"
 
@@ -11,6 +12,7 @@ import (
 	"pgregory.net/rapid"
 
 	"github.com/jetbind/jetbind/binder"
+	"github.com/jetbind/jetbind/internal/iac"
 	"github.com/jetbind/jetbind/internal/natsconfig"
 	"github.com/jetbind/jetbind/provisioning/plan"
 )
@@ -49,7 +51,12 @@ func states(field string) func(specimen) bool {
 
 var breakages = []breakage{
 	{"name", "stream-missing", func(specimen) bool { return true },
-		func(s specimen) { s.Config.Name += "2" }},
+		func(s specimen) {
+			s.Config.Name += "2"
+			if s.Role == plan.Bucket {
+				s.Config.Subjects = iac.FillBucket(strings.TrimPrefix(s.Name(), iac.BucketPrefix), s.Config).Subjects
+			}
+		}},
 	{"subjects", "subjects-uncovered", func(s specimen) bool { return len(s.subscription.Routes) > 0 },
 		func(s specimen) { s.Config.Subjects = []string{"elsewhere.>"} }},
 	{"subjects", "dlq-subject-uncovered", isDLQ,
@@ -76,7 +83,7 @@ var breakages = []breakage{
 		func(s specimen) {
 			natsconfig.SetFilters(s.consumer(), []string{s.subscription.Prefix + "x", s.subscription.Prefix + "y"})
 		}},
-	{"ack_policy", "ack-policy", isConsumed,
+	{"ack_policy", "ack-policy", func(s specimen) bool { return isConsumed(s) && !isQueue(s) }, // A workqueue would refuse it.
 		func(s specimen) { s.consumer().AckPolicy = natsjs.AckAllPolicy }},
 	{"headers_only", "headers-only", isConsumed,
 		func(s specimen) { s.consumer().HeadersOnly = true }},

@@ -1,0 +1,8 @@
+package natsconfig
+
+// Below these sizes a bucket refuses every key: a short value with its headers takes
+// up to 80 bytes, and its stored record a few hundred.
+const (
+	MinBucketValue = 128
+	MinBucketBytes = 1024
+)
