@@ -60,6 +60,8 @@ type connection struct {
 	topics map[string]*stream
 	// published has the patterns that the code says it publishes.
 	published map[plan.Kind][]string
+	// buckets are those that the service's code has asked for.
+	buckets []plan.Stream
 }
 
 func newConnection(service, name, path string, in connectionInput) *connection {

@@ -67,6 +67,7 @@ func (c *connection) plan() plan.Connection {
 		planned.Publications = []plan.Publication{{Subject: c.dlq.name(), Kind: c.dlq.kind.name, Stream: c.dlq.name(), Own: true}}
 	}
 	c.planRegistry(&planned)
+	c.planBuckets(&planned)
 	planned.Leftovers = c.leftovers(planned.Subscriptions)
 	return planned
 }

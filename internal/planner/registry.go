@@ -53,7 +53,7 @@ func (c *connection) planRegistry(planned *plan.Connection) {
 
 func (c *connection) checkRegistry(problems *configfile.Problems) {
 	bucket := c.bucket()
-	if wire.Escape(bucket, "") != bucket || len(bucket) > maxNameBytes {
+	if !isBucketName(bucket) {
 		problems.Add(c.path+"registry.bucket", "%q is not a valid name: use letters, digits, _ and -", bucket)
 	}
 	if c.Registry.TTL > 0 && c.Registry.TTL < time.Second {

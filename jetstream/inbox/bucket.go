@@ -11,6 +11,7 @@ import (
 	natsjs "github.com/nats-io/nats.go/jetstream"
 
 	"github.com/jetbind/jetbind/internal/link"
+	"github.com/jetbind/jetbind/internal/natsconfig"
 	"github.com/jetbind/jetbind/internal/provision"
 	"github.com/jetbind/jetbind/jetstream"
 	"github.com/jetbind/jetbind/provisioning/plan"
@@ -19,10 +20,6 @@ import (
 const (
 	defaultBucketBytes = 256 << 20
 	maxReplicas        = 5
-	// Below these a bucket refuses every key: a claim with its header takes up to
-	// 80 bytes, and its stored record a few hundred.
-	minValueBytes  = 128
-	minBucketBytes = 1024
 )
 
 // openBucket provisions the bucket if it is Auto, and checks it. The Bucket,
@@ -57,18 +54,24 @@ func openBucket(ctx context.Context, nc *nats.Conn, cfg KVConfig, log *slog.Logg
 	return bucket, checkBucket(stream.CachedInfo().Config, cfg)
 }
 
-// provisionBucket creates the bucket, or raises its replicas and its size. Services share
-// it, so nothing is ever lowered.
-func provisionBucket(ctx context.Context, nc *nats.Conn, cfg KVConfig, log *slog.Logger) error {
+// planBucket describes the bucket that cfg needs.
+func planBucket(cfg KVConfig) plan.Stream {
 	s := plan.NewBucket(plan.KindInbox, cfg.Bucket, cfg.Retention, cmp.Or(cfg.MaxBytes, defaultBucketBytes))
+	s.Management, s.Retention = cfg.Management, cfg.Retention
+	if cfg.MaxBytes != 0 {
+		s.Stated = append(s.Stated, "max_bytes")
+	}
 	if cfg.Replicas != 0 {
 		s.Config.Replicas = cfg.Replicas
 		s.Stated = append(s.Stated, "num_replicas")
 	}
-	if cfg.MaxBytes != 0 {
-		s.Stated = append(s.Stated, "max_bytes")
-	}
-	changes, err := provision.Apply(ctx, nc, plan.Connection{Domain: cfg.Domain, Streams: []plan.Stream{s}})
+	return s
+}
+
+// provisionBucket creates the bucket, or raises its replicas and its size. Services share
+// it, so nothing is ever lowered.
+func provisionBucket(ctx context.Context, nc *nats.Conn, cfg KVConfig, log *slog.Logger) error {
+	changes, err := provision.Apply(ctx, nc, plan.Connection{Domain: cfg.Domain, Streams: []plan.Stream{planBucket(cfg)}})
 	for _, change := range changes {
 		if change.Shortfall != "" {
 			log.Warn("the inbox's bucket has fewer than three replicas", "bucket", cfg.Bucket, "cause", change.Shortfall)
@@ -84,9 +87,9 @@ func checkBucket(live natsjs.StreamConfig, cfg KVConfig) error {
 		return fmt.Errorf("it keeps keys for %v, and Retention is %v; lower that, or raise its TTL", live.MaxAge, cfg.Retention)
 	case live.Sealed:
 		return errors.New("it is sealed, and takes no key; use another Bucket")
-	case live.MaxMsgSize > 0 && live.MaxMsgSize < minValueBytes:
-		return fmt.Errorf("it takes values of %d bytes, headers included; raise its max_msg_size to at least %d", live.MaxMsgSize, minValueBytes)
-	case live.MaxBytes > 0 && live.MaxBytes < minBucketBytes:
+	case live.MaxMsgSize > 0 && live.MaxMsgSize < natsconfig.MinBucketValue:
+		return fmt.Errorf("it takes values of %d bytes, headers included; raise its max_msg_size to at least %d", live.MaxMsgSize, natsconfig.MinBucketValue)
+	case live.MaxBytes > 0 && live.MaxBytes < natsconfig.MinBucketBytes:
 		return fmt.Errorf("it holds only %d bytes; raise its max_bytes", live.MaxBytes)
 	}
 	return nil
@@ -96,8 +99,8 @@ func checkBucketSize(cfg KVConfig) (err error) {
 	if cfg.Replicas < 0 || cfg.Replicas > maxReplicas {
 		err = invalid("Replicas", "must be from 1 to %d, not %d", maxReplicas, cfg.Replicas)
 	}
-	if cfg.MaxBytes != 0 && cfg.MaxBytes != -1 && cfg.MaxBytes < minBucketBytes {
-		err = errors.Join(err, invalid("MaxBytes", "counts bytes, and must be at least %d, or -1 for no limit, not %d", minBucketBytes, cfg.MaxBytes))
+	if cfg.MaxBytes != 0 && cfg.MaxBytes != -1 && cfg.MaxBytes < natsconfig.MinBucketBytes {
+		err = errors.Join(err, invalid("MaxBytes", "counts bytes, and must be at least %d, or -1 for no limit, not %d", natsconfig.MinBucketBytes, cfg.MaxBytes))
 	}
 	return err
 }

@@ -30,10 +30,14 @@ type KVConfig struct {
 	// Scope keeps these keys apart from others in the bucket. Give the replicas of
 	// a service one scope, and each service its own.
 	Scope string
-	// Bucket is "jetbind_inbox" by default, and Domain the JetStream domain, if any.
-	Bucket, Domain string
-	// Management says whether the bucket is created and kept up to date. The
-	// default is [jetstream.Auto], which does so.
+	// Bucket is "jetbind_inbox" by default.
+	Bucket string
+	// Connection is for [NewKV], and names one of the Module's; "" is the default one.
+	Connection string
+	// Domain is for [OpenKV], and names the JetStream domain, if any.
+	Domain string
+	// Management says whether the bucket is created and kept up to date. The default
+	// is the connection's for [NewKV], and [jetstream.Auto] for [OpenKV].
 	Management jetstream.ManagementMode
 	// Replicas is by default 3 on a cluster, or as many as the system allows.
 	Replicas int
@@ -58,33 +62,63 @@ type KVConfig struct {
 //
 // The zero value lets handlers be registered, for a plan file. They must not run.
 type KV struct {
-	bucket natsjs.KeyValue
-	scope  string
-	lease  time.Duration
-	log    *slog.Logger
+	open  func(context.Context) (natsjs.KeyValue, error)
+	scope string
+	lease time.Duration
+	log   *slog.Logger
 }
 
-// OpenKV creates the bucket if it is missing and Auto, and proves that it keeps
-// keys for long enough. The caller keeps nc and closes it. A mistake in cfg
-// matches [jetstream.ErrInvalidConfig].
-func OpenKV(ctx context.Context, nc *nats.Conn, cfg KVConfig) (*KV, error) {
-	cfg.Management = cmp.Or(cfg.Management, jetstream.Auto)
-	cfg.Bucket = cmp.Or(cfg.Bucket, "jetbind_inbox")
-	cfg.Retention = cmp.Or(cfg.Retention, defaultRetention)
-	err := errors.Join(checkScope(cfg.Scope), checkManagement(cfg.Management), checkBucketSize(cfg),
-		checkDuration("Retention", cfg.Retention), checkDuration("Lease", cfg.Lease))
-	if nc == nil {
-		err = errors.Join(err, invalid("connection", "is nil"))
+// NewKV adds the inbox's bucket to the Module's plan, and uses no network. The Module
+// provisions or checks the bucket when it starts, and the inbox uses its connection.
+// A mistake in cfg matches [jetstream.ErrInvalidConfig].
+func NewKV(m *jetstream.Module, cfg KVConfig) (*KV, error) {
+	box, err := newKV(&cfg)
+	switch {
+	case m == nil:
+		err = errors.Join(err, invalid("Module", "is nil"))
+	case cfg.Domain != "":
+		err = errors.Join(err, invalid("Domain", "is for OpenKV; NewKV takes that of the Module's connection"))
 	}
 	if err != nil {
 		return nil, err
 	}
-	log := cmp.Or(cfg.Logger, slog.Default()).With("inbox", cfg.Scope)
-	bucket, err := openBucket(ctx, nc, cfg, log)
+	box.open = m.UseBucket(cfg.Connection, planBucket(cfg))
+	return box, nil
+}
+
+// OpenKV is for a bucket on a connection of the caller's, who keeps nc and closes it.
+// That bucket is in no plan, export or exported permission; for that, use [NewKV].
+//
+// It creates the bucket if it is missing and Auto, and proves that it keeps keys for
+// long enough. A mistake in cfg matches [jetstream.ErrInvalidConfig].
+func OpenKV(ctx context.Context, nc *nats.Conn, cfg KVConfig) (*KV, error) {
+	cfg.Management = cmp.Or(cfg.Management, jetstream.Auto)
+	box, err := newKV(&cfg)
+	switch {
+	case nc == nil:
+		err = errors.Join(err, invalid("connection", "is nil"))
+	case cfg.Connection != "":
+		err = errors.Join(err, invalid("Connection", "is for NewKV; OpenKV uses the connection that it is given"))
+	}
+	if err != nil {
+		return nil, err
+	}
+	bucket, err := openBucket(ctx, nc, cfg, box.log)
 	if err != nil {
 		return nil, fmt.Errorf("open the inbox's bucket %s: %w", cfg.Bucket, err)
 	}
-	return &KV{bucket, cfg.Scope, cmp.Or(cfg.Lease, 30*time.Second), log}, nil
+	box.open = func(context.Context) (natsjs.KeyValue, error) { return bucket, nil }
+	return box, nil
+}
+
+// newKV fills in the defaults of cfg and checks it. The inbox has no bucket yet.
+func newKV(cfg *KVConfig) (*KV, error) {
+	cfg.Bucket = cmp.Or(cfg.Bucket, "jetbind_inbox")
+	cfg.Retention = cmp.Or(cfg.Retention, defaultRetention)
+	log := cmp.Or(cfg.Logger, slog.Default()).With("inbox", cfg.Scope)
+	box := &KV{scope: cfg.Scope, lease: cmp.Or(cfg.Lease, 30*time.Second), log: log}
+	return box, errors.Join(checkScope(cfg.Scope), checkManagement(cmp.Or(cfg.Management, jetstream.Auto)), checkBucketSize(*cfg),
+		checkDuration("Retention", cfg.Retention), checkDuration("Lease", cfg.Lease))
 }
 
 // KVHandler returns a handler that runs fn, and records the message's key if fn
@@ -101,17 +135,21 @@ func KVHandler[T any](box *KV, key Key[T], fn func(context.Context, *jetstream.M
 		if err != nil {
 			return err
 		}
-		name := hash(box.scope + " " + digest)
-		revision, err := box.claim(ctx, name)
+		bucket, err := box.open(ctx)
 		if err != nil {
-			return fmt.Errorf("claim a key in bucket %s: %w", box.bucket.Bucket(), err)
+			return fmt.Errorf("reach the inbox: %w", err)
+		}
+		name := hash(box.scope + " " + digest)
+		revision, err := box.claim(ctx, bucket, name)
+		if err != nil {
+			return fmt.Errorf("claim a key in bucket %s: %w", bucket.Bucket(), err)
 		}
 		if revision == 0 {
 			logDuplicate(ctx, box.log, msg)
 			return nil
 		}
 		handled := false // This stands if fn panics.
-		defer func() { box.settle(ctx, name, revision, handled) }()
+		defer func() { box.settle(ctx, bucket, name, revision, handled) }()
 		err = fn(ctx, msg)
 		handled = err == nil
 		return err
@@ -120,13 +158,13 @@ func KVHandler[T any](box *KV, key Key[T], fn func(context.Context, *jetstream.M
 
 // claim marks the key as being handled, and waits while another handler has it. It
 // returns the revision of the claim, or 0 if the key is recorded as done.
-func (box *KV) claim(ctx context.Context, name string) (uint64, error) {
+func (box *KV) claim(ctx context.Context, bucket natsjs.KeyValue, name string) (uint64, error) {
 	delay := backoff.Backoff{Min: 2 * time.Millisecond, Max: 200 * time.Millisecond}
 	var seen uint64 // the key's revision when it was last read
 	vacant := true
 	for {
 		if vacant {
-			revision, err := box.bucket.Update(ctx, name, []byte(claimed), seen)
+			revision, err := bucket.Update(ctx, name, []byte(claimed), seen)
 			if !isContested(err) {
 				return revision, err
 			}
@@ -134,11 +172,11 @@ func (box *KV) claim(ctx context.Context, name string) (uint64, error) {
 		if !delay.Wait(ctx) {
 			return 0, ctx.Err()
 		}
-		entry, err := box.bucket.Get(ctx, name)
+		entry, err := bucket.Get(ctx, name)
 		switch {
 		case errors.Is(err, natsjs.ErrKeyNotFound):
 			// It has expired or was deleted by hand, or the replica that answered lags.
-			revision, err := box.bucket.Create(ctx, name, []byte(claimed))
+			revision, err := bucket.Create(ctx, name, []byte(claimed))
 			if !isContested(err) {
 				return revision, err
 			}
@@ -162,15 +200,15 @@ func isContested(err error) bool {
 
 // settle records the key as done, or releases it. It only logs a failure, since
 // failing a message that was handled would make it run again.
-func (box *KV) settle(ctx context.Context, name string, revision uint64, handled bool) {
+func (box *KV) settle(ctx context.Context, bucket natsjs.KeyValue, name string, revision uint64, handled bool) {
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), kvTimeout)
 	defer cancel()
 	if !handled {
-		_, _ = box.bucket.Update(ctx, name, []byte(released), revision) // If this fails, the lease ends the claim.
+		_, _ = bucket.Update(ctx, name, []byte(released), revision) // If this fails, the lease ends the claim.
 		return
 	}
-	_, err := box.bucket.Put(ctx, name, []byte(done))
+	_, err := bucket.Put(ctx, name, []byte(done))
 	if err != nil {
-		box.log.Warn("a handled message's key was not recorded, so a duplicate of it would run", "bucket", box.bucket.Bucket(), "error", err)
+		box.log.Warn("a handled message's key was not recorded, so a duplicate of it would run", "bucket", bucket.Bucket(), "error", err)
 	}
 }
