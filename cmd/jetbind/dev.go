@@ -6,6 +6,7 @@ import (
 	"math"
 	"os"
 	"path/filepath"
+	"slices"
 
 	"github.com/nats-io/nats-server/v2/server"
 	"github.com/nats-io/nats.go"
@@ -132,8 +133,9 @@ func furnish(ctx context.Context, t *terminal, url string, needs plan.Connection
 func onOneServer(needs plan.Connection) plan.Connection {
 	local := plan.Connection{Name: needs.Name, Management: plan.Auto, Domain: needs.Domain, PruneFilters: true, Publications: needs.Publications}
 	exported, _ := iac.Streams(needs) // A log that only grows does no harm on a laptop.
-	for i, s := range iac.Merged(needs).Streams {
-		if s.Management == plan.Manual {
+	for _, s := range iac.Merged(needs).Streams {
+		i := slices.IndexFunc(exported, func(e iac.Stream) bool { return e.Name() == s.Name() })
+		if s.Management == plan.Manual && i >= 0 {
 			s.Config = exported[i].Config
 		}
 		s.Management, s.Config.Replicas, s.Config.Placement = plan.Auto, 1, nil

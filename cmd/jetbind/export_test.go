@@ -1,6 +1,7 @@
 package main
 
 import (
+	"context"
 	"strings"
 	"testing"
 	"time"
@@ -10,6 +11,8 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/jetbind/jetbind/internal/wire"
+	"github.com/jetbind/jetbind/jetstream"
+	"github.com/jetbind/jetbind/provisioning"
 	"github.com/jetbind/jetbind/provisioning/nack"
 )
 
@@ -178,4 +181,34 @@ func TestSharedStreamsCanBeExportedApart(t *testing.T) {
 	for _, format := range streamFormats {
 		assert.Equal(t, export(format, plans(orders, billing)...), export(format, plans(billing, orders)...), format)
 	}
+}
+
+func TestATopicsStreamIsExportedByItsPublisherAlone(t *testing.T) {
+	t.Parallel()
+	const placed jetstream.Topic[int] = "orders.placed"
+	planOf := func(name string, register func(*jetstream.Module)) string {
+		m, err := jetstream.NewModule(jetstream.Config{Name: name, Servers: []string{"127.0.0.1"}})
+		require.NoError(t, err)
+		register(m)
+		p, err := m.Plan()
+		require.NoError(t, err)
+		var text strings.Builder
+		require.NoError(t, provisioning.WritePlan(&text, p))
+		return file(t, "plan.json", text.String())
+	}
+	shop := planOf("shop", func(m *jetstream.Module) { m.Publishes(placed) })
+	billing := planOf("billing", func(m *jetstream.Module) {
+		placed.Subscribe(m, "invoices", func(context.Context, *jetstream.Message[int]) error { return nil })
+	})
+
+	assert.Equal(t, exported(t, plans(shop))["orders"], exported(t, plans(billing, shop))["orders"])
+	for format, declaration := range map[string]string{"terraform": `"jetstream_stream" "orders"`, "nack": "  name: orders\n", "nats": `"name": "orders"`} {
+		alone := expect(t, exitSound, "export", format, "-p", billing).stdout
+		assert.Contains(t, alone, "billing_invoices", format)
+		assert.NotContains(t, alone, declaration, format)
+		assert.NotContains(t, alone, wire.Owner, format)
+		assert.Contains(t, expect(t, exitSound, "export", format, "-p", billing, "-p", shop).stdout, declaration, format)
+	}
+	assert.Contains(t, expect(t, exitSound, "export", "terraform", "-p", billing).stdout, `"JETSTREAM_STREAM_orders"`)
+	expect(t, exitSound, "check", "-p", billing, "-s", devServer(t, "-p", billing).URL())
 }

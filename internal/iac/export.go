@@ -27,6 +27,7 @@ type Stream struct {
 
 // Streams returns the streams of c as an export declares them, each once. The
 // connection may join those of several services, and so list a stream repeatedly.
+// One that they all only read is left out, since its publisher exports it.
 //
 // The streams differ from what Auto creates, because no service trims a stream that
 // it only binds to. Each must free its own space, unless it is meant to keep
@@ -39,6 +40,9 @@ func Streams(c plan.Connection) ([]Stream, error) {
 	var system refusal.System
 	for _, sharers := range byName(c.Streams) {
 		s := newStream(sharers, c.SubscriptionsOn(sharers[0].Name()))
+		if s.Foreign {
+			continue
+		}
 		spaceErr := s.freeSpace()
 		s.Config = FillStream(s.Config)
 		err := errors.Join(spaceErr, s.checkAgeIsAgreed(), s.refusals(&system))
@@ -55,11 +59,41 @@ func newStream(sharers []plan.Stream, subscriptions []plan.Subscription) Stream 
 		dropDefaultExpiry(&sharers[i])
 	}
 	s := Stream{Stream: plan.Merge(sharers...), sharers: sharers, subscriptions: subscriptions}
-	// These marks would tell an Auto service that the stream is its own to change and trim.
-	s.Config.Metadata = maps.Clone(s.Config.Metadata)
-	delete(s.Config.Metadata, wire.Owner)
-	delete(s.Config.Metadata, wire.Keep)
+	s.Config.Metadata = unmarked(s.Config.Metadata)
 	return s
+}
+
+// Consumer is a durable consumer as an export declares it.
+type Consumer struct {
+	Stream string                `json:"stream_name"`
+	Config natsjs.ConsumerConfig `json:"config"`
+}
+
+// Entity names the consumer.
+func (c Consumer) Entity() Entity {
+	return Entity{Stream: c.Stream, Consumer: c.Config.Durable, IsConsumer: true}
+}
+
+// Consumers returns the durable consumers of c.
+func Consumers(c plan.Connection) []Consumer {
+	consumers := []Consumer{}
+	for _, s := range c.Subscriptions {
+		if s.Consumer != nil {
+			config := s.Consumer.Config
+			config.Metadata = unmarked(config.Metadata)
+			consumers = append(consumers, Consumer{s.Stream, config})
+		}
+	}
+	return consumers
+}
+
+// unmarked leaves out the marks that tell an Auto service that an entity is its own
+// to change and trim.
+func unmarked(metadata map[string]string) map[string]string {
+	metadata = maps.Clone(metadata)
+	delete(metadata, wire.Owner)
+	delete(metadata, wire.Keep)
+	return metadata
 }
 
 // WithoutShared returns c without the streams that services share. The consumers on
@@ -101,6 +135,7 @@ func Merged(c plan.Connection) plan.Connection {
 }
 
 // byName groups the entries for each stream, in the order of their first mention.
+// Those who only read a stream have no say in it if its owner is among them.
 func byName(streams []plan.Stream) [][]plan.Stream {
 	var groups [][]plan.Stream
 	index := map[string]int{}
@@ -112,6 +147,12 @@ func byName(streams []plan.Stream) [][]plan.Stream {
 			groups = append(groups, nil)
 		}
 		groups[i] = append(groups[i], s)
+	}
+	for i, group := range groups {
+		owners := slices.DeleteFunc(slices.Clone(group), func(s plan.Stream) bool { return s.Foreign })
+		if len(owners) > 0 {
+			groups[i] = owners
+		}
 	}
 	return groups
 }

@@ -40,7 +40,7 @@ func ExampleKVHandler() {
 		return nil
 	}
 
-	box, err := inbox.OpenKV(ctx, nc, inbox.KVConfig{Scope: "mailer"})
+	box, err := inbox.NewKV(m, inbox.KVConfig{Scope: "mailer"})
 	if err != nil {
 		log.Fatal(err)
 	}

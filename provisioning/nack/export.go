@@ -52,13 +52,10 @@ func Export(w io.Writer, c plan.Connection, opts ...Option) error {
 			problems = append(problems, fmt.Errorf("stream %s: %w", s.Name(), err))
 		}
 	}
-	for _, s := range c.Subscriptions {
-		if s.Consumer == nil {
-			continue
-		}
-		err := x.addConsumer(s.Stream, s.Consumer.Config)
+	for _, consumer := range iac.Consumers(c) {
+		err := x.addConsumer(consumer)
 		if err != nil {
-			problems = append(problems, fmt.Errorf("consumer %s/%s: %w", s.Stream, s.Consumer.Name(), err))
+			problems = append(problems, fmt.Errorf("consumer %s/%s: %w", consumer.Stream, consumer.Config.Durable, err))
 		}
 	}
 	if len(problems) > 0 {
@@ -110,11 +107,11 @@ func (x *exporter) addStream(wanted natsjs.StreamConfig) error {
 	return nil
 }
 
-func (x *exporter) addConsumer(stream string, config natsjs.ConsumerConfig) error {
-	wanted := iac.FillConsumer(config)
+func (x *exporter) addConsumer(c iac.Consumer) error {
+	wanted := iac.FillConsumer(c.Config)
 	written := wanted
-	written.MaxWaiting = config.MaxWaiting // The server's default needs no line.
-	r, err := x.add(consumerKind, nameFor(iac.Entity{Stream: stream, Consumer: wanted.Durable}), consumerOf(stream, written))
+	written.MaxWaiting = c.Config.MaxWaiting // The server's default needs no line.
+	r, err := x.add(consumerKind, nameFor(c.Entity()), consumerOf(c.Stream, written))
 	if err != nil {
 		return err
 	}

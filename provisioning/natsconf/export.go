@@ -13,14 +13,9 @@ import (
 )
 
 type export struct {
-	Streams   []natsjs.StreamConfig `json:"streams"`
-	Consumers []consumer            `json:"consumers"`
-}
-
-// consumer has the shape of the API's request to create one.
-type consumer struct {
-	Stream string                `json:"stream_name"`
-	Config natsjs.ConsumerConfig `json:"config"`
+	Streams []natsjs.StreamConfig `json:"streams"`
+	// Each consumer has the shape of the API's request to create one.
+	Consumers []iac.Consumer `json:"consumers"`
 }
 
 // Export writes every entity of c, Auto or Manual, as one JSON object. Each of its
@@ -35,16 +30,9 @@ func Export(w io.Writer, c plan.Connection) error {
 	if err != nil {
 		return err
 	}
-	all := export{Streams: []natsjs.StreamConfig{}, Consumers: []consumer{}}
+	all := export{Streams: []natsjs.StreamConfig{}, Consumers: iac.Consumers(c)}
 	for _, s := range streams {
-		if !s.Foreign { // Its publisher exports it.
-			all.Streams = append(all.Streams, s.Config)
-		}
-	}
-	for _, s := range c.Subscriptions {
-		if s.Consumer != nil {
-			all.Consumers = append(all.Consumers, consumer{s.Stream, s.Consumer.Config})
-		}
+		all.Streams = append(all.Streams, s.Config)
 	}
 	encoder := json.NewEncoder(w)
 	encoder.SetEscapeHTML(false)

@@ -29,11 +29,6 @@ func streamAddress(s plan.Stream) address {
 	return address{streamType, label(entity, s.Name())}
 }
 
-func consumerAddress(s plan.Subscription) address {
-	entity := iac.Entity{Stream: s.Stream, Consumer: s.Consumer.Name()}
-	return address{consumerType, label(entity, entity.Stream, entity.Consumer)}
-}
-
 var (
 	// A plain name can be read back from a label, since it has no hyphen at either
 	// end and no two in a row.
@@ -88,15 +83,17 @@ func ExportMoves(w io.Writer, c plan.Connection, state io.Reader) error {
 	return err
 }
 
+// addresses lists what an export of c declares.
 func addresses(c plan.Connection) map[iac.Entity]address {
 	all := map[iac.Entity]address{}
 	for _, s := range c.Streams {
-		all[iac.Entity{Stream: s.Name()}] = streamAddress(s)
-	}
-	for _, s := range c.Subscriptions {
-		if s.Consumer != nil {
-			all[iac.Entity{Stream: s.Stream, Consumer: s.Consumer.Name(), IsConsumer: true}] = consumerAddress(s)
+		if !s.Foreign {
+			all[iac.Entity{Stream: s.Name()}] = streamAddress(s)
 		}
+	}
+	for _, consumer := range iac.Consumers(c) {
+		e := consumer.Entity()
+		all[e] = address{consumerType, label(e, e.Stream, e.Consumer)}
 	}
 	return all
 }

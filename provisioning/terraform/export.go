@@ -25,7 +25,7 @@ const preamble = `# Written by jetbind for the provider nats-io/jetstream, 0.4.0
 //
 // The type and the label of a resource depend only on its entity, so they stay as
 // they are when other resources come and go. A stream has prevent_destroy. If c has a
-// consumer but not its stream, that is taken to be declared elsewhere.
+// consumer but does not own its stream, that is taken to be declared elsewhere.
 //
 // Unless the service's config states otherwise, a stream has three replicas and a
 // broadcast stream has interest retention. A log that would fill with handled
@@ -43,13 +43,11 @@ func Export(w io.Writer, c plan.Connection) error {
 			problems = append(problems, fmt.Errorf("stream %s: %w", s.Name(), err))
 		}
 	}
-	for _, s := range c.Subscriptions {
-		if s.Consumer == nil {
-			continue
-		}
-		err := addConsumer(file.Body(), c, s)
+	all := addresses(c)
+	for _, consumer := range iac.Consumers(c) {
+		err := addConsumer(file.Body(), consumer, all)
 		if err != nil {
-			problems = append(problems, fmt.Errorf("consumer %s/%s: %w", s.Stream, s.Consumer.Name(), err))
+			problems = append(problems, fmt.Errorf("consumer %s/%s: %w", consumer.Stream, consumer.Config.Durable, err))
 		}
 	}
 	if len(problems) > 0 {
@@ -77,20 +75,20 @@ func addStream(file *hclwrite.Body, s plan.Stream) error {
 	return err
 }
 
-func addConsumer(file *hclwrite.Body, c plan.Connection, s plan.Subscription) error {
-	if strings.Contains(s.Stream, "_CONSUMER_") {
+func addConsumer(file *hclwrite.Body, c iac.Consumer, all map[iac.Entity]address) error {
+	if strings.Contains(c.Stream, "_CONSUMER_") {
 		return errors.New("the provider cannot tell a consumer from a stream that has _CONSUMER_ in its name")
 	}
-	wanted := iac.FillConsumer(s.Consumer.Config)
+	wanted := iac.FillConsumer(c.Config)
 	written := wanted
-	written.MaxWaiting = s.Consumer.Config.MaxWaiting // The server's default needs no line.
+	written.MaxWaiting = c.Config.MaxWaiting // The server's default needs no line.
 	settings, err := consumers.express(consumerOf(written), wanted)
-	body := addResource(file, consumerAddress(s))
-	stream, isHere := c.Stream(s.Stream)
+	body := addResource(file, all[c.Entity()])
+	stream, isHere := all[iac.Entity{Stream: c.Stream}]
 	if isHere {
-		body.SetAttributeRaw("stream_id", reference(streamAddress(stream).String()+".id"))
+		body.SetAttributeRaw("stream_id", reference(stream.String()+".id"))
 	} else {
-		body.SetAttributeValue("stream_id", cty.StringVal(streamIDPrefix+s.Stream))
+		body.SetAttributeValue("stream_id", cty.StringVal(streamIDPrefix+c.Stream))
 	}
 	write(body, settings)
 	return err

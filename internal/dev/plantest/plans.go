@@ -166,4 +166,9 @@ func handle(t *rapid.T, m *jetstream.Module, kinds []plan.Kind) {
 			register[kind](pattern)
 		}
 	}
+	// The service publishes the topics too, or their stream would be another's to export.
+	for _, name := range maybe(t, "subscriptions", rapid.SliceOfNDistinct(words, 1, 2, rapid.ID)) {
+		m.Publishes(jetstream.Topic[int]("news.>"))
+		jetstream.Topic[int]("news."+patterns.Draw(t, "subscribed")[0]).Subscribe(m, name, accept)
+	}
 }
