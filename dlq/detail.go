@@ -86,7 +86,7 @@ func (d *Desk) addReports(ctx context.Context, detail *Detail, selected selectio
 		case report.advisory:
 			what = "the server reported: " + cmp.Or(report.reason, string(report.failure))
 		}
-		detail.Timeline = append(detail.Timeline, Moment{Time: report.heldAt, What: what})
+		detail.Timeline = append(detail.Timeline, Moment{Time: report.heldAt.time(), What: what})
 		if !report.advisory || selected.streams[report.holder] == nil {
 			continue
 		}

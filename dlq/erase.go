@@ -81,14 +81,14 @@ func (d *Desk) isStillVisible(ctx context.Context, r *row) (bool, error) {
 	case err != nil:
 		return false, fmt.Errorf("read the consumers of %s: %w", r.main.stream, err)
 	}
-	loss := letter.Loss{Stream: r.main.stream, Consumer: r.main.consumer, FoundAt: r.main.failedAt}
+	loss := letter.Loss{Stream: r.main.stream, Consumer: r.main.consumer, FoundAt: r.main.failedAt.time()}
 	return slices.ContainsFunc(consumers, func(c *natsjs.ConsumerInfo) bool {
 		return loss.IsOf(c.Stream, c.Name, c.Created) && c.Delivered.Stream < r.main.lastSequence
 	}), nil
 }
 
 func (e *eraser) eraseReport(ctx context.Context, r *report) error {
-	return e.erase(ctx, r.holder, r.sequences, func(m *link.Stored) bool { return m.Time.Equal(r.heldAt) })
+	return e.erase(ctx, r.holder, r.sequences, func(m *link.Stored) bool { return m.Time.Equal(r.heldAt.time()) })
 }
 
 // eraseStates deletes the states, but none that another has replaced since.

@@ -9,6 +9,7 @@ import (
 // consumers of a service failed on the message, or the source stream was
 // recreated and its sequence failed again.
 type family struct {
+	// reports is only added to or replaced, since rows may share it.
 	reports []*report
 	states  []*state
 	rows    []*row
@@ -60,7 +61,7 @@ func (r *row) toCase() Case {
 	main := r.main
 	c := Case{
 		ID: r.id.String(), Status: r.status(), Type: main.failure, Reason: main.reason, Group: r.group.String(),
-		Attempts: main.attempts, FailedAt: main.failedAt, Subject: r.envelope.subject, Redrives: r.envelope.redrives,
+		Attempts: main.attempts, FailedAt: main.failedAt.time(), Subject: r.envelope.subject, Redrives: r.envelope.redrives,
 		Service: main.service, Stream: main.stream, Consumer: r.consumer(), Sequence: main.sequence, LastSequence: main.lastSequence,
 	}
 	if c.Status == StatusFailed {
@@ -94,11 +95,9 @@ func (f *family) regroup() {
 		if slices.Index(ids, id) < i {
 			continue
 		}
-		reports := make([]*report, 0, len(f.reports))
-		for j, r := range f.reports {
-			if ids[j] == id {
-				reports = append(reports, r)
-			}
+		reports := f.reports // which are those of one case, as a rule
+		if slices.ContainsFunc(ids, func(other caseID) bool { return other != id }) {
+			reports = slices.DeleteFunc(slices.Clone(reports), func(r *report) bool { return f.caseOf(r) != id })
 		}
 		r := f.rowOf(id, reports)
 		switch {
@@ -118,7 +117,7 @@ func (f *family) caseOf(r *report) caseID {
 	if id.stamp != 0 {
 		return id
 	}
-	at := r.heldAt.UnixMilli()
+	at := r.heldAt.time().UnixMilli()
 	consider := func(other caseID) {
 		if other.tag == r.id.tag && other.stamp > 0 && other.stamp >= id.stamp && other.stamp <= at {
 			id = other
@@ -182,7 +181,7 @@ func (r *report) outranks(other *report) bool {
 	case r.rank() != other.rank():
 		return r.rank() > other.rank()
 	case r.advisory:
-		return r.heldAt.After(other.heldAt)
+		return r.heldAt > other.heldAt
 	}
 	return r.lastSequence > other.lastSequence
 }

@@ -95,8 +95,8 @@ func (x *index) sieve(f Filter) func(*row) bool {
 		main := r.main
 		return (len(f.Statuses) == 0 || slices.Contains(f.Statuses, r.status())) &&
 			(f.Type == "" || f.Type == main.failure) &&
-			(f.Since.IsZero() || !main.failedAt.Before(f.Since)) &&
-			(f.Until.IsZero() || main.failedAt.Before(f.Until)) &&
+			(f.Since.IsZero() || !main.failedAt.time().Before(f.Since)) &&
+			(f.Until.IsZero() || main.failedAt.time().Before(f.Until)) &&
 			(f.Stream == "" || f.Stream == main.stream) &&
 			(f.Consumer == "" || f.Consumer == r.consumer() || f.Consumer == main.service) &&
 			(f.Group == "" || group == r.group) &&
@@ -147,18 +147,19 @@ func (x *index) view(ctx context.Context, f Filter, s *search) (*view, error) {
 	if v != nil {
 		return v, nil
 	}
-	var rows []*row
-	admits := x.sieve(f)
-	for _, r := range x.named(f.IDs) {
-		if admits(r) {
-			rows = append(rows, r)
-		}
-	}
+	candidates, admits := x.named(f.IDs), x.sieve(f)
+	rows := slices.DeleteFunc(slices.Clone(candidates), func(r *row) bool { return !admits(r) })
 	if s != nil {
 		rows, err = x.search(ctx, s, rows, x.findText(f.Text))
 		if err != nil {
 			return nil, err
 		}
+	}
+	// The view is kept, so it should hold no more memory than it needs.
+	if len(rows) == len(candidates) {
+		rows = candidates
+	} else {
+		rows = append([]*row(nil), rows...)
 	}
 	if len(x.views) >= maxCached {
 		clear(x.views)

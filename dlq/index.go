@@ -241,7 +241,7 @@ func (x *index) add(r *report) {
 
 func (x *index) remove(r *report) {
 	f := x.touch(r.id.key)
-	f.reports = slices.DeleteFunc(f.reports, func(other *report) bool { return other == r })
+	f.reports = slices.DeleteFunc(slices.Clone(f.reports), func(other *report) bool { return other == r })
 	r.lost = true // so that its message is not looked for
 	for _, s := range x.searches {
 		delete(s.verdicts, r)

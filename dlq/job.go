@@ -287,7 +287,7 @@ func (work *job) take(ctx context.Context, r *row) (s state, skipped string, err
 	}
 	// A case that was closed and purged meanwhile has no state, just as a new one.
 	main, err := work.api.Get(ctx, r.main.holder, link.Query{Sequence: r.main.sequences[0]})
-	if err != nil || main != nil && main.Time.Equal(r.main.heldAt) {
+	if err != nil || main != nil && main.Time.Equal(r.main.heldAt.time()) {
 		return s, "", err
 	}
 	_ = work.eraseStates(ctx, &s) // or the next tidying does

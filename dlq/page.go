@@ -6,7 +6,6 @@ import (
 	"slices"
 	"strconv"
 	"strings"
-	"time"
 
 	natsjs "github.com/nats-io/nats.go/jetstream"
 )
@@ -78,7 +77,7 @@ func (p Page) cut(l list) (from, to int, paging Paging, err error) {
 
 // place is where a case stands among the others.
 type place struct {
-	failedAt time.Time
+	failedAt instant
 	// sequence is that of its main report, which orders the failures of one millisecond.
 	sequence uint64
 	id       caseID
@@ -88,7 +87,7 @@ func (r *row) place() place { return place{r.main.failedAt, r.main.sequences[0],
 
 // compare puts the newer place first.
 func (p place) compare(other place) int {
-	order := cmp.Or(other.failedAt.Compare(p.failedAt), cmp.Compare(other.sequence, p.sequence))
+	order := cmp.Or(cmp.Compare(other.failedAt, p.failedAt), cmp.Compare(other.sequence, p.sequence))
 	if order != 0 {
 		return order
 	}
@@ -98,14 +97,12 @@ func (p place) compare(other place) int {
 func newestFirst(a, b *row) int { return a.place().compare(b.place()) }
 
 func (p place) String() string {
-	return fmt.Sprintf("%d.%d.%d.%s", p.failedAt.Unix(), p.failedAt.Nanosecond(), p.sequence, p.id)
+	return fmt.Sprintf("%d.%d.%s", p.failedAt, p.sequence, p.id)
 }
 
 func parsePlace(text string) (p place, ok bool) {
-	var seconds, nanoseconds int64
 	var id string
-	_, err := fmt.Sscanf(strings.ReplaceAll(text, ".", " "), "%d %d %d %s", &seconds, &nanoseconds, &p.sequence, &id)
-	p.failedAt = time.Unix(seconds, nanoseconds)
+	_, err := fmt.Sscanf(strings.ReplaceAll(text, ".", " "), "%d %d %s", &p.failedAt, &p.sequence, &id)
 	p.id, ok = parseID(id)
 	return p, ok && err == nil
 }

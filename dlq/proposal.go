@@ -194,7 +194,7 @@ func (d *Desk) confirmedJob(ctx context.Context, p proposal, a Action) (*job, er
 // knew reports whether the case was there at the preview, with the status that it has now.
 func (p proposal) knew(r *row, cases string) bool {
 	isNewer := func(s *state) bool { return s.revision > p.Read[cases] }
-	return slices.Max(r.main.sequences) <= p.Read[r.main.holder] && !r.main.heldAt.After(p.Made) &&
+	return slices.Max(r.main.sequences) <= p.Read[r.main.holder] && !r.main.heldAt.time().After(p.Made) &&
 		!isNewer(r.state) && !slices.ContainsFunc(r.former, isNewer)
 }
 

@@ -22,12 +22,12 @@ type report struct {
 	*origin
 	id       caseID
 	reason   string
-	failedAt time.Time
+	failedAt instant
 	// sequence is that of the failed message in its own stream.
 	sequence uint64
 	// sequences are those of the report in its holder, and heldAt is when it got there.
 	sequences []uint64
-	heldAt    time.Time
+	heldAt    instant
 
 	// An advisory has no message of its own, only the place of one in a source
 	// stream. Its envelope is nil until the message was found there, and lost says
@@ -35,6 +35,14 @@ type report struct {
 	envelope *envelope
 	lost     bool
 }
+
+// instant is a time in a third of the room of a [time.Time]: nanoseconds since 1970.
+// A letter that claims a time more than 292 years from then gets the nearest one.
+type instant int64
+
+func instantOf(t time.Time) instant { return instant(t.Sub(time.Unix(0, 0))) }
+
+func (i instant) time() time.Time { return time.Unix(0, int64(i)).UTC() }
 
 // origin says where and how a message failed, and where that is reported.
 type origin struct {
@@ -117,7 +125,7 @@ func (r *report) isDrop() bool { return r.advisory && strings.HasPrefix(r.reason
 
 // standAlone gives the report a case of its own.
 func (r *report) standAlone() {
-	r.id = caseID{key: keyOf(r.holder, "/", r.sequences[0]), stamp: max(r.heldAt.UnixMilli(), 1)}
+	r.id = caseID{key: keyOf(r.holder, "/", r.sequences[0]), stamp: max(r.heldAt.time().UnixMilli(), 1)}
 }
 
 func (s *sharing) letterReport(holder string, entry letter.Entry, heldAt time.Time) *report {
@@ -136,8 +144,8 @@ func (s *sharing) letterReport(holder string, entry letter.Entry, heldAt time.Ti
 		o.failure = TypeTerminated
 	}
 	r := &report{
-		origin: s.origin(o), reason: s.reason(entry.Reason), failedAt: entry.FailedAt, sequence: entry.Sequence,
-		sequences: entry.Sequences, heldAt: heldAt, envelope: s.envelope(entry.Subject, entry.Header),
+		origin: s.origin(o), reason: s.reason(entry.Reason), failedAt: instantOf(entry.FailedAt), sequence: entry.Sequence,
+		sequences: entry.Sequences, heldAt: instantOf(heldAt), envelope: s.envelope(entry.Subject, entry.Header),
 	}
 	stamp := entry.StoredAt.UnixMilli()
 	switch {
@@ -168,7 +176,7 @@ func redrivesOf(h nats.Header) int {
 // stream may hold too.
 func (s *sharing) advisoryReport(holder, domain string, m link.Stored) *report {
 	o := origin{holder: holder, advisory: true}
-	r := &report{failedAt: m.Time, sequences: []uint64{m.Sequence}, heldAt: m.Time}
+	r := &report{failedAt: instantOf(m.Time), sequences: []uint64{m.Sequence}, heldAt: instantOf(m.Time)}
 	switch {
 	case strings.HasPrefix(m.Subject, wire.MaxDeliveries):
 		o.failure, r.reason = TypeMaxDeliveries, "its attempts are used up"

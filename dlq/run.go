@@ -35,7 +35,7 @@ var ErrNoRun = errors.New("no such run")
 // RunState is where a [Run] stands.
 type RunState string
 
-// The states of a run. All but the first are final.
+// The states of a run.
 const (
 	RunActive RunState = "active"
 	// RunFinished means that it has come to every case.

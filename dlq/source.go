@@ -114,25 +114,39 @@ func fetch(ctx context.Context, reader *reader, stream *natsjs.StreamInfo, repor
 	if stream == nil {
 		return nil
 	}
-	bySequence := make(map[uint64][]*report, len(reports))
+	// A letter can be in several messages, and several advisories can be about one.
+	type want struct {
+		sequence uint64
+		report   *report
+	}
+	wants := make([]want, 0, len(reports))
 	for _, r := range reports {
 		_, sequences := r.place()
 		for _, sequence := range sequences {
-			bySequence[sequence] = append(bySequence[sequence], r)
+			wants = append(wants, want{sequence, r})
 		}
 	}
+	slices.SortFunc(wants, func(a, b want) int { return cmp.Compare(a.sequence, b.sequence) })
+	sequences := make([]uint64, len(wants))
+	for i, w := range wants {
+		sequences[i] = w.sequence
+	}
 	var decoder letter.Decoder
-	return reader.pick(ctx, stream, slices.Sorted(maps.Keys(bySequence)), func(m link.Stored) {
-		for _, r := range bySequence[m.Sequence] {
+	return reader.pick(ctx, stream, slices.Compact(sequences), func(m link.Stored) {
+		for ; len(wants) > 0 && wants[0].sequence <= m.Sequence; wants = wants[1:] {
+			if wants[0].sequence < m.Sequence { // the stream no longer has it
+				continue
+			}
+			r := wants[0].report
 			// In a stream that was recreated, the sequence is that of a later message.
 			if r.advisory {
-				if !m.Time.After(r.heldAt) {
+				if !m.Time.After(r.heldAt.time()) {
 					visit(r, m)
 				}
 				continue
 			}
 			entry, whole := decoder.Add(m)
-			if whole && (len(r.sequences) > 1 || m.Time.Equal(r.heldAt)) {
+			if whole && (len(r.sequences) > 1 || m.Time.Equal(r.heldAt.time())) {
 				visit(r, link.Stored{Subject: entry.Subject, Header: entry.Header, Data: entry.Data, Sequence: entry.Sequence, Time: entry.StoredAt})
 			}
 		}

@@ -62,7 +62,7 @@ func decodeState(m link.Stored) *state {
 // about returns the state if it is about the failure that main reports, and a blank
 // one if it is about an earlier failure that had the same ID.
 func (s *state) about(id caseID, main *report) *state {
-	if id.stamp == 0 && s.Version <= formatVersion && s.Covers.Before(main.heldAt) {
+	if id.stamp == 0 && s.Version <= formatVersion && s.Covers.Before(main.heldAt.time()) {
 		return s.blank()
 	}
 	return s
@@ -72,7 +72,7 @@ func (s *state) about(id caseID, main *report) *state {
 func (s *state) blank() *state { return &state{Token: s.Token, revision: s.revision} }
 
 // isFor reports whether r is the report that was acted on.
-func (s *state) isFor(r *report) bool { return s.Covers.Equal(r.heldAt) }
+func (s *state) isFor(r *report) bool { return s.Covers.Equal(r.heldAt.time()) }
 
 func (d *Desk) stateSubject(id caseID) string { return d.cases + "." + id.String() }
 
@@ -110,7 +110,7 @@ func (work *job) writeState(ctx context.Context, r *row, s state) (state, error)
 
 // publishState stores s unless another state has replaced s.revision.
 func (d *Desk) publishState(ctx context.Context, r *row, s state) (state, error) {
-	s.Version, s.Covers = formatVersion, r.main.heldAt
+	s.Version, s.Covers = formatVersion, r.main.heldAt.time()
 	data, err := json.Marshal(s)
 	if err != nil {
 		return s, err

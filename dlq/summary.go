@@ -46,15 +46,15 @@ func summarize(rows []*row, since, until time.Time) Summary {
 	if len(rows) == 0 {
 		return s
 	}
-	last := rows[0].main.failedAt
+	last := rows[0].main.failedAt.time()
 	if !until.IsZero() {
 		last = until.Add(-time.Nanosecond)
 	}
-	s.Start, s.Step = periods(cmp.Or(since, rows[len(rows)-1].main.failedAt), last)
+	s.Start, s.Step = periods(cmp.Or(since, rows[len(rows)-1].main.failedAt.time()), last)
 	s.Counts = make([]int, last.Sub(s.Start)/s.Step+1)
 	for _, r := range rows {
 		s.Statuses[r.status()]++
-		s.Counts[max(r.main.failedAt.Sub(s.Start)/s.Step, 0)]++
+		s.Counts[max(r.main.failedAt.time().Sub(s.Start)/s.Step, 0)]++
 	}
 	return s
 }
@@ -67,11 +67,11 @@ func groupsOf(rows []*row) []Group {
 		if !known {
 			at = len(groups)
 			places[r.group] = at
-			groups = append(groups, Group{ID: r.group.String(), Service: r.party(), Last: r.main.failedAt})
+			groups = append(groups, Group{ID: r.group.String(), Service: r.party(), Last: r.main.failedAt.time()})
 		}
 		g := &groups[at]
 		g.Count++
-		g.First, g.Reason = r.main.failedAt, r.main.reason
+		g.First, g.Reason = r.main.failedAt.time(), r.main.reason
 	}
 	slices.SortStableFunc(groups, func(a, b Group) int { return cmp.Compare(b.Count, a.Count) })
 	return groups

@@ -163,7 +163,7 @@ func (f *family) noise(streams map[string]*natsjs.StreamInfo, seesAll bool) []*r
 		if !r.advisory || capture == nil || freesItself(capture.Config) {
 			continue
 		}
-		isDue := usage(capture) >= crowded || capture.TimeStamp.Sub(r.heldAt) >= noiseAge
+		isDue := usage(capture) >= crowded || capture.TimeStamp.Sub(r.heldAt.time()) >= noiseAge
 		at := slices.IndexFunc(f.rows, func(listed *row) bool { return slices.Contains(listed.reports, r) })
 		switch {
 		case !r.opensCase() && (isDue || at < 0 && seesAll):

@@ -19,9 +19,9 @@ func TestNoiseIsKeptForAWeekWhileThereIsRoom(t *testing.T) {
 	t.Parallel()
 	start := time.Unix(1700000000, 0)
 	advisory := func(reason string, after time.Duration) *report {
-		return &report{origin: &origin{holder: "CAPTURE", advisory: true}, reason: reason, heldAt: start.Add(after)}
+		return &report{origin: &origin{holder: "CAPTURE", advisory: true}, reason: reason, heldAt: instantOf(start.Add(after))}
 	}
-	letter := &report{id: caseID{stamp: 1}, origin: &origin{holder: "DLQ"}, heldAt: start}
+	letter := &report{id: caseID{stamp: 1}, origin: &origin{holder: "DLQ"}, heldAt: instantOf(start)}
 	exhausted, moved, dropped := advisory("its attempts are used up", 0), advisory(wire.DeadLettered, 1), advisory(wire.Dropped+"a test", 1)
 	for name, test := range map[string]struct {
 		reports, want []*report
