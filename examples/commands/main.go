@@ -1,4 +1,4 @@
-// Commands has a shop ask a stock service two questions, on an embedded server.
+// Commands has a shop ask a stock service for three things, on an embedded server.
 package main
 
 import (
@@ -10,7 +10,22 @@ import (
 	"github.com/jetbind/jetbind/jetstream"
 )
 
-const countStock jetstream.Command[string, int] = "stock.count"
+type request struct {
+	Item  string `json:"item"`
+	Count int    `json:"count"`
+}
+
+// reserve answers with how many of the item are left.
+const reserve jetstream.Command[request, int] = "stock.reserve"
+
+const errUnknownItem jetstream.ErrorCode = "UNKNOWN_ITEM"
+
+type outOfStock struct {
+	Left int `json:"left"`
+}
+
+func (outOfStock) CommandCode() string { return "OUT_OF_STOCK" }
+func (e outOfStock) Error() string     { return fmt.Sprintf("only %d left", e.Left) }
 
 func main() { demo.Play(1, run) }
 
@@ -19,11 +34,14 @@ func run(ctx context.Context, servers []string) (err error) {
 	if err != nil {
 		return err
 	}
-	countStock.Handle(stock, func(_ context.Context, msg *jetstream.Message[string]) (int, error) {
-		if msg.Data != "tea" {
-			return 0, &jetstream.CommandError{Code: "NOT_FOUND", Message: "we sell no " + msg.Data}
+	reserve.Handle(stock, func(_ context.Context, msg *jetstream.Message[request]) (int, error) {
+		switch {
+		case msg.Data.Item != "tea":
+			return 0, errUnknownItem
+		case msg.Data.Count > 12:
+			return 0, outOfStock{Left: 12}
 		}
-		return 12, nil
+		return 12 - msg.Data.Count, nil
 	})
 	err = stock.Start(ctx)
 	if err != nil {
@@ -40,19 +58,21 @@ func run(ctx context.Context, servers []string) (err error) {
 		return err
 	}
 	defer func() { err = errors.Join(err, shop.Stop(ctx)) }()
-	return errors.Join(ask(ctx, shop, "tea"), ask(ctx, shop, "coffee"))
+	return errors.Join(ask(ctx, shop, "tea", 2), ask(ctx, shop, "tea", 20), ask(ctx, shop, "coffee", 1))
 }
 
-func ask(ctx context.Context, shop *jetstream.Module, item string) error {
-	count, err := countStock.Call(ctx, shop.Target("stock"), item)
-	answer, ok := errors.AsType[*jetstream.CommandError](err)
-	if ok && answer.Code == "NOT_FOUND" {
-		fmt.Println(answer.Message)
-		return nil
-	}
-	if err != nil {
+func ask(ctx context.Context, shop *jetstream.Module, item string, count int) error {
+	left, err := reserve.Call(ctx, shop.Target("stock"), request{Item: item, Count: count})
+	shortage, isShort := errors.AsType[outOfStock](err)
+	switch {
+	case isShort:
+		fmt.Println("we have only", shortage.Left, item)
+	case errors.Is(err, errUnknownItem):
+		fmt.Println("we sell no", item)
+	case err != nil:
 		return err
+	default:
+		fmt.Println("reserved, with", left, item, "left")
 	}
-	fmt.Println(count, item, "in stock")
 	return nil
 }

@@ -3,6 +3,7 @@ package main
 func Example() {
 	main()
 	// Output:
-	// 12 tea in stock
+	// reserved, with 10 tea left
+	// we have only 12 tea
 	// we sell no coffee
 }

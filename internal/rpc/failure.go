@@ -21,6 +21,17 @@ type Failure struct {
 	Code    string
 	Message string
 	Details map[string]any
+	// Struct, unless it is nil, has the details as its fields. It is only for sending.
+	Struct any
+
+	// reply is nil unless the failure was read from a reply that is an object.
+	reply *reply
+}
+
+// reply is the body of an error reply, with the codec that could read it.
+type reply struct {
+	body  []byte
+	codec payload.Codec
 }
 
 // EncodeFailure returns the body of the reply to a command that failed with err.
@@ -29,21 +40,35 @@ type Failure struct {
 // intended reports whether there was one. The text of any other error is kept from
 // the caller, unless it is a [Fault].
 func EncodeFailure(codec payload.Codec, err error, find func(error) *Failure) (body []byte, intended bool) {
-	object, intended := describe(err, find)
+	object, failure := describe(err, find)
+	intended = failure != nil
+	if intended && failure.Struct != nil {
+		body, err = failure.encodeStruct(codec)
+		if err == nil {
+			return body, true
+		}
+		// No codec can carry the fields, so the code and the message go alone.
+	}
 	body, err = marshal(codec, object)
 	if err != nil {
-		// The codec cannot write a map, or one of the details. Every caller reads JSON.
+		// The codec cannot carry a map, or one of the details. Every caller reads JSON.
 		body, _ = jsoncodec.Codec{}.Marshal(map[string]any{"code": object["code"], "message": object["message"]})
 	}
 	return body, intended
 }
 
+// marshal fails, too, if the codec writes an object that it cannot read without being
+// told its type, as encoding/gob does.
 func marshal(codec payload.Codec, object map[string]any) (body []byte, err error) {
 	defer graceful.Recover(&err)
-	return codec.Marshal(object)
+	body, err = codec.Marshal(object)
+	if err != nil {
+		return nil, err
+	}
+	return body, codec.Unmarshal(body, new(any))
 }
 
-func describe(err error, find func(error) *Failure) (object map[string]any, intended bool) {
+func describe(err error, find func(error) *Failure) (object map[string]any, intended *Failure) {
 	object = map[string]any{"status": "error", "message": Internal}
 	// The methods of a handler's error may panic. The reply is then the one above.
 	var ignored error
@@ -51,7 +76,7 @@ func describe(err error, find func(error) *Failure) (object map[string]any, inte
 
 	fault, isFault := errors.AsType[*Fault](err)
 	if isFault {
-		return map[string]any{"message": fault.Message}, false
+		return map[string]any{"message": fault.Message}, nil
 	}
 	failure := find(err)
 	switch {
@@ -63,7 +88,7 @@ func describe(err error, find func(error) *Failure) (object map[string]any, inte
 	default:
 		object = failure.object()
 	}
-	return object, failure != nil
+	return object, failure
 }
 
 func (f *Failure) object() map[string]any {
@@ -83,12 +108,14 @@ func (f *Failure) object() map[string]any {
 // DecodeFailure reads an error reply. It makes sense of any body, since other
 // services send more shapes than [EncodeFailure] does.
 func DecodeFailure(codec payload.Codec, body []byte) Failure {
-	value := decodeAny(codec, body)
+	var f Failure
+	value, reader := decodeAny(codec, body)
 	object, isObject := value.(map[string]any)
-	if !isObject {
+	if isObject {
+		f.reply = &reply{body: body, codec: reader}
+	} else {
 		object = map[string]any{"message": value}
 	}
-	var f Failure
 	f.Code = take(object, "code")
 	f.Message = take(object, "message")
 	if object["status"] == "error" {
@@ -103,10 +130,11 @@ func DecodeFailure(codec payload.Codec, body []byte) Failure {
 	return f
 }
 
-// decodeAny reads the body with the codec, or else as JSON, or else as text.
-func decodeAny(codec payload.Codec, body []byte) any {
+// decodeAny reads the body with the codec, or else as JSON, or else as text. It
+// also returns the codec that read it, if one did.
+func decodeAny(codec payload.Codec, body []byte) (any, payload.Codec) {
 	if len(body) == 0 {
-		return nil
+		return nil, nil
 	}
 	var codecErr error
 	// The default codec is passed over, as it would round large integers.
@@ -115,19 +143,19 @@ func decodeAny(codec payload.Codec, body []byte) any {
 		var value any
 		codecErr = payload.Decode(codec, body, &value)
 		if codecErr == nil {
-			return value
+			return value, codec
 		}
 	}
 	value, err := jsoncodec.Exact(body)
 	if err == nil {
-		return value
+		return value, jsoncodec.Codec{}
 	}
 	text := wire.Line(string(body), 1024)
 	if !utf8.Valid(body) {
 		// This is no plain text, so the two sides probably have different codecs.
 		text += " (" + cmp.Or(codecErr, err).Error() + ")"
 	}
-	return text
+	return text, nil
 }
 
 // take returns a key's value as text, and removes the key if the text says it all.

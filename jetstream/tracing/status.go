@@ -64,6 +64,10 @@ func errorType(err error) (name attribute.KeyValue) {
 			return semconv.ErrorTypeKey.String(known.name)
 		}
 	}
+	declared, ok := errors.AsType[jetstream.DeclaredError](err)
+	if ok {
+		return semconv.ErrorTypeKey.String(wire.Line(declared.CommandCode(), maxDescription))
+	}
 	answer, ok := errors.AsType[*jetstream.CommandError](err)
 	if ok && answer.Code != "" {
 		return semconv.ErrorTypeKey.String(wire.Line(answer.Code, maxDescription))
