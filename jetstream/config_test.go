@@ -116,6 +116,7 @@ func TestNoErrorShowsACredential(t *testing.T) {
 		"connections: {a: {servers: ['u:hunter2@host']}, b: {servers: ['u:hunter2@host']}}",
 		"shutdown_timeout: ${JETBIND_SECRET}",
 		"auth: {password: ${PASSWORD:-hunter2}}",
+		"auth: {password: '${PASSWORD:-hunter2${X}}'}",
 	} {
 		assert.NotContains(t, configFault(t, text), "hunter2", text)
 	}

@@ -39,7 +39,7 @@ func readTokens(r io.Reader) (file tokensFile, err error) {
 	if err != nil {
 		return file, err
 	}
-	_, problems := configfile.Decode(data, &file, nil)
+	_, problems := configfile.Decode(configfile.File(data), &file, nil)
 	return file, problems.Err(errTokens)
 }
 

@@ -2,9 +2,9 @@ package configfile
 
 import (
 	"bytes"
+	"cmp"
 	"encoding/json"
 	"fmt"
-	"os"
 	"reflect"
 	"regexp"
 	"slices"
@@ -30,22 +30,12 @@ type decoder struct {
 	levels    []level // from the outermost
 }
 
-// Decode fills *table from YAML or JSON. It returns the keys that the file sets
+// Decode fills *table from the source. It returns the keys that the source sets
 // to a zero value, and every fault, each with its line.
-func Decode(data []byte, table any, shorthand Shorthand) (Zeroed, Problems) {
-	if len(data) > maxBytes {
-		return nil, Problems{"it is larger than 1 MiB"}
-	}
+func Decode(source Source, table any, shorthand Shorthand) (Zeroed, Problems) {
 	d := decoder{shorthand: shorthand}
-	text := AsYAML(data)
-	documents, err := parseDocuments(text)
-	if err != nil {
-		d.addSyntaxFault(text)
-		return nil, d.Problems
-	}
-	documents = slices.DeleteFunc(documents, isNull)
+	documents := source(&d.Problems)
 	if len(documents) == 0 {
-		d.Add("file", "it is empty")
 		return nil, d.Problems
 	}
 	d.decode(documents[0], "", "", reflect.ValueOf(table).Elem())
@@ -78,8 +68,15 @@ func (d *decoder) fault(n *yaml.Node, key, format string, args ...any) {
 	d.Add(place(n, key), format, args...)
 }
 
-func place(n *yaml.Node, key string) string {
-	return strings.TrimSuffix(fmt.Sprintf("line %d: %s", n.Line, key), ": ")
+func place(n *yaml.Node, key string) string { return Place(n.Line, key) }
+
+// Place says where a fault is. The line is 0 if it is not known, and the key is empty
+// for the top level.
+func Place(line int, key string) string {
+	if line == 0 {
+		return cmp.Or(key, "top level")
+	}
+	return strings.TrimSuffix(fmt.Sprintf("line %d: %s", line, key), ": ")
 }
 
 // visit counts a node and resolves it if it is an alias. It returns nil once the file
@@ -217,6 +214,8 @@ func (d *decoder) entries(n *yaml.Node, key string, foldCase bool, depth int) []
 			for _, source := range sources {
 				merged = append(merged, d.entries(source, key, foldCase, depth+1)...)
 			}
+		case twice && first == 0:
+			d.fault(e.key, shown(key, e.name), "is set twice")
 		case twice:
 			d.fault(e.key, shown(key, e.name), "is already set on line %d", first)
 		default:
@@ -232,31 +231,6 @@ func (d *decoder) entries(n *yaml.Node, key string, foldCase bool, depth int) []
 		}
 	}
 	return own
-}
-
-var variable = regexp.MustCompile(`\$?\$\{(\w+)(?::?[-?][^}]*)?\}`)
-
-// expand replaces the variables in a value. The YAML has been parsed by then, so what a
-// variable holds is never read as YAML.
-func (d *decoder) expand(n *yaml.Node, key string) (text string, ok bool) {
-	ok = true
-	text = variable.ReplaceAllStringFunc(n.Value, func(reference string) string {
-		if strings.HasPrefix(reference, "$$") {
-			return reference[1:]
-		}
-		name := reference[2 : len(reference)-1]
-		value, set := os.LookupEnv(name)
-		switch {
-		case strings.ContainsAny(name, "-?"):
-			d.fault(n, key, "a variable is written ${NAME}, without a default")
-			ok = false
-		case !set:
-			d.fault(n, key, "the environment variable %s is not set", name)
-			ok = false
-		}
-		return value
-	})
-	return text, ok
 }
 
 func (d *decoder) decodeScalar(n *yaml.Node, key string, tag reflect.StructTag, v reflect.Value) bool {

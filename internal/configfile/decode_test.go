@@ -62,7 +62,9 @@ func TestWhatCouldBeMisreadIsRefused(t *testing.T) {
 		"events: {stream: {max_msgs: 1.000}}":    "not a whole number",
 		"events: {stream: {max_msgs: 1.25e1}}":   "not a whole number",
 		"events:\n\tconcurrency: 1":              "indent with spaces",
-		"name: ${NAME:-orders}":                  "${NAME}",
+		"name: ${NAME:?is missing}":              "${NAME}, which must be set",
+		"name: ${NAME:-${OTHER}}":                "cannot have a variable in it",
+		"servers: [${URL:-nats://a}]":            `write "${URL:-…}"`,
 	} {
 		assert.Contains(t, faultOf(t, text), want)
 	}

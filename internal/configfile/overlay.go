@@ -5,9 +5,14 @@ import (
 	"time"
 )
 
-// Zeroed holds the keys that a file sets to a zero value, each with its line. The struct
+// Zeroed holds the keys that a file sets to a zero value, each with its line or 0. The struct
 // that the file fills cannot tell these from the keys that it leaves out.
 type Zeroed map[string]int
+
+func (z Zeroed) has(key string) bool {
+	_, found := z[key]
+	return found
+}
 
 // Overlay copies each field that is set in the struct from to the field of the same name
 // in *to, if there is one. It merges structs and maps key by key, and copies the rest
@@ -22,7 +27,7 @@ func Overlay(to, from any, path string, zeroed Zeroed) {
 
 func (z Zeroed) overlay(to, from reflect.Value, key string) {
 	switch {
-	case from.IsZero() && !isTable(from.Type()) && z[key] == 0:
+	case from.IsZero() && !isTable(from.Type()) && !z.has(key):
 	case to.Kind() == reflect.Interface:
 		merged := reflect.New(from.Type()).Elem()
 		if !to.IsNil() {

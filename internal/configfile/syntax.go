@@ -57,6 +57,10 @@ func (p *Problems) addSyntaxFault(text []byte) {
 	}
 	culprit := references[sort.Search(len(references)-1, func(i int) bool { return parseWithFirst(i+1) != nil })]
 	line := 1 + bytes.Count(text[:culprit[0]], []byte("\n"))
-	name := variable.FindSubmatch(text[culprit[0]:])[1]
-	p.Add(fmt.Sprint("line ", line), `inside {} or [], a value with a variable needs quotes: write "${%s}"`, name)
+	parts := variable.FindSubmatch(text[culprit[0]:])
+	shown := string(parts[1])
+	if len(parts[2]) > 0 {
+		shown += string(parts[2]) + "…" // The default may be a secret.
+	}
+	p.Add(fmt.Sprint("line ", line), `inside {} or [], a value with a variable needs quotes: write "${%s}"`, shown)
 }

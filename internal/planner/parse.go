@@ -1,7 +1,6 @@
 package planner
 
 import (
-	"fmt"
 	"maps"
 	"slices"
 
@@ -10,8 +9,8 @@ import (
 
 // Parse fills the jetstream.Config that config points to from YAML or JSON. It returns
 // what [New] needs to know besides. The error lists every fault with its line.
-func Parse[T any](data []byte, config *T, shorthand configfile.Shorthand) (configfile.Zeroed, error) {
-	zeroed, problems := configfile.Decode(data, config, shorthand)
+func Parse[T any](source configfile.Source, config *T, shorthand configfile.Shorthand) (configfile.Zeroed, error) {
+	zeroed, problems := configfile.Decode(source, config, shorthand)
 	checkEmptyTexts(&problems, read[input](*config), zeroed)
 	return zeroed, problems.Err(ErrInvalidConfig)
 }
@@ -22,7 +21,7 @@ func checkEmptyTexts(problems *configfile.Problems, root input, zeroed configfil
 	refuse := func(key, reason string) {
 		line, isEmpty := zeroed[key]
 		if isEmpty {
-			problems.Add(fmt.Sprintf("line %d: %s", line, key), "is empty, but %s; leave the key out for the default", reason)
+			problems.Add(configfile.Place(line, key), "is empty, but %s; leave the key out for the default", reason)
 		}
 	}
 	refuseOnConnections := func(key string, isInherited bool, reason string) {

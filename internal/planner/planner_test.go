@@ -5,6 +5,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 
+	"github.com/jetbind/jetbind/internal/configfile"
 	"github.com/jetbind/jetbind/internal/payload"
 	"github.com/jetbind/jetbind/internal/planner"
 	"github.com/jetbind/jetbind/jetstream"
@@ -38,7 +39,7 @@ func oneOfEachKind() []planner.Handler {
 
 func parse(text string) (*planner.Planner, error) {
 	var cfg jetstream.Config
-	zeroed, err := planner.Parse([]byte(text), &cfg, nil)
+	zeroed, err := planner.Parse(configfile.File([]byte(text)), &cfg, nil)
 	if err != nil {
 		return nil, err
 	}
