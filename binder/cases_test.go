@@ -157,6 +157,12 @@ var cases = []findingCase{
 		func(s *site) { s.others[0].Subjects = []string{"pay.a"} }},
 	{"warning stream-awaited", "a topic's stream is yet to be made", "start the service that publishes",
 		func(s *site) { s.readForeign() }, func(s *site) { s.stream, s.consumer = nil, nil }},
+	{"warning retry-queue-unavailable", "even under strict", "already takes subjects",
+		func(s *site) {
+			s.own()
+			s.stream, s.consumer, s.planned.Optional, s.connection.Strict = nil, nil, true, true
+		},
+		func(s *site) { s.other("OTHER", "ext.>") }},
 	{"warning config-unused", "a topic's settings have no effect", "topics.order has no effect",
 		fits, func(s *site) { s.connection.UnusedKeys = []string{"topics.order"} }},
 	{"warning unverified", "origin", "ORIGIN cannot be read", func(s *site) { s.source("ext.>") }, func(s *site) { s.others = nil }},

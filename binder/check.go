@@ -101,6 +101,11 @@ func (c *checker) checkAll() {
 
 // add applies the connection's ignore_warnings and strict, and keeps each finding once.
 func (c *checker) add(severity Severity, f Finding) {
+	stream, _ := c.connection.Stream(f.Stream)
+	if stream.Optional {
+		c.addOptional(severity, f)
+		return
+	}
 	if severity == SeverityWarning && slices.Contains(c.connection.IgnoreWarnings, string(f.Code)) {
 		return
 	}

@@ -202,7 +202,7 @@ func (e entity) checkAttempts() {
 		return
 	}
 	_, hasDLQ := e.connection.DLQ()
-	if !hasDLQ || !workqueue {
+	if !hasDLQ || !workqueue || e.subscription.Policy.Relays {
 		return
 	}
 	f := Finding{

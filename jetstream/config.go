@@ -63,6 +63,9 @@ type Config struct {
 	// DLQ configures the dead letter stream. If it is nil, the DLQ is on under
 	// Auto and off under a connection-wide Manual.
 	DLQ *DLQConfig `json:"dlq,omitempty"`
+	// RetryQueue configures the queue for retried dead letters. If it is nil, an Auto
+	// service that handles topics or broadcasts has one where it can.
+	RetryQueue *RetryQueueConfig `json:"retry_queue,omitempty"`
 
 	// Targets declares other services, by name, and what is sent to them.
 	Targets map[string]TargetConfig `json:"targets,omitempty"`
@@ -106,6 +109,7 @@ type ConnectionConfig struct {
 	RPC             RPCConfig          `json:"rpc,omitzero"`
 	Registry        RegistryConfig     `json:"registry,omitzero"`
 	DLQ             *DLQConfig         `json:"dlq,omitempty"`
+	RetryQueue      *RetryQueueConfig  `json:"retry_queue,omitempty"`
 
 	Topics        map[string]TopicConfig        `json:"topics,omitempty"`
 	Subscriptions map[string]SubscriptionConfig `json:"subscriptions,omitempty"`

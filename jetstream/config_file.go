@@ -90,7 +90,7 @@ func shorthand(t reflect.Type, value string) map[string]string {
 	switch t {
 	case reflect.TypeFor[ManagementConfig]():
 		return map[string]string{"stream": value, "consumer": value}
-	case reflect.TypeFor[DLQConfig]():
+	case reflect.TypeFor[DLQConfig](), reflect.TypeFor[RetryQueueConfig]():
 		on, err := strconv.ParseBool(strings.ToLower(value))
 		if err == nil {
 			return map[string]string{"disabled": strconv.FormatBool(!on)}

@@ -52,6 +52,21 @@ type DLQConfig struct {
 	Stream     StreamConfig   `json:"stream,omitzero"`
 }
 
+// RetryQueueConfig configures the workqueue through which a retried dead letter reaches
+// only the subscription that failed. In a file, "retry_queue: false" turns it off and
+// "retry_queue: true" on. A queue that the config asks for needs the DLQ, and the boot
+// fails without it.
+type RetryQueueConfig struct {
+	Disabled bool `json:"disabled,omitempty"`
+	// Management is that of both the stream and its consumer.
+	Management ManagementMode `json:"management,omitempty" oneof:"auto manual"`
+	// Stream by default holds 16 MiB and 20,000 retries, 10,000 for each subscription.
+	Stream StreamConfig `json:"stream,omitzero"`
+	// Retry holds the delays with which a retry is offered again, when the replica
+	// that got it lacks its subscription. It is otherwise as in [KindConfig].
+	Retry []time.Duration `json:"retry,omitempty" min:"0"`
+}
+
 // RPCMode says how commands travel. A caller and its target must agree.
 type RPCMode string
 

@@ -13,6 +13,9 @@ const (
 	KindBroadcast = plan.KindBroadcast
 	KindOrdered   = plan.KindOrdered
 	KindSchedule  = plan.KindSchedule
+	// KindRetry is that of the retry queue, in health and metrics. A handler gets a
+	// retried message under the message's own kind.
+	KindRetry = plan.KindRetry
 )
 
 // Plan returns everything that the service needs of JetStream, given its config

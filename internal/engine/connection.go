@@ -159,7 +159,7 @@ func (c *connection) ready() (*line, error) {
 func (c *connection) prepare(ctx context.Context) error {
 	open := c.line.Load()
 	w := newWorkload(c.life, site{
-		Connection: c.Connection, service: c.service, plan: c.plan, api: open.api, infrastructure: c.infrastructure, log: c.log,
+		Connection: c.Connection, service: c.service, plan: c.infrastructure.runnablePlan(), api: open.api, infrastructure: c.infrastructure, log: c.log,
 	})
 	c.work.Store(w)
 	w.chores.run(func(ctx context.Context) { c.watchLameDuck(ctx, open, w) })

@@ -53,6 +53,9 @@ func (w *workload) openConsumer(ctx context.Context, s *subscription, d *dispatc
 			return binding, err
 		},
 	}
+	if s.Policy.Relays {
+		w.relayRetries(s, d, &options)
+	}
 
 	binding, err := w.bindingOf(s.Subscription, w.infrastructure.lastSnapshot())
 	if errors.Is(err, errAwaited) {
@@ -77,6 +80,7 @@ func (w *workload) newDurable(ctx context.Context, options consume.Options, d *d
 	if err != nil {
 		return nil, err
 	}
+	w.entrances.open(loop)
 	d.Recheck = loop.Recheck
 	rescuer := &dispatch.Rescuer{Dispatcher: d, API: w.api, Binding: loop.Binding, Keeps: loop.Keeps}
 	return durable{Loop: loop, startRescue: func() { w.chores.run(rescuer.Run) }}, nil

@@ -33,6 +33,8 @@ type infrastructure struct {
 	mu       sync.Mutex
 	snapshot plan.Snapshot
 	findings []binder.Finding
+	// obstacles say why the server would not make an optional stream.
+	obstacles []binder.Finding
 }
 
 // inspect reads all that the plan names, and remembers it.
@@ -71,6 +73,7 @@ func (i *infrastructure) apply(ctx context.Context, api link.API) (bool, error) 
 		return true, err
 	}
 	i.logSummary(changes)
+	i.noteObstacles(changes)
 	expected := diff.Changes(i.plan, i.lastSnapshot())
 	return slices.ContainsFunc(slices.Concat(changes, expected), plan.Change.Writes), nil
 }
@@ -79,7 +82,7 @@ func (i *infrastructure) logSummary(changes []plan.Change) {
 	var reserved uint64
 	for _, change := range changes {
 		attrs := []any{"kind", change.Kind}
-		if change.Consumer == nil && change.Action != plan.Bound {
+		if change.Consumer == nil && change.Action != plan.Bound && change.Action != plan.Postponed {
 			s := change.Stream
 			attrs = append(attrs, "storage", natsconfig.Format("storage", s.Storage), "replicas", s.Replicas,
 				"max_bytes", natsconfig.Format("max_bytes", s.MaxBytes))
@@ -102,6 +105,7 @@ func (i *infrastructure) logSummary(changes []plan.Change) {
 // noteFindings keeps the connection's findings for health, and tells of new ones.
 func (i *infrastructure) noteFindings(report binder.Report) {
 	own := slices.DeleteFunc(slices.Clone(report.Findings), func(f binder.Finding) bool { return f.Connection != i.plan.Name })
+	own = i.withObstacles(own)
 	i.mu.Lock()
 	known := i.findings
 	i.findings = own

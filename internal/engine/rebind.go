@@ -60,6 +60,7 @@ func (i *infrastructure) rebind(ctx context.Context, api link.API, stream string
 // part returns the essentials of one stream, as a plan of their own.
 func (i *infrastructure) part(stream string, subscriptions []plan.Subscription) plan.Connection {
 	planned, _ := i.plan.Stream(stream)
+	planned.Optional = false // Whoever asks for this part needs it.
 	return plan.Connection{
 		Name: i.plan.Name, Domain: i.plan.Domain,
 		Streams:       []plan.Stream{planned},

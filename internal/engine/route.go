@@ -71,6 +71,9 @@ func (s site) originOf(planned plan.Subscription) Origin {
 }
 
 func (s site) handlerOf(planned plan.Subscription, route plan.Route) Handler {
+	if planned.Policy.Relays {
+		return strayHandler
+	}
 	return s.service.handlers[planner.RouteID{Connection: s.Name, Subscription: planned.Name, Pattern: route.Pattern}]
 }
 

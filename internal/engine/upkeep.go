@@ -126,7 +126,7 @@ func (w *workload) checkAgain(ctx context.Context) {
 		w.log.Debug("the infrastructure could not be checked again", "error", err)
 		return
 	}
-	report := w.infrastructure.judge(w.plan, w.infrastructure.lastSnapshot())
+	report := w.infrastructure.judge(w.infrastructure.plan, w.infrastructure.lastSnapshot())
 	w.infrastructure.noteFindings(report)
 	if leavesConsumingSafe(report.Err()) {
 		return

@@ -33,6 +33,7 @@ type workload struct {
 	chores      *chores
 	dlq         *letter.Writer // nil if the DLQ is off
 	deadLetters *dispatch.DeadLetters
+	entrances   entrances
 	warnings    warnings
 	absences    absences
 	// moving is shut while the connection moves to another server.
@@ -45,7 +46,7 @@ type workload struct {
 }
 
 func newWorkload(life context.Context, s site) *workload {
-	w := &workload{site: s, life: life, chores: newChores(life)}
+	w := &workload{site: s, life: life, chores: newChores(life), entrances: newEntrances(s.plan)}
 	stream, hasDLQ := s.plan.DLQ()
 	if hasDLQ {
 		w.dlq = &letter.Writer{API: s.api, Stream: stream.Name(), Mend: func(ctx context.Context) error {

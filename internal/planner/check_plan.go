@@ -16,6 +16,7 @@ func (p *Planner) checkPlan(problems *configfile.Problems) {
 	for _, c := range p.connections {
 		c.checkStreamsAreApart(problems)
 		c.checkSubscriptionsAreApart(problems)
+		c.checkRetryQueue(problems)
 		for _, s := range c.subscriptions {
 			s.checkRetries(problems, c)
 			if !s.kind.named {

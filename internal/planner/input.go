@@ -52,7 +52,7 @@ type connectionInput struct {
 		Replicas   int
 		TTL        time.Duration
 	}
-	DLQ *block
+	DLQ, RetryQueue *block
 	// Topics are by first token, and Subscriptions by name.
 	Topics, Subscriptions map[string]block
 	blocks
@@ -108,6 +108,9 @@ func inherit(root, own any, path string, zeroed configfile.Zeroed) connectionInp
 	// A connection that configures a DLQ has one, even if the root turns it off.
 	if alone.DLQ != nil {
 		merged.DLQ.Disabled = alone.DLQ.Disabled
+	}
+	if alone.RetryQueue != nil {
+		merged.RetryQueue.Disabled = alone.RetryQueue.Disabled
 	}
 	return merged
 }

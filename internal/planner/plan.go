@@ -68,6 +68,7 @@ func (c *connection) plan() plan.Connection {
 	}
 	c.planRegistry(&planned)
 	c.planBuckets(&planned)
+	c.planRetryQueue(&planned)
 	planned.Leftovers = c.leftovers(planned.Subscriptions)
 	return planned
 }

@@ -32,7 +32,7 @@ func TestDefaultPlanDeletesNothingUnhandled(t *testing.T) {
 func TestEachKindHasItsOwnWayToArrive(t *testing.T) {
 	t.Parallel()
 	subscriptions := planned(t, "", oneOfEachKind()...).Subscriptions
-	require.Len(t, subscriptions, 5)
+	require.Len(t, subscriptions, 6)
 	commands, events, broadcasts, ordered, ticks := subscriptions[0], subscriptions[1], subscriptions[2], subscriptions[3], subscriptions[4]
 	assert.Equal(t, &plan.Group{Subject: "orders__microservice.cmd.>", Name: "orders__microservice_cmd_queue"}, commands.Group)
 	assert.Equal(t, plan.Policy{Concurrency: 64, Replies: true}, commands.Policy)
@@ -42,6 +42,7 @@ func TestEachKindHasItsOwnWayToArrive(t *testing.T) {
 	assert.Equal(t, natsjs.AckNonePolicy, ordered.Reader.Config.AckPolicy)
 	assert.Equal(t, 1, ordered.Policy.Concurrency)
 	assert.True(t, ticks.Policy.Ticks)
+	assert.True(t, subscriptions[5].Policy.Relays, "the retry queue comes last")
 
 	stored := planned(t, "rpc: {mode: jetstream}", oneOfEachKind()...).Subscriptions[0]
 	assert.Equal(t, "orders__microservice_cmd-stream", stored.Stream)

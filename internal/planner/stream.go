@@ -99,7 +99,7 @@ func (s *stream) defaults() natsjs.StreamConfig {
 	config.Subjects = []string{s.prefix + ">"}
 	config.Duplicates = cmp.Or(config.Duplicates, 2*time.Minute)
 	config.Discard = natsjs.DiscardNew
-	config.MaxMsgSize = mib
+	config.MaxMsgSize = cmp.Or(config.MaxMsgSize, mib)
 	config.AllowDirect = true
 	label := s.kind.token
 	if s.kind.role == plan.DeadLetters {

@@ -23,8 +23,26 @@ import (
 const maxRounds = 10
 
 // Apply creates, updates and migrates the Auto entities of c. It returns what it did
-// with each entity that it got to, in the order of [diff.Changes].
+// with each entity that it got to, in the order of [diff.Changes]. An optional stream
+// comes last, and is Postponed if it cannot be made.
 func Apply(ctx context.Context, nc *nats.Conn, c plan.Connection) ([]plan.Change, error) {
+	required, optional := c.SplitOptional()
+	changes, err := applyAll(ctx, nc, required)
+	if err != nil || len(optional.Streams) == 0 {
+		return changes, err
+	}
+	more, err := applyAll(ctx, nc, optional)
+	if err == nil || ctx.Err() != nil {
+		return append(changes, more...), err
+	}
+	for _, s := range optional.Streams {
+		changes = append(changes, plan.Change{Kind: s.Kind, ConfigKey: s.ConfigKey, Action: plan.Postponed, Stream: s.Config, Obstacle: err.Error()})
+	}
+	return changes, nil
+}
+
+// applyAll fails unless it can provide every entity of c.
+func applyAll(ctx context.Context, nc *nats.Conn, c plan.Connection) ([]plan.Change, error) {
 	l, err := link.Acquire(nc)
 	if err != nil {
 		return nil, err

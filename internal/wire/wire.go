@@ -60,7 +60,8 @@ func IsServerHeader(name string) bool {
 // IsReserved reports whether only the library may set the header.
 func IsReserved(name string) bool {
 	switch strings.ToLower(name) {
-	case CorrelationID, ReplyTo, Error, RedriveCount, Timeout, OriginalID, displacedID, FirstStored, FirstSource, "x-schedule-hash", "x-schedule-pattern":
+	case CorrelationID, ReplyTo, Error, RedriveCount, Timeout, OriginalID, displacedID, FirstStored, FirstSource, RetryOf, RetrySpent,
+		"x-schedule-hash", "x-schedule-pattern":
 		return true
 	}
 	return IsServerHeader(name) && !strings.HasPrefix(name, "Nats-Expected-")

@@ -24,7 +24,8 @@ const (
 	Unchanged Action = "unchanged"
 	// Bound is for every Manual entity, whether it exists or not.
 	Bound Action = "bound"
-	// Postponed is for an Auto consumer whose stream does not exist yet.
+	// Postponed is for an Auto consumer whose stream does not exist yet, and for an
+	// optional stream that could not be made.
 	Postponed Action = "postponed"
 )
 
@@ -44,7 +45,8 @@ type Change struct {
 	Fields Fields
 	// Drift lists the stated fields that differ and are not the service's to write.
 	Drift Fields
-	// Obstacle says why the entity cannot be migrated, if the change needs that.
+	// Obstacle says why the entity cannot be migrated, if the change needs that, or
+	// why an optional stream is Postponed.
 	Obstacle string
 	// Exceeds lists the limits of the account or the stream that the change would
 	// exceed, and Deletes how it would delete messages that are still needed.

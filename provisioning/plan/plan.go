@@ -42,6 +42,7 @@ const (
 	KindSchedule  Kind = "schedule"
 
 	KindDLQ      Kind = "dlq"
+	KindRetry    Kind = "retry"
 	KindRegistry Kind = "registry"
 	KindInbox    Kind = "inbox"
 	KindCapture  Kind = "capture"

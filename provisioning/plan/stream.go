@@ -45,6 +45,10 @@ type Stream struct {
 	Foreign bool `json:"foreign,omitempty"`
 	// Awaited says that a Foreign stream need not exist yet. Its subscriptions wait for it.
 	Awaited bool `json:"awaited,omitempty"`
+	// Optional says that the service runs without the stream, and with a warning, if
+	// it lacks the storage or the permissions for it. Only a retry queue that the
+	// config does not mention is optional.
+	Optional bool `json:"optional,omitempty"`
 	// Config is what Auto would create where no limit of the account or the server
 	// is in the way. Unless num_replicas is stated, its value is ignored: the stream
 	// gets [DefaultReplicas], or as many as the system allows.

@@ -41,6 +41,11 @@ func (s Subscription) Subjects() []string {
 	return subjects
 }
 
+// TakesRetries reports whether a retry queue can feed the subscription.
+func (s Subscription) TakesRetries() bool {
+	return s.Consumer != nil && !s.Policy.Replies && !s.Policy.Relays
+}
+
 // Route leads the subjects that match a pattern to one handler.
 type Route struct {
 	Pattern string `json:"pattern"`
@@ -76,6 +81,10 @@ type Policy struct {
 	// Ticks says that the messages are the ticks of recurring schedules. One that
 	// has not been tried yet gives way to a newer one of its schedule.
 	Ticks bool `json:"ticks,omitempty"`
+	// Relays says that the messages are retried dead letters. Each is passed to the
+	// subscription that it names, whose policy then applies. This one is for those
+	// whose subscription the replica lacks.
+	Relays bool `json:"relays,omitempty"`
 }
 
 // Consumer is a durable consumer, which the service's replicas share.

@@ -146,7 +146,7 @@ func clone(c plan.Connection) plan.Connection {
 func bound(c plan.Connection) plan.Connection {
 	c = clone(c)
 	for i := range c.Streams {
-		c.Streams[i].Management = plan.Manual
+		c.Streams[i].Management, c.Streams[i].Optional = plan.Manual, false
 	}
 	for _, s := range c.Subscriptions {
 		if s.Consumer != nil {

@@ -61,6 +61,7 @@ type Delivery struct {
 	consumerSequence uint64
 	backlog          uint64 // what the server had left for the consumer
 	keeper           keeper
+	visit            *visit // nil unless it is a guest
 
 	// The rest is guarded by pool.mu.
 	pool       *pool
@@ -105,6 +106,9 @@ func (d *Delivery) Nak(delay time.Duration) Settlement {
 	if delay <= 0 {
 		return handBack
 	}
+	if d.IsGuest() {
+		return d.visit.carrier.Nak(delay)
+	}
 	// The server adds the growth of its own backoff to the delay.
 	steps := d.Binding.Consumer.Config.BackOff
 	if len(steps) > 0 {
@@ -124,9 +128,14 @@ func (s Settlement) retryDelay() (time.Duration, bool) {
 	return time.Duration(delay), true
 }
 
-// Stored returns the message as its stream has it.
+// Stored returns the message as its stream has it. A guest has the time at which its
+// retry was stored, which tells its dead letter from that of the first failure.
 func (d *Delivery) Stored() link.Stored {
-	return link.Stored{Subject: d.Subject, Header: d.Header, Data: d.Data, Sequence: d.Sequence, Time: d.StoredAt}
+	stored := link.Stored{Subject: d.Subject, Header: d.Header, Data: d.Data, Sequence: d.Sequence, Time: d.StoredAt}
+	if d.IsGuest() {
+		stored.Time = d.visit.carrier.StoredAt
+	}
+	return stored
 }
 
 // Settle completes a delivery whose handler returned [Later].

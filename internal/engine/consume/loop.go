@@ -85,7 +85,7 @@ type news struct {
 // NewLoop takes the steps of a start that can fail. Nothing is pulled before [Loop.Start].
 func NewLoop(ctx context.Context, o Options, b *Binding) (*Loop, error) {
 	l := &Loop{
-		Options: o, pool: newPool(o.Concurrency, o.Handle, newAcks(o.API.Conn)),
+		Options: o, pool: newPool(o.Concurrency, hosting(o.Handle), newAcks(o.API.Conn)),
 		news: make(chan news), faults: make(chan error, 1),
 		doubts: make(chan struct{}, 1), rechecks: make(chan struct{}, 1), closing: make(chan struct{}),
 	}

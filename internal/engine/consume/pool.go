@@ -72,20 +72,25 @@ func (p *pool) admit(deliveries []*Delivery, requested int) (demand int) {
 			continue
 		}
 		p.highest = max(p.highest, d.Sequence)
-		if d.Alone {
-			d.isolated = true
-			p.isolated++
-		}
-		d.pool, d.keeper, d.touched = p, p, at
-		d.prev, d.next = p.held.prev, &p.held
-		d.prev.next, d.next.prev = d, d
-		p.heldCount++
-		p.heldBytes += d.weight()
-		p.enqueue(d)
+		p.hold(d, at)
 	}
 	p.requested = requested
 	p.rouse()
 	return p.demand(at)
+}
+
+// hold takes over a delivery, and lines it up for a worker.
+func (p *pool) hold(d *Delivery, at instant) {
+	if d.Alone {
+		d.isolated = true
+		p.isolated++
+	}
+	d.pool, d.keeper, d.touched = p, p, at
+	d.prev, d.next = p.held.prev, &p.held
+	d.prev.next, d.next.prev = d, d
+	p.heldCount++
+	p.heldBytes += d.weight()
+	p.enqueue(d)
 }
 
 // originalOf returns the held delivery that d repeats, or nil. The server delivers a
@@ -101,7 +106,7 @@ func (p *pool) originalOf(d *Delivery) *Delivery {
 // find returns the delivery of a message that the pool keeps alive, or nil.
 func (p *pool) find(sequence uint64, storedAt time.Time) *Delivery {
 	for d := p.held.next; d != &p.held; d = d.next {
-		if d.Sequence == sequence && d.StoredAt.Equal(storedAt) && !d.void && d.touched != 0 {
+		if d.Sequence == sequence && d.StoredAt.Equal(storedAt) && !d.void && d.touched != 0 && !d.IsGuest() {
 			return d
 		}
 	}
@@ -263,7 +268,10 @@ func (p *pool) release(d *Delivery, s Settlement) (flush bool) {
 	d.prev, d.next = nil, nil
 	p.heldCount--
 	p.heldBytes -= d.weight()
-	if d.void {
+	if d.IsGuest() {
+		d.visit.end(s)
+	}
+	if d.void || d.IsGuest() {
 		return false
 	}
 	return p.acks.add(d.Reply, s)
@@ -290,7 +298,10 @@ func (p *pool) keepAlive(interval, limit time.Duration) (overdue []*Delivery) {
 			d.touched = 0
 			overdue = append(overdue, d)
 			p.endIsolation(d)
-		case at-d.touched >= interval:
+			if d.IsGuest() {
+				d.visit.end(handBack)
+			}
+		case at-d.touched >= interval && !d.IsGuest():
 			d.touched = at
 			p.acks.add(d.Reply, inProgress)
 		}
@@ -307,7 +318,11 @@ func (p *pool) disown(s Settlement) (count int) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	for d := p.held.next; d != &p.held; d = d.next {
-		if !d.void && s != "" {
+		switch {
+		case d.void || s == "":
+		case d.IsGuest():
+			d.visit.end(s)
+		default:
 			p.acks.add(d.Reply, s)
 		}
 		d.void = true

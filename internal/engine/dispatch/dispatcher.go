@@ -16,6 +16,7 @@ import (
 	"github.com/jetbind/jetbind/internal/engine/consume"
 	"github.com/jetbind/jetbind/internal/engine/outage"
 	"github.com/jetbind/jetbind/internal/graceful"
+	"github.com/jetbind/jetbind/internal/letter"
 	"github.com/jetbind/jetbind/internal/natsconfig"
 	"github.com/jetbind/jetbind/internal/subject"
 	"github.com/jetbind/jetbind/internal/wire"
@@ -64,6 +65,8 @@ type Dispatcher struct {
 	Obsolete func(context.Context, *consume.Delivery) string
 	// Abandoned is told the headers of each message that has failed for good. It may be nil.
 	Abandoned func(nats.Header)
+	// Amend may change each dead letter before it is stored. It may be nil.
+	Amend func(*letter.Letter)
 	// Observe is told each result. It may be nil, which saves timing the handlers.
 	Observe func(Result)
 	Log     *slog.Logger
@@ -93,7 +96,7 @@ func (p *Dispatcher) Handle(ctx context.Context, d *consume.Delivery) consume.Se
 		return p.leave(d)
 	case !routed && p.isMeantForOthers(d):
 		return p.skip(result, "no handler takes it, and it is meant for others")
-	case routed && p.Obsolete != nil:
+	case routed && p.Obsolete != nil && !d.IsGuest():
 		reason := p.Obsolete(ctx, d)
 		if reason != "" {
 			return p.skip(result, reason)
@@ -215,7 +218,7 @@ func (p *Dispatcher) isMeantForOthers(d *consume.Delivery) bool {
 	if p.Private {
 		return true
 	}
-	if !p.Bound || d.Binding.Stream.Config.Retention == natsjs.WorkQueuePolicy {
+	if !p.Bound || d.IsGuest() || d.Binding.Stream.Config.Retention == natsjs.WorkQueuePolicy {
 		return false
 	}
 	admitted := false

@@ -75,5 +75,8 @@ func (p *Dispatcher) letter(b *consume.Binding, m link.Stored, result Result) le
 	if p.Private {
 		l.Consumer = "" // All the replicas fail alike, and that is one case.
 	}
+	if p.Amend != nil {
+		p.Amend(&l)
+	}
 	return l
 }
