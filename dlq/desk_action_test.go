@@ -105,12 +105,18 @@ func TestARetryThatWouldReachOthersNeedsAReplaySubjectOrForce(t *testing.T) {
 	assert.EqualValues(t, 2, w.Stream("LOG").State.Msgs)
 
 	replaying := w.Desk(dlq.Config{Replay: map[string]string{"IN/worker": "replay.>"}})
-	assert.Equal(t, dlq.Tally{Selected: 1, Failed: 1}, w.Act(replaying.Retry, openCases))
-	failed := w.Cases(d, dlq.Filter{Statuses: []dlq.Status{dlq.StatusFailed}})
-	require.Len(t, failed, 1)
-	assert.Contains(t, failed[0].Cause, "no stream takes the subject")
+	assert.Equal(t, dlq.Tally{Selected: 1, Refused: 1}, w.Act(replaying.Retry, openCases))
 
+	// The only consumer is on a stream that copies the replay stream under other subjects.
 	replay, err := w.JS.CreateStream(t.Context(), natsjs.StreamConfig{Name: "REPLAY", Subjects: []string{"replay.>"}})
+	require.NoError(t, err)
+	createStreams(w, natsjs.StreamConfig{Name: "COPY", Sources: []*natsjs.StreamSource{{
+		Name: "REPLAY", SubjectTransforms: []natsjs.SubjectTransformConfig{{Source: "replay.>", Destination: "copy.>"}},
+	}}})
+	_, err = w.JS.CreateConsumer(t.Context(), "COPY", natsjs.ConsumerConfig{Durable: "elsewhere", FilterSubject: "replay.>"})
+	require.NoError(t, err)
+	assert.Equal(t, dlq.Tally{Selected: 1, Refused: 1}, w.Act(replaying.Retry, openCases))
+	_, err = w.JS.CreateConsumer(t.Context(), "COPY", natsjs.ConsumerConfig{Durable: "again", FilterSubject: "copy.stored.*"})
 	require.NoError(t, err)
 	assert.Equal(t, dlq.Tally{Selected: 1, Done: 1}, w.Act(replaying.Retry, dlq.Filter{Stream: "IN"}))
 	copied, err := replay.GetMsg(t.Context(), 1)

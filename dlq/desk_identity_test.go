@@ -71,6 +71,8 @@ func TestTwoConsumersOfOneServiceThatFailOnOneMessageAreTwoCases(t *testing.T) {
 	consumers := []string{e2e.EventConsumer, e2e.EventConsumer + "-2", "mailer"}
 	w := e2e.NewWorld(t)
 	createStreams(w, natsjs.StreamConfig{Name: "LOG", Subjects: []string{"log.>"}}, natsjs.StreamConfig{Name: "REPLAY", Subjects: []string{"replay.>"}})
+	_, err := w.JS.CreateConsumer(t.Context(), "REPLAY", natsjs.ConsumerConfig{Durable: "again"})
+	require.NoError(t, err)
 	cfg := capturing
 	cfg.Replay = map[string]string{}
 	for _, consumer := range consumers {

@@ -31,8 +31,9 @@ type job struct {
 	Action
 	rules
 	selection
-	verb   Verb
-	filter Filter
+	verb      Verb
+	filter    Filter
+	consumers *consumerLists
 	// rows are the cases to go through, newest first. Each is acted on only if it
 	// still stands as its row says.
 	rows []*row
@@ -66,6 +67,7 @@ func (d *Desk) newJob(ctx context.Context, verb Verb, f Filter, a Action) (*job,
 	return &job{
 		eraser: d.newEraser(selected.streams), Action: a, rules: rules, selection: selected,
 		verb: verb, filter: f, rows: selected.rows, tally: Tally{Selected: len(selected.rows)},
+		consumers: newConsumerLists(ctx, d.api),
 	}, nil
 }
 

@@ -11,15 +11,15 @@ import (
 	"strings"
 
 	"github.com/nats-io/nats.go"
-	natsjs "github.com/nats-io/nats.go/jetstream"
 
 	"github.com/jetbind/jetbind/internal/link"
-	"github.com/jetbind/jetbind/internal/subject"
 	"github.com/jetbind/jetbind/internal/wire"
 )
 
-// Retry publishes the messages of the selected open and failed cases again, on
-// their replay subject or else their own. A discarded case is retried only if the
+// Retry sends the messages of the selected open and failed cases again, each to the
+// consumer that failed: on its replay subject, on its own if nobody else would get it
+// there, or else through its service's retry queue. It refuses a case that no consumer
+// would take. A discarded case is retried only if the
 // filter names its ID or its status. Otherwise it is as [Desk.Resolve].
 //
 // However many desks retry a case, and however they are killed, its stream stores
@@ -59,47 +59,6 @@ func prepareRetry(ctx context.Context, work *job, r *row) (step, error) {
 	return func(ctx context.Context, s *state) (string, error) { return work.republish(ctx, r, m, to, s) }, nil
 }
 
-// destination returns the subject on which to retry a case, and what speaks against
-// that, if anything. It reads no message, so that a preview of many cases is cheap.
-func (work *job) destination(r *row) (string, *refusal) {
-	why := work.lacksMessage(r)
-	if why != nil {
-		return "", why
-	}
-	main, own := r.main, r.envelope.subject
-	replay := cmp.Or(work.config.Replay[main.stream+"/"+r.consumer()], work.config.Replay[main.stream+"/"+main.service])
-	if replay != "" {
-		prefix, keepsSubject := strings.CutSuffix(replay, ">")
-		if keepsSubject {
-			replay = prefix + own
-		}
-		return replay, refuseUnsendable(replay)
-	}
-	why = refuseUnsendable(own)
-	if why != nil {
-		return "", why
-	}
-	err := work.silence(main.stream)
-	if err != nil {
-		return "", &refusal{why: err.Error()}
-	}
-	stream := work.streams[main.stream]
-	needs := func() string {
-		return "; it needs a replay subject for " + main.stream + "/" + cmp.Or(r.consumer(), main.service)
-	}
-	switch {
-	case stream == nil:
-		return "", &refusal{why: "its stream " + main.stream + " is not there; start the service that makes it"}
-	case !enters(stream.Config, own):
-		return "", &refusal{why: "its subject does not enter its stream as it is" + needs()}
-	}
-	risk := riskOf(work.streams, stream.Config, r.envelope)
-	if risk != "" {
-		return own, &refusal{why: risk + needs() + ", or to be forced", forceable: true}
-	}
-	return own, nil
-}
-
 // lacksMessage refuses a case that has no message to publish, or none within reach.
 func (work *job) lacksMessage(r *row) *refusal {
 	holder, _ := r.main.place()
@@ -116,47 +75,16 @@ func (work *job) lacksMessage(r *row) *refusal {
 	return nil
 }
 
-// refuseUnsendable also keeps a letter from having the desk call the server's API.
-func refuseUnsendable(to string) *refusal {
-	if subject.ValidateLiteral(to) != nil || strings.HasPrefix(to, "$") {
-		return &refusal{why: fmt.Sprintf("a message is not retried on the subject %.80q", to)}
-	}
-	return nil
-}
-
-// enters reports whether a message that is published on s is stored under s.
-func enters(stream natsjs.StreamConfig, s string) bool {
-	transform := stream.SubjectTransform
-	takes := func(pattern string) bool { return subject.Contains(pattern, s) }
-	return slices.ContainsFunc(stream.Subjects, takes) && (transform == nil || !subject.Contains(cmp.Or(transform.Source, ">"), s))
-}
-
-// riskOf says who else would get a copy that is published to the stream, if anyone.
-func riskOf(streams map[string]*natsjs.StreamInfo, stream natsjs.StreamConfig, m *envelope) string {
-	switch {
-	case stream.Retention != natsjs.WorkQueuePolicy:
-		return "it would reach every consumer of its stream"
-	case stream.RePublish != nil && subject.Contains(cmp.Or(stream.RePublish.Source, ">"), m.subject):
-		return "its stream would republish it"
-	case m.isCommand:
-		return "it is a command, whose caller has stopped waiting"
-	}
-	for _, other := range streams {
-		copies := func(source *natsjs.StreamSource) bool {
-			return source != nil && source.External == nil && source.Name == stream.Name && subject.Contains(cmp.Or(source.FilterSubject, ">"), m.subject)
-		}
-		if copies(other.Config.Mirror) || slices.ContainsFunc(other.Config.Sources, copies) {
-			return "another stream would copy it"
-		}
-	}
-	return ""
-}
-
 // republish publishes the message on the subject to, and notes in s how that went.
 func (d *Desk) republish(ctx context.Context, r *row, m *link.Stored, to string, s *state) (string, error) {
 	ctx, cancel := context.WithTimeout(ctx, link.PublishTimeout)
 	defer cancel()
-	ack, err := d.api.Publish(ctx, &nats.Msg{Subject: to, Data: m.Data, Header: retryHeader(r, m, s.SpentIDs)})
+	header := retryHeader(r, m, s.SpentIDs)
+	_, _, isQueued := wire.ParseRetrySubject(to)
+	if isQueued {
+		header.Set(wire.RetryOf, originalOf(r, m).String())
+	}
+	ack, err := d.api.Publish(ctx, &nats.Msg{Subject: to, Data: m.Data, Header: header})
 	if err != nil {
 		s.Status, s.Cause = StatusFailed, wire.Line(err.Error(), maxDetailBytes)
 		// After a timeout the copy may be stored, so only a refusal changes the ID.
@@ -173,6 +101,16 @@ func (d *Desk) republish(ctx context.Context, r *row, m *link.Stored, to string,
 		}
 	}
 	return wire.Line(detail, maxDetailBytes), nil
+}
+
+// originalOf returns the message that a handler is to see. The letter of a retry that
+// failed has the time of that retry, so the first time is taken from its header.
+func originalOf(r *row, m *link.Stored) wire.Original {
+	earlier, wasQueued := wire.ParseOriginal(m.Header.Get(wire.RetryOf))
+	if wasQueued && earlier.Sequence == r.main.sequence && earlier.Subject == m.Subject {
+		return earlier
+	}
+	return wire.Original{Subject: m.Subject, Sequence: r.main.sequence, StoredAt: cmp.Or(m.Time, r.main.failedAt.time())}
 }
 
 // sendableName percent-encodes the bytes of a header's name that nats.go refuses to
@@ -212,7 +150,7 @@ func retriedCase(h nats.Header) caseID {
 func retryHeader(r *row, m *link.Stored, spentIDs int) nats.Header {
 	h := nats.Header{}
 	for name, values := range m.Header {
-		if !wire.IsServerHeader(name) {
+		if !wire.IsServerHeader(name) && name != wire.RetryOf && name != wire.RetrySpent {
 			name = sendableName(name)
 			h[name] = append(h[name], values...)
 		}

@@ -31,7 +31,7 @@ type actionFlags struct {
 }
 
 type retryCommand struct {
-	Force  bool        `help:"Retry also where that reaches other consumers, as on a broadcast or a limits stream."`
+	Force  bool        `help:"Retry also where that reaches other consumers, as for an ordered message or a service without a retry queue."`
 	Action actionFlags `embed:""`
 }
 

@@ -97,11 +97,11 @@ func TestAnExpiredCaseShowsItsRangeAndIsNotRetried(t *testing.T) {
 	assert.Contains(t, expect(t, exitSound, "dlq", "purge", id, server).stdout, "1 purged")
 }
 
-func TestARetryThatFailsExitsWithOneAndABadFilterNamesItsFault(t *testing.T) {
+func TestARefusedRetryExitsWithOneAndABadFilterNamesItsFault(t *testing.T) {
 	t.Parallel()
 	server := "--server=" + failing(t, "a").URL()
 	o := expect(t, exitFindings, "dlq", "retry", "--all", "--yes", server, "--replay=jobs__microservice_ev-stream/jobs=nowhere")
-	assert.Contains(t, o.stderr, "no stream takes the subject")
+	assert.Contains(t, o.stderr, "no stream that answers takes its replay subject nowhere")
 	for flag, want := range map[string]string{"--status=opne": `"opne" is not one of`, "--since=lately": "--since", "--path=a[": "path:", "--replay=a=b": "STREAM/CONSUMER"} {
 		assert.Contains(t, expect(t, exitFailed, "dlq", "list", server, flag).stderr, want)
 	}

@@ -18,7 +18,7 @@ const (
 )
 
 func TestMain(m *testing.M) {
-	e2e.Main(m, nil)
+	e2e.Main(m, map[string]e2e.Role{"crash-on-retry": crashOnRetry})
 }
 
 // startPublisher starts the service that owns the stream "orders".
