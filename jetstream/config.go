@@ -49,7 +49,8 @@ type Config struct {
 	PublisherOnly *bool `json:"publisher_only,omitempty"`
 
 	// Topics are keyed by the first token of their subjects, and Subscriptions by
-	// the names given to [Topic.Subscribe]. Neither needs an entry.
+	// the names given to [Topic.Subscribe]. Neither needs an entry. Every
+	// subscription inherits the entry named "default", key by key.
 	Topics        map[string]TopicConfig        `json:"topics,omitempty"`
 	Subscriptions map[string]SubscriptionConfig `json:"subscriptions,omitempty"`
 

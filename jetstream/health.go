@@ -99,9 +99,12 @@ type LoopHealth struct {
 	// Lag counts the messages that wait in the stream for the consumer, and
 	// InFlight those that are delivered and not settled, retries included. Both
 	// are for all replicas together, and are read every 5 s while the server
-	// answers. An ordered loop counts for itself, as of its latest message.
+	// answers. An ordered loop counts for itself, as of its latest message, and
+	// so does a loop of core commands, as of now.
 	Lag      uint64 `json:"lag"`
 	InFlight int    `json:"in_flight"`
+	// Position is the sequence up to which an ordered loop is done with its stream.
+	Position uint64 `json:"position,omitempty"`
 	// Redelivered counts those in flight that were delivered more than once, and
 	// Pulls the requests for messages that wait at the server.
 	Redelivered int `json:"redelivered"`

@@ -57,6 +57,7 @@ func New(config any, zeroed configfile.Zeroed) (*Planner, error) {
 	p := &Planner{service: root.Name, targets: root.Targets, cache: map[targetKey]*Target{}}
 	switch {
 	case len(root.Connections) == 0:
+		root.Subscriptions = inheritDefaults(zeroed, subscriptionsIn(config, ""))
 		p.connections = []*connection{newConnection(p.service, unnamedConnection, "", root.connectionInput)}
 	case len(root.Servers) > 0 || root.Conn != nil:
 		problems.Add("servers", "set either servers or connections, not both")
@@ -68,6 +69,7 @@ func New(config any, zeroed configfile.Zeroed) (*Planner, error) {
 		}
 		path := "connections." + name
 		inherited := inherit(config, root.Connections[name], path, zeroed)
+		inherited.Subscriptions = inheritDefaults(zeroed, subscriptionsIn(config, ""), subscriptionsIn(root.Connections[name], path+"."))
 		p.connections = append(p.connections, newConnection(p.service, name, path+".", inherited))
 	}
 	p.defaultConnection = cmp.Or(root.DefaultConnection, p.impliedDefault())

@@ -51,7 +51,7 @@ func (c *connection) topicStream(token string) *stream {
 }
 
 func (c *connection) newNamedSubscription(name string, from *stream) *subscription {
-	s := newSubscription(topics, c.withModes(c.Subscriptions[name]), from)
+	s := newSubscription(topics, c.withModes(c.subscriptionConfig(name)), from)
 	s.name = name
 	s.key = "subscriptions." + name
 	s.prefix = ""
@@ -90,6 +90,8 @@ func (c *connection) validateSubscriptionName(name string) error {
 		return fmt.Errorf("the subscription's name is not valid: %w", err)
 	case len(c.service)+len(name) > maxNameBytes:
 		return fmt.Errorf("the names of the service and the subscription are longer than %d bytes together", maxNameBytes)
+	case name == defaultSubscription:
+		return errors.New("in the config, that name stands for every subscription; choose another")
 	case slices.Contains(reservedNames, name):
 		return errors.New("jetbind has a subscription of its own under that name; choose another")
 	}
@@ -177,6 +179,7 @@ func (c *connection) checkTopics(problems *configfile.Problems) {
 		s := c.newTopicStream(token)
 		s.check(problems, c.path+s.key+".")
 	}
+	c.checkDefaultSubscription(problems)
 	for _, name := range slices.Sorted(maps.Keys(c.Subscriptions)) {
 		s := c.newNamedSubscription(name, c.newTopicStream(name))
 		s.check(problems, c.path+s.key+".")
@@ -202,7 +205,8 @@ func (p *Planner) checkSubscriptionNames(problems *configfile.Problems) {
 	for _, c := range p.connections {
 		for _, name := range slices.Sorted(maps.Keys(c.Subscriptions)) {
 			// A deployment that only publishes may share its config with one that subscribes.
-			if !slices.Contains(registered, name) && !slices.Contains(reported, name) && !isTrue(c.PublisherOnly) {
+			isKnown := name == defaultSubscription || slices.Contains(registered, name)
+			if !isKnown && !slices.Contains(reported, name) && !isTrue(c.PublisherOnly) {
 				reported = append(reported, name)
 				problems.Add("subscriptions."+name, "the code subscribes to nothing under that name; %s", known)
 			}

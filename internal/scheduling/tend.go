@@ -142,10 +142,10 @@ func upgraded(holder *link.Stored, schedule Recurring) *nats.Msg {
 }
 
 // standIn returns a one-shot holder that makes one tick for a repeating one.
-func (r *round) standIn(holder *link.Stored, tick time.Time) *nats.Msg {
-	subject := fmt.Sprintf("%s%s%d.%s", r.Prefix, standIns, tick.Unix(), strings.TrimPrefix(holder.Subject, r.Prefix))
+func (s Store) standIn(holder *link.Stored, tick time.Time) *nats.Msg {
+	subject := fmt.Sprintf("%s%s%d.%s", s.Prefix, standIns, tick.Unix(), strings.TrimPrefix(holder.Subject, s.Prefix))
 	header := unconditional(holder.Header)
-	r.parse(holder).mark(header)
+	s.parse(holder).mark(header)
 	header.Del(headerZone)
 	header.Set(headerWhen, atSpec(tick))
 	header.Set(headerStandsIn, holder.Subject)

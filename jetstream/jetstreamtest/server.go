@@ -5,14 +5,13 @@ package jetstreamtest
 import (
 	"context"
 	"log/slog"
+	"slices"
 	"testing"
 	"time"
 
 	"github.com/nats-io/nats.go"
-	natsjs "github.com/nats-io/nats.go/jetstream"
 
 	"github.com/jetbind/jetbind/dlq"
-	"github.com/jetbind/jetbind/internal/backoff"
 	"github.com/jetbind/jetbind/internal/embedded"
 	"github.com/jetbind/jetbind/internal/letter"
 	"github.com/jetbind/jetbind/internal/link"
@@ -75,6 +74,8 @@ func (s *Server) Config(service string) jetstream.Config {
 		Broadcast: jetstream.KindConfig{Retry: quick},
 		Schedule:  jetstream.KindConfig{Retry: quick},
 		Ordered:   jetstream.OrderedConfig{Retry: quick},
+
+		Subscriptions: map[string]jetstream.SubscriptionConfig{"default": {Retry: quick}},
 	}
 }
 
@@ -92,47 +93,6 @@ func (s *Server) Start(m *jetstream.Module) {
 		}
 	})
 }
-
-// WaitDrained returns once the durable consumers of m have nothing to deliver
-// and await no ack: every message so far was handled, dropped or dead-lettered.
-// It fails the test after 30 s without progress.
-func (s *Server) WaitDrained(m *jetstream.Module) {
-	s.t.Helper()
-	for _, c := range s.connections(m) {
-		for _, subscription := range c.Subscriptions {
-			if subscription.Consumer != nil {
-				s.waitDrained(s.api(c), subscription.Stream, subscription.Consumer.Name())
-			}
-		}
-	}
-}
-
-func (s *Server) waitDrained(api link.API, stream, consumer string) {
-	s.t.Helper()
-	var left uint64
-	moved := time.Now()
-	wasEmpty := false
-	for {
-		info, err := api.Consumer(s.t.Context(), stream, consumer)
-		if err == nil && unsettled(info) != left {
-			left = unsettled(info)
-			moved = time.Now()
-		}
-		// A consumer hears of a message a moment after the publisher has its ack,
-		// so it must be found empty twice in a row.
-		empty := err == nil && left == 0
-		if empty && wasEmpty {
-			return
-		}
-		wasEmpty = empty
-		if time.Since(moved) > patience {
-			s.t.Fatalf("consumer %s/%s still has %d messages after %v without progress (error: %v)", stream, consumer, left, patience, err)
-		}
-		backoff.Sleep(s.t.Context(), 10*time.Millisecond)
-	}
-}
-
-func unsettled(info *natsjs.ConsumerInfo) uint64 { return info.NumPending + uint64(info.NumAckPending) }
 
 // DeadLetters returns what the dead letter stream of m holds, oldest first.
 func (s *Server) DeadLetters(m *jetstream.Module) []dlq.Letter {
@@ -171,7 +131,8 @@ func (s *Server) lettersIn(api link.API, stream string) []dlq.Letter {
 }
 
 // connections returns the plan of m. Where m has several connections, some lead to
-// other servers, so the plan is cut down to the streams that this server has.
+// other servers, so the plan is cut down to those that m has made to this one. If there
+// is none, as in a cluster, it is cut down to the streams that this server has.
 func (s *Server) connections(m *jetstream.Module) []plan.Connection {
 	s.t.Helper()
 	needs, err := m.Plan()
@@ -182,8 +143,17 @@ func (s *Server) connections(m *jetstream.Module) []plan.Connection {
 		return needs.Connections
 	}
 	var here []plan.Connection
+	for _, c := range m.Health().Connections {
+		if c.Server == s.Conn().ConnectedAddr() {
+			i := slices.IndexFunc(needs.Connections, func(planned plan.Connection) bool { return planned.Name == c.Name })
+			here = append(here, needs.Connections[i])
+		}
+	}
+	if len(here) > 0 {
+		return here
+	}
 	for _, c := range needs.Connections {
-		present := plan.Connection{Domain: c.Domain}
+		present := plan.Connection{Name: c.Name, Domain: c.Domain}
 		for _, stream := range c.Streams {
 			_, err := s.api(c).Stream(s.t.Context(), stream.Name())
 			if !link.IsNotFound(err) {

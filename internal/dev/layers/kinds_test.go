@@ -22,6 +22,8 @@ import (
 var kindReaders = map[string]string{
 	"internal/planfile/version1.go":     "a plan file of version 1 says nothing but the kind",
 	"internal/provision/diff/former.go": "each kind had its own defaults in the first release",
+	"jetstream/jetstreamtest/due.go":    "a test names the messages to deliver by their contract",
+	"jetstream/jetstreamtest/record.go": "a test names the messages to read back by their contract",
 	"jetstream/metrics/metrics.go":      "commands have metrics of their own, as in nestjs-jetstream",
 	"jetstream/inbox/key.go":            "the keys of the presets keep the format that they were first stored in",
 	"jetstream/metrics/subscription.go": "a subscription that is named after its kind needs no label",

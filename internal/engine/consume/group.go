@@ -221,5 +221,9 @@ func (g *Group) Close(context.Context) error {
 	return nil
 }
 
-// Lag is always zero, since nothing is stored.
-func (g *Group) Lag() Lag { return Lag{} }
+// Lag counts the requests that this replica has, since nothing is stored.
+func (g *Group) Lag() Lag {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	return Lag{Pending: uint64(len(g.waiting)), InFlight: g.running}
+}

@@ -18,6 +18,8 @@ type Lag struct {
 	Oldest, MaxAge time.Duration
 	// InHand is how long an ordered loop has been on its current message.
 	InHand time.Duration
+	// Position is the sequence up to which an ordered loop is done with its stream.
+	Position uint64
 }
 
 // nearing returns age if it is three quarters of maxAge or more, and otherwise 0.
@@ -62,7 +64,7 @@ func (l *Loop) measureAge(ctx context.Context, b *Binding) {
 
 // Lag is as the latest message told it, since the loop may lack the right to ask.
 func (o *Ordered) Lag() Lag {
-	lag := Lag{Pending: o.pending.Load()}
+	lag := Lag{Pending: o.pending.Load(), Position: o.position.Load()}
 	d := o.inHand.Load()
 	if d != nil {
 		lag.InFlight, lag.MaxAge = 1, d.Binding.Stream.Config.MaxAge

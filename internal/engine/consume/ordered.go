@@ -55,6 +55,7 @@ type Ordered struct {
 	undeleted atomic.Pointer[natsjs.ConsumerInfo]
 	inHand    atomic.Pointer[Delivery]
 	pending   atomic.Uint64
+	position  atomic.Uint64
 	unsettled atomic.Value // the result of the latest handleInPlace
 }
 
@@ -77,6 +78,7 @@ func (o *Ordered) Open(ctx context.Context, stream *natsjs.StreamInfo) error {
 	o.binding = &Binding{Stream: stream, Consumer: info}
 	o.undeleted.Store(info)
 	o.pending.Store(info.NumPending)
+	o.position.Store(info.Delivered.Stream)
 	if o.opened.IsZero() {
 		o.opened = info.Created
 	}
@@ -182,6 +184,7 @@ func (o *Ordered) take(ctx context.Context, d *Delivery) {
 	o.unsettled.Store(unsettled)
 	o.inHand.Store(nil)
 	o.placed, o.passed, o.passedAt = true, d.Sequence, d.StoredAt
+	o.position.Store(d.Sequence)
 	o.catchUp(d.backlog == 0 && ctx.Err() == nil)
 }
 
