@@ -118,14 +118,15 @@ func TestAnOldCaseKeepsItsStatusAndTakesOnlyItsOwnConsumersNewLetter(t *testing.
 		"x-original-subject": {"log.order.created"}, "x-original-stream": {"LOG"}, "x-original-consumer": {e2e.EventConsumer},
 		"x-original-sequence": {"1"}, "x-original-stored-at": {stored.Format(time.RFC3339Nano)},
 	})
+	// The old replica died before it settled the message, so a new one fails on it again.
+	failOnLog(w, e2e.EventConsumer)
+	// Then an old desk closes the case.
 	sum := sha256.Sum256([]byte("LOG orders__microservice 1"))
 	key := base32.NewEncoding("0123456789abcdefghjkmnpqrstvwxyz").EncodeToString(sum[:10])
 	oldID := key + "-" + strconv.FormatInt(stored.UnixMilli(), 36)
 	w.PublishRaw(casesStream+"."+oldID, fmt.Sprintf(`{"version":1,"status":"discarded","covers":%q,"token":"t"}`, storedAt(w, e2e.DLQStream, 1).Format(time.RFC3339Nano)), nil)
 	w.PublishRaw(auditStream+"."+key, `{"version":1,"actor":"on-call","action":"resolve","case":"`+oldID+`","result":"done"}`, nil)
 
-	// The old replica died before it settled the message, so a new one fails on it again.
-	failOnLog(w, e2e.EventConsumer)
 	failOnLog(w, other)
 	d := w.Desk(dlq.Config{})
 	cases := casesByConsumer(w, d)
@@ -137,7 +138,7 @@ func TestAnOldCaseKeepsItsStatusAndTakesOnlyItsOwnConsumersNewLetter(t *testing.
 	for _, moment := range append(old.Timeline, detail(w, d, cases[other].ID).Timeline...) {
 		actors = append(actors, moment.Actor)
 	}
-	assert.Equal(t, []string{"", "", "on-call", "", "", ""}, actors)
+	assert.Equal(t, []string{"", "", "", "on-call", "", ""}, actors)
 
 	assert.Equal(t, dlq.Tally{Selected: 2, Done: 1, Skipped: 1}, w.Act(d.Purge, dlq.Filter{}))
 	assert.Equal(t, []dlq.Case{cases[other]}, w.Cases(d, dlq.Filter{}))

@@ -3,9 +3,11 @@ package dlq_test
 import (
 	"context"
 	"fmt"
+	"maps"
 	"net"
 	"strings"
 	"testing"
+	"time"
 
 	natsjs "github.com/nats-io/nats.go/jetstream"
 	"github.com/stretchr/testify/assert"
@@ -269,4 +271,26 @@ func TestAProposalIsRefusedIfACaseMayHaveEnteredItsFilterUnseen(t *testing.T) {
 	require.NoError(t, w.JS.DeleteStream(t.Context(), "LOG"))
 	_, err := d.Perform(t.Context(), p.Proposal, onCall)
 	assert.ErrorIs(t, err, dlq.ErrOutdated)
+}
+
+func TestALaterLetterOpensItsCaseAgainOnlyIfItCameAfterTheClosing(t *testing.T) {
+	t.Parallel()
+	w := e2e.NewWorld(t)
+	failOrders(w, "", 1)
+	letters, err := w.JS.Stream(t.Context(), e2e.DLQStream)
+	require.NoError(t, err)
+	first, err := letters.GetMsg(t.Context(), 1)
+	require.NoError(t, err)
+	maps.DeleteFunc(first.Header, func(name string, _ []string) bool { return wire.IsServerHeader(name) })
+	failAgain := func() { w.PublishRaw(e2e.DLQStream, string(first.Data), first.Header) }
+	d := w.Desk(dlq.Config{})
+	w.Act(d.Retry, openCases)
+	failAgain()
+	assert.Equal(t, dlq.Tally{Selected: 1, Done: 1}, w.Act(d.Retry, openCases))
+	assert.EqualValues(t, 2, w.Stream(e2e.EventStream).State.Msgs, "the second retry is no duplicate of the first")
+
+	// The first release wrote the time of a case's first letter, however many it had.
+	id := w.Cases(d, dlq.Filter{})[0].ID
+	w.PublishRaw(casesStream+"."+id, fmt.Sprintf(`{"version":1,"status":"discarded","covers":%q,"token":"t"}`, first.Time.Format(time.RFC3339Nano)), nil)
+	assert.Equal(t, dlq.StatusDiscarded, w.Cases(d, dlq.Filter{})[0].Status)
 }

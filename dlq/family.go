@@ -180,10 +180,16 @@ func (r *report) outranks(other *report) bool {
 	switch {
 	case r.rank() != other.rank():
 		return r.rank() > other.rank()
-	case r.advisory:
+	case r.advisory, r.mayRecur():
 		return r.heldAt > other.heldAt
 	}
 	return r.lastSequence > other.lastSequence
+}
+
+// mayRecur reports whether a later letter under the same ID tells of a new failure, as
+// after a replay. An ordered letter, which has no consumer, is repeated at every boot.
+func (r *report) mayRecur() bool {
+	return !r.advisory && r.consumer != "" && r.failure != TypeExpired && r.failure != TypeMalformed
 }
 
 // rank puts a whole letter first, and an advisory last.

@@ -41,6 +41,7 @@ type state struct {
 	// id is the one that it is stored under, and revision its sequence there.
 	id       caseID
 	revision uint64
+	storedAt instant
 	// first says that it replaced no other state.
 	first bool
 	// obsolete says that nothing is left of the case, so that it needs no state.
@@ -55,15 +56,23 @@ func decodeState(m link.Stored) *state {
 	if err != nil {
 		s = &state{}
 	}
-	s.revision = m.Sequence
+	s.revision, s.storedAt = m.Sequence, instantOf(m.Time)
 	return s
 }
 
 // about returns the state if it is about the failure that main reports, and a blank
 // one if it is about an earlier failure that had the same ID.
 func (s *state) about(id caseID, main *report) *state {
-	if id.stamp == 0 && s.Version <= formatVersion && s.Covers.Before(main.heldAt.time()) {
+	switch {
+	case s.Version > formatVersion || !s.Covers.Before(main.heldAt.time()):
+		return s
+	case id.stamp == 0:
 		return s.blank()
+	// Without a stamp, s is of the advisory that came before this very letter.
+	case main.mayRecur() && s.id.stamp != 0 && s.storedAt < main.heldAt:
+		anew := s.blank()
+		anew.SpentIDs = s.SpentIDs + 1
+		return anew
 	}
 	return s
 }
@@ -81,7 +90,9 @@ func (d *Desk) readState(ctx context.Context, r *row) (state, error) {
 	if err != nil || m == nil {
 		return *r.inherited(), err
 	}
-	return *decodeState(*m).about(r.id, r.main), nil
+	s := decodeState(*m)
+	s.id = r.id
+	return *s.about(r.id, r.main), nil
 }
 
 // writeState replaces s.revision. With errConflict it returns the other state.

@@ -39,10 +39,14 @@ const (
 	maxReason = 2048
 )
 
+// NeverSettled is in the reason of a letter for a message that used up its attempts
+// with no word from its handler. Whoever stores that has not seen the failure.
+const NeverSettled = "the last attempt was never settled"
+
 // Letter is the public type, which this package stores and reads.
 type Letter = deadletter.Letter
 
-// idOf is the same for every report of one failure and differs between failures.
+// idOf is the same for every report of one consumer's failure on one message.
 // Two consumers that fail on one message are two failures. An ordered letter has
 // no consumer, so it is one failure for all the replicas of its service.
 func idOf(l Letter) string {
@@ -57,6 +61,16 @@ func idOf(l Letter) string {
 // letter. The stored time tells a recreated stream's sequences from the old ones.
 func serviceID(l Letter) string {
 	return fmt.Sprintf("%s:%s:%d:%d", l.Stream, l.Service, l.Sequence, l.StoredAt.UnixNano())
+}
+
+// repeats reports whether a letter tells of the same failure as a stored one with its
+// ID. It need not, since a message can fail again when its consumer is rewound.
+func repeats(letter, stored nats.Header) bool {
+	l, s := fromHeader(letter), fromHeader(stored)
+	// A process that dies between the letter and the ack gets the message once more.
+	isRedelivery := l.Attempts > s.Attempts && l.Terminated == s.Terminated && l.Reason == s.Reason
+	isLoss := letter.Get(headerVersion) == lossVersion
+	return isLoss || l.Consumer == "" || l.FailedAt.Equal(s.FailedAt) || isRedelivery || strings.Contains(l.Reason, NeverSettled)
 }
 
 // ownHeader has the headers that say why and where the message failed.

@@ -215,3 +215,22 @@ func TestDamagedLetterSaysWhy(t *testing.T) {
 		assert.ErrorContains(t, entries[0].Fault, fault)
 	}
 }
+
+func TestALetterRepeatsAStoredOneUnlessItIsOfANewFailure(t *testing.T) {
+	t.Parallel()
+	first := Letter{Consumer: "charge", Reason: "declined", Attempts: 2, Terminated: true, FailedAt: time.Unix(1700000000, 0)}
+	later := first.FailedAt.Add(time.Minute)
+	for name, test := range map[string]struct {
+		letter Letter
+		want   bool
+	}{
+		"the same letter":            {first, true},
+		"a redelivery":               {Letter{Consumer: "charge", Reason: "declined", Attempts: 3, Terminated: true, FailedAt: later}, true},
+		"a rescue":                   {Letter{Consumer: "charge", Reason: NeverSettled, Attempts: 2, FailedAt: later}, true},
+		"another replica's, ordered": {Letter{Reason: "other", Attempts: 1, FailedAt: later}, true},
+		"a replay":                   {Letter{Consumer: "charge", Reason: "declined", Attempts: 2, Terminated: true, FailedAt: later}, false},
+		"a replay that fails longer": {Letter{Consumer: "charge", Reason: "timeout", Attempts: 5, FailedAt: later}, false},
+	} {
+		assert.Equal(t, test.want, repeats(ownHeader(test.letter), ownHeader(first)), name)
+	}
+}

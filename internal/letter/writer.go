@@ -68,8 +68,10 @@ func (w *Writer) store(ctx context.Context, l Letter) (fresh bool, err error) {
 
 // storeParts returns the sequence of the first part, and whether the last is fresh.
 func (w *Writer) storeParts(ctx context.Context, parts []*nats.Msg) (first uint64, fresh bool, err error) {
+	// An ordered letter, which has no consumer, is stored by every replica at every boot.
+	isWary := len(parts) > 1 || parts[0].Header.Get(headerConsumer) != ""
 	for _, part := range parts {
-		ack, err := w.storePart(ctx, part, len(parts) > 1)
+		ack, err := w.storePart(ctx, part, isWary)
 		if err != nil {
 			return 0, false, err
 		}
@@ -87,17 +89,17 @@ func (w *Writer) isGone(ctx context.Context, sequence uint64) bool {
 
 // storePart publishes one message of a letter. The server may call it a duplicate
 // although the stream does not have it: before 2.12 a cluster remembers the ID of a
-// message that it refused, and an ID outlives the purge with which a stream that
-// filled up in mid-letter is often mended. Where either could have happened, it
-// looks for the first copy, and publishes under a new ID if that is not there.
-func (w *Writer) storePart(ctx context.Context, part *nats.Msg, oneOfMany bool) (link.Ack, error) {
+// message that it refused, and an ID outlives a purge. The stream may also have an
+// earlier failure of the same message. So if isWary, or on such a server, it looks at
+// the first copy, and publishes under a new ID unless that is of the same failure.
+func (w *Writer) storePart(ctx context.Context, part *nats.Msg, isWary bool) (link.Ack, error) {
 	ctx, cancel := context.WithTimeout(ctx, storeTimeout)
 	defer cancel()
 	id := part.Header.Get(wire.MsgID)
 	defer part.Header.Set(wire.MsgID, id)
 	for generation := 1; ; generation++ {
 		ack, err := w.publish(ctx, part)
-		if err != nil || !ack.Duplicate || !oneOfMany && !w.API.Version(ctx).Below(12) {
+		if err != nil || !ack.Duplicate || !isWary && !w.API.Version(ctx).Below(12) {
 			return ack, err
 		}
 		// A counted suffix lets the next try find this one's copy.
@@ -106,7 +108,7 @@ func (w *Writer) storePart(ctx context.Context, part *nats.Msg, oneOfMany bool) 
 		switch {
 		case err != nil:
 			suffix = nuid.Next()
-		case stored != nil && stored.Header.Get(wire.MsgID) == part.Header.Get(wire.MsgID):
+		case stored != nil && stored.Header.Get(wire.MsgID) == part.Header.Get(wire.MsgID) && repeats(part.Header, stored.Header):
 			return ack, nil
 		}
 		part.Header.Set(wire.MsgID, id+"~"+suffix)

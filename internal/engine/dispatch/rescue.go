@@ -14,6 +14,7 @@ import (
 
 	"github.com/jetbind/jetbind/internal/backoff"
 	"github.com/jetbind/jetbind/internal/engine/consume"
+	"github.com/jetbind/jetbind/internal/letter"
 	"github.com/jetbind/jetbind/internal/link"
 	"github.com/jetbind/jetbind/internal/migrate"
 	"github.com/jetbind/jetbind/internal/natsconfig"
@@ -30,7 +31,7 @@ const (
 )
 
 var (
-	errExhausted  = errors.New("the last attempt was never settled: the process died, or the handler outlasted its keep-alive")
+	errExhausted  = errors.New(letter.NeverSettled + ": the process died, or the handler outlasted its keep-alive")
 	errLeftBehind = fmt.Errorf("left behind the consumer: stranded when its filter was widened, or %w", errExhausted)
 )
 

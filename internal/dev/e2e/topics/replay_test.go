@@ -3,6 +3,7 @@ package topics_test
 import (
 	"context"
 	"errors"
+	"fmt"
 	"sync/atomic"
 	"testing"
 	"time"
@@ -153,4 +154,34 @@ func TestWaitCaughtUpCoversWhatWasStoredAndNothingLater(t *testing.T) {
 	close(release)
 	catchUp(t, m)
 	assert.Equal(t, []int{2, 1}, handled.Data())
+}
+
+func TestMessageThatFailsAgainInAReplayIsAnOpenCase(t *testing.T) {
+	t.Parallel()
+	w := e2e.NewWorld(t)
+	w.Needs(14)
+	orders := startPublisher(w, "")
+	m := w.Module("name: payments")
+	var calls atomic.Int32
+	placed.Subscribe(m, "charge", func(context.Context, *jetstream.Message[int]) error {
+		return jetstream.DeadLetter(fmt.Errorf("call %d", calls.Add(1)))
+	})
+	w.Start(m)
+	publish(t, orders, placed, 1)
+	desk := w.Desk(dlq.Config{})
+	w.AwaitCases(desk, 1)
+
+	// All of this falls within the duplicate window of the first letter.
+	for round, verbs := range [][]e2e.DeskVerb{{desk.Resolve}, {desk.Resolve}, {desk.Resolve, desk.Purge}} {
+		catchUp(t, m)
+		for _, verb := range verbs {
+			require.Equal(t, 1, w.Act(verb, dlq.Filter{}).Done)
+		}
+		_, err := desk.Replay(t.Context(), dlq.Replay{Service: "payments", Subscription: "charge", Sequence: 1}, operator)
+		require.NoError(t, err)
+		e2e.Eventually(t, "the new failure is open", func() bool {
+			open := w.Cases(desk, dlq.Filter{Statuses: []dlq.Status{dlq.StatusOpen}})
+			return len(open) == 1 && open[0].Reason == fmt.Sprint("call ", round+2)
+		})
+	}
 }
