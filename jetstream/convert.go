@@ -9,6 +9,7 @@ func healthOf(h engine.Health) Health {
 	return Health{
 		Live: h.Live, Ready: h.Ready, Degraded: h.Degraded, State: State(h.State),
 		Connections: convertAll(h.Connections, connectionHealthOf),
+		Tasks:       convertAll(h.Tasks, func(t engine.TaskHealth) TaskHealth { return TaskHealth(t) }),
 	}
 }
 

@@ -44,6 +44,9 @@ var (
 	ErrDuplicateID = link.ErrDuplicateID
 	// ErrNotAtomic means that a stream cannot store several messages as one.
 	ErrNotAtomic = bulk.ErrNotAtomic
+	// ErrRejected means that [Module.Forward] met a message that would fail again, as one
+	// that is too large for its stream, while the messages behind it might not.
+	ErrRejected = send.ErrRejected
 	// ErrLameDuck tells [Hooks.OnError] that the connected server is about to shut down.
 	ErrLameDuck = engine.ErrLameDuck
 	// ErrCannotSchedule means that a stream would refuse a schedule, or lose it.

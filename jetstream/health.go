@@ -26,11 +26,12 @@ type Health struct {
 	// Ready says that the Module is running and every critical connection is ready.
 	Ready bool `json:"ready"`
 	// Degraded says that something needs attention that is no reason to take the
-	// replica out of service: a connection is degraded, or one that is not
-	// critical is not ready.
+	// replica out of service: a connection is degraded, one that is not
+	// critical is not ready, or a task has a warning.
 	Degraded    bool               `json:"degraded"`
 	State       State              `json:"state"`
 	Connections []ConnectionHealth `json:"connections,omitempty"`
+	Tasks       []TaskHealth       `json:"tasks,omitempty"`
 }
 
 // ConnectionHealth is the condition of one connection.

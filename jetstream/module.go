@@ -48,6 +48,9 @@ func NewModule(cfg Config) (*Module, error) {
 	return m, nil
 }
 
+// Name is the service's name, as the config gives it.
+func (m *Module) Name() string { return m.planner.Service() }
+
 // Run starts the Module and, when ctx ends, stops it gracefully. It returns nil
 // after a clean stop, also one that a call to [Module.Stop] made.
 func (m *Module) Run(ctx context.Context) error { return m.engine.Run(ctx) }

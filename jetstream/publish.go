@@ -71,10 +71,13 @@ type sendChain struct {
 	wrappers []func(SendFunc) SendFunc
 	// sealed holds the send.Middleware that Start made, which sends read at any time.
 	sealed atomic.Value
+	// isCurrent says that sealed has all that was added.
+	isCurrent atomic.Bool
 }
 
 // add puts middleware inside all that was added before.
 func (c *sendChain) add(inner func(SendFunc) SendFunc) {
+	c.isCurrent.Store(false)
 	// A send that begins just before Start must not slip past the middleware.
 	c.sealed.Store(send.Middleware(func(context.Context, *send.Envelope) (send.Receipt, error) {
 		return send.Receipt{}, ErrNotRunning
@@ -84,6 +87,7 @@ func (c *sendChain) add(inner func(SendFunc) SendFunc) {
 
 // seal puts what was added into effect.
 func (c *sendChain) seal(p *planner.Planner) {
+	defer c.isCurrent.Store(true)
 	if len(c.wrappers) == 0 {
 		return
 	}

@@ -10,6 +10,8 @@ import (
 type Target struct {
 	module  *Module
 	planned *planner.Target
+	// diversion is nil unless the Target came from [Module.Divert].
+	diversion *send.Diversion
 }
 
 // Target returns the named service. The Module's own name gives its own
@@ -28,7 +30,8 @@ func (t Target) Via(connection string) Target {
 	if t.module == nil {
 		return t
 	}
-	return Target{module: t.module, planned: t.module.planner.Target(t.planned.Service, connection)}
+	t.planned = t.module.planner.Target(t.planned.Service, connection)
+	return t
 }
 
 // route returns the target with the Module's middleware and connections.
@@ -36,5 +39,9 @@ func (t Target) route() send.Target {
 	if t.module == nil {
 		return send.Target{}
 	}
-	return send.Target{Planned: t.planned, Conns: t.module.engine, Middleware: t.module.sender.middleware()}
+	m := t.module
+	if t.diversion != nil && !m.sender.isCurrent.Load() {
+		m.engine.Seal() // A diverted message does not wait for Start, which would do this.
+	}
+	return send.Target{Planned: t.planned, Conns: m.engine, Middleware: m.sender.middleware(), Diversion: t.diversion}
 }

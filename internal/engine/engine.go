@@ -34,7 +34,7 @@ type Options struct {
 	// EncodeError gives the body of a command's error reply, and reports whether the
 	// handler meant the error for the caller.
 	EncodeError func(payload.Codec, error) (body []byte, intended bool)
-	// Seal is called at each start, when the setup can no longer change.
+	// Seal is called at each start, when the setup can no longer change, and by [Engine.Seal].
 	Seal func()
 }
 
@@ -44,6 +44,7 @@ type service struct {
 	Options
 	handlers map[planner.RouteID]Handler
 	hooks    Hooks
+	tasks    []Task
 }
 
 // Engine is one service. Its methods are safe for concurrent use.

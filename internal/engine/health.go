@@ -17,6 +17,7 @@ type Health struct {
 	Live, Ready, Degraded bool
 	State                 State
 	Connections           []ConnectionHealth
+	Tasks                 []TaskHealth
 }
 
 // ConnectionHealth is the condition of one connection.
@@ -47,6 +48,10 @@ func (e *Engine) Health() Health {
 	}
 	h := Health{State: r.state.Load().(State)}
 	h.Live, h.Ready = h.State != Stopped, h.State == Running
+	h.Tasks = r.service.taskHealth()
+	for _, task := range h.Tasks {
+		h.Degraded = h.Degraded || task.Warning != ""
+	}
 	for _, c := range r.connections {
 		one := c.health()
 		h.Connections = append(h.Connections, one)

@@ -32,6 +32,7 @@ type run struct {
 	service     *service
 	plan        plan.Plan
 	connections []*connection
+	tasks       []runningTask // set before booted is closed
 	state       atomic.Value
 	// ran says that this run, or an earlier one, has got through its boot.
 	ran atomic.Bool
@@ -112,6 +113,7 @@ func (r *run) start(ctx context.Context) error {
 	for _, c := range optional {
 		r.background.Go(func() { r.bootEventually(c) })
 	}
+	r.startTasks()
 	r.ran.Store(true)
 	r.enter(Running)
 	close(r.booted)
@@ -143,7 +145,7 @@ func (r *run) stop(ctx context.Context) error {
 	return fmt.Errorf("stop %s: it has not finished, and goes on in the background: %w", r.plan.Service, cause)
 }
 
-// end stops the work of every connection, and then closes them.
+// end stops the work of every connection and then the tasks, and closes the connections.
 func (r *run) end(ctx context.Context) {
 	deadlines := map[*connection]context.Context{}
 	for _, c := range r.connections {
@@ -158,6 +160,7 @@ func (r *run) end(ctx context.Context) {
 	r.enter(Stopping)
 	// A handler on one connection may send on another, so none closes early.
 	r.stopErr = each(r.connections, func(c *connection) error { return c.stopWork(deadlines[c]) })
+	r.stopErr = errors.Join(r.stopErr, r.stopTasks(deadlines))
 	r.close()
 	r.enter(Stopped)
 	close(r.stopped)

@@ -77,6 +77,16 @@ func (a API) Stream(ctx context.Context, name string) (*natsjs.StreamInfo, error
 	return get[natsjs.StreamInfo](ctx, a, "STREAM.INFO."+name)
 }
 
+// StreamIfAllowed is [API.Stream] for a caller that can do without the answer. After a
+// denial it does not ask again for a while, since the server logs each.
+func (a API) StreamIfAllowed(ctx context.Context, name string) (info *natsjs.StreamInfo, err error) {
+	err = a.optional(a.Subject("STREAM.INFO."+name), func() error {
+		info, err = a.Stream(ctx, name)
+		return err
+	})
+	return info, err
+}
+
 // Consumer returns a consumer's config and state.
 func (a API) Consumer(ctx context.Context, stream, name string) (*natsjs.ConsumerInfo, error) {
 	return get[natsjs.ConsumerInfo](ctx, a, "CONSUMER.INFO."+stream+"."+name)

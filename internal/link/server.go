@@ -12,14 +12,15 @@ import (
 // server is what the link remembers of the server at the other end of the socket,
 // since asking nats.go would wait for a dial that is under way.
 type server struct {
-	url       string
-	version   natsconfig.Version
-	domain    string
-	jetStream bool
+	url        string
+	version    natsconfig.Version
+	domain     string
+	jetStream  bool
+	maxPayload int
 }
 
 func serverOf(nc *nats.Conn) *server {
-	s := &server{url: nc.ConnectedUrl(), domain: nc.ConnectedDomain()}
+	s := &server{url: nc.ConnectedUrl(), domain: nc.ConnectedDomain(), maxPayload: int(nc.MaxPayload())}
 	s.jetStream, _ = nc.ConnectedServerJetStream()
 	_, _ = fmt.Sscanf(nc.ConnectedServerVersion(), "2.%d", &s.version) // An unknown version stays 0.
 	return s
@@ -30,6 +31,9 @@ func (l *Link) ConnectedURL() string { return l.server.Load().url }
 
 // ConnectedVersion is the version of the server that was last connected.
 func (l *Link) ConnectedVersion() natsconfig.Version { return l.server.Load().version }
+
+// MaxPayload is the max_payload of the server that was last connected, or 0.
+func (l *Link) MaxPayload() int { return l.server.Load().maxPayload }
 
 // Version is that of the servers that run JetStream. In a domain, those may differ
 // from the connected server, so it goes by their API level if it may ask for that.

@@ -153,6 +153,9 @@ func newDestination(service string, ours *subscription, theirs block) Destinatio
 	customPrefix, stream := theirs.SubjectPrefix, k.streamName(service)
 	if service == ours.stream.service {
 		customPrefix = ours.config.SubjectPrefix
+	}
+	// Every service's way to a shared stream has the same prefix, and must give the same name.
+	if service == ours.stream.service || k.shared && customPrefix == ours.config.SubjectPrefix {
 		stream = ours.stream.name()
 	}
 	to := Destination{

@@ -5,6 +5,8 @@ import (
 	"fmt"
 	"log/slog"
 
+	"github.com/nats-io/nats.go"
+
 	"github.com/jetbind/jetbind/internal/link"
 	"github.com/jetbind/jetbind/internal/rpc"
 	"github.com/jetbind/jetbind/internal/scheduling"
@@ -60,9 +62,11 @@ func (c *Conn) deliver(ctx context.Context, e *Envelope) (Receipt, error) {
 	return e.receipt(ack), err
 }
 
-// checkSupport refuses a TTL that an old server would accept and then ignore.
-func (c *Conn) checkSupport(e *Envelope) error {
-	if e.ttl > 0 && c.api.ConnectedVersion().Below(11) {
+func (c *Conn) checkSupport(e *Envelope) error { return c.checkTTL(&e.Msg) }
+
+// checkTTL refuses a TTL that an old server would accept and then ignore.
+func (c *Conn) checkTTL(msg *nats.Msg) error {
+	if c.api.ConnectedVersion().Below(11) && msg.Header[wire.TTL] != nil {
 		return fmt.Errorf("%w: a TTL needs nats-server 2.11", link.ErrInvalid)
 	}
 	return nil

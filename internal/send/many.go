@@ -26,22 +26,22 @@ func NewDraft[T any, O AnyOption](kind plan.Kind, pattern string, data T, opts [
 // calls report once with the outcome of each, perhaps from several goroutines at
 // once. The error counts the failures and wraps the first.
 func PublishAll(ctx context.Context, to Target, drafts []Draft, report func(index int, receipt Receipt, err error)) error {
-	conn, err := to.conn()
-	s := newShipment(conn, len(drafts), report)
-	if err != nil {
-		for i := range drafts {
-			s.record(i, Receipt{}, err)
-		}
-		return s.finish()
+	c, err := to.carrier()
+	if err == nil {
+		return c.publishAll(ctx, to, drafts, report)
 	}
-	q := queue{conn: conn, pipeline: bulk.NewPipeline(conn.api, len(drafts)), keyed: map[string]bool{}}
+	s := newShipment(nil, len(drafts), report)
+	for i := range drafts {
+		s.record(i, Receipt{}, err)
+	}
+	return s.finish()
+}
+
+func (c *Conn) publishAll(ctx context.Context, to Target, drafts []Draft, report func(int, Receipt, error)) error {
+	s := newShipment(c, len(drafts), report)
+	q := queue{conn: c, pipeline: bulk.NewPipeline(c.api, len(drafts)), keyed: map[string]bool{}}
 	for i, draft := range drafts {
-		e, err := draft(to)
-		if err != nil {
-			s.record(i, Receipt{}, err)
-			continue
-		}
-		p := s.admit(ctx, i, e)
+		p := s.admitDraft(ctx, i, draft, to)
 		if p != nil {
 			q.add(ctx, p)
 		}
@@ -95,7 +95,7 @@ func (q *queue) makeHolder(ctx context.Context, p *parcel) (err error) {
 // PublishAtomic stores all the drafts next to each other, or none. If it succeeds,
 // it has called report with the receipt of each.
 func PublishAtomic(ctx context.Context, to Target, drafts []Draft, report func(index int, receipt Receipt)) error {
-	conn, err := to.conn()
+	c, err := to.carrier()
 	if err != nil {
 		return err
 	}
@@ -104,17 +104,19 @@ func PublishAtomic(ctx context.Context, to Target, drafts []Draft, report func(i
 		return err
 	}
 	// The batch is stored or it is not, whatever middleware then says of one message.
-	s := newShipment(conn, len(drafts), func(int, Receipt, error) {})
+	s := newShipment(c, len(drafts), func(int, Receipt, error) {})
 	defer s.inMiddleware.Wait()
 	parcels, err := s.admitAll(ctx, envelopes)
 	var ack link.Ack
 	if err == nil {
-		ack, err = conn.commit(ctx, parcels)
+		ack, err = c.commit(ctx, parcels)
 	}
 	for i, p := range parcels {
 		report(i, p.envelope.receipt(ack))
 		p.Done(ack, err)
-		ack.Sequence++
+		if ack.Stream != "" { // A diverted batch has no sequences.
+			ack.Sequence++
+		}
 	}
 	return err
 }

@@ -8,7 +8,8 @@
 //  3. Deliver: a transport takes it. That is normally a [Conn], which publishes,
 //     schedules, cancels or calls, as the envelope and its destination say.
 //
-// Only the last step uses a connection.
+// Only the last step uses a connection. A [Diversion] puts it off: it hands the
+// envelope out as plain data, which [Forward] delivers later.
 package send
 
 import (
@@ -16,6 +17,7 @@ import (
 	"errors"
 	"fmt"
 
+	"github.com/jetbind/jetbind/internal/link"
 	"github.com/jetbind/jetbind/internal/planner"
 	"github.com/jetbind/jetbind/provisioning/plan"
 )
@@ -52,12 +54,25 @@ type transport interface {
 	deliver(context.Context, *Envelope) (Receipt, error)
 }
 
+// carrier is the transport at the end of the path: a [Conn] or a [Diversion].
+type carrier interface {
+	transport
+	// checkSupport refuses an envelope that the carrier cannot take.
+	checkSupport(*Envelope) error
+	// publishAll sends each draft, and reports its outcome.
+	publishAll(ctx context.Context, to Target, drafts []Draft, report func(int, Receipt, error)) error
+	// commit takes all the parcels or none, and returns the ack of the first.
+	commit(context.Context, []*parcel) (link.Ack, error)
+}
+
 // Target is a service to send to, and the way there. The zero value refuses every send.
 type Target struct {
 	Planned *planner.Target
 	Conns   Conns
 	// Middleware is nil if the service has none.
 	Middleware Middleware
+	// Diversion, unless it is nil, takes the messages in place of the connection.
+	Diversion *Diversion
 }
 
 // Publish returns once a stream has stored the message.
@@ -79,8 +94,8 @@ func (t Target) send(ctx context.Context, e *Envelope) (Receipt, error) {
 		return e.transport.deliver(ctx, e)
 	}
 	// Middleware is told of a connection that is down, as of any other failure to
-	// deliver, but it never runs while the service does not.
-	_, err := t.conn()
+	// deliver, but it never runs for a connection of a service that does not.
+	_, err := t.carrier()
 	if errors.Is(err, ErrNotRunning) {
 		return Receipt{}, err
 	}
@@ -90,11 +105,19 @@ func (t Target) send(ctx context.Context, e *Envelope) (Receipt, error) {
 // deliver makes a Target the default transport. It looks the connection up for each
 // try, since that may come up or go while middleware retries.
 func (t *Target) deliver(ctx context.Context, e *Envelope) (Receipt, error) {
-	conn, err := t.conn()
+	c, err := t.carrier()
 	if err != nil {
 		return Receipt{}, err
 	}
-	return conn.deliver(ctx, e)
+	return c.deliver(ctx, e)
+}
+
+// carrier returns the target's diversion if it has one, and otherwise its connection.
+func (t Target) carrier() (carrier, error) {
+	if t.Diversion != nil {
+		return t.Diversion, t.check()
+	}
+	return t.conn()
 }
 
 // conn returns the target's connection, or why nothing can be sent to the target.
@@ -108,7 +131,7 @@ func (t Target) conn() (*Conn, error) {
 
 func (t Target) check() error {
 	if t.Planned == nil {
-		return fmt.Errorf("%w: the Target did not come from Module.Target", ErrInvalidSubject)
+		return fmt.Errorf("%w: the Target is empty, or was diverted by a Module other than its own", ErrInvalidSubject)
 	}
 	return t.Planned.Err
 }

@@ -23,16 +23,16 @@ import (
 // without waiting. So each message's middleware runs on a goroutine of its own, and
 // hands the message back at the point where it would have been delivered.
 type shipment struct {
-	conn   *Conn
-	report func(index int, receipt Receipt, err error)
-	errs   []error // by index
+	carrier carrier
+	report  func(index int, receipt Receipt, err error)
+	errs    []error // by index
 	// handedBack gets each message's parcel, or nil if its middleware ended without one.
 	handedBack   chan *parcel
 	inMiddleware sync.WaitGroup
 }
 
-func newShipment(conn *Conn, size int, report func(int, Receipt, error)) *shipment {
-	return &shipment{conn: conn, report: report, errs: make([]error, size), handedBack: make(chan *parcel, 1)}
+func newShipment(c carrier, size int, report func(int, Receipt, error)) *shipment {
+	return &shipment{carrier: c, report: report, errs: make([]error, size), handedBack: make(chan *parcel, 1)}
 }
 
 // admit returns the parcel to publish for an envelope, or nil if the message has its
@@ -40,7 +40,7 @@ func newShipment(conn *Conn, size int, report func(int, Receipt, error)) *shipme
 func (s *shipment) admit(ctx context.Context, index int, e *Envelope) *parcel {
 	p := &parcel{shipment: s, index: index, envelope: e}
 	if e.To.Middleware == nil {
-		err := s.conn.checkSupport(e)
+		err := s.carrier.checkSupport(e)
 		if err != nil {
 			s.record(index, Receipt{}, err)
 			return nil
@@ -52,6 +52,16 @@ func (s *shipment) admit(ctx context.Context, index int, e *Envelope) *parcel {
 	e.transport = h
 	s.inMiddleware.Go(func() { h.runMiddleware(ctx, e) })
 	return <-s.handedBack
+}
+
+// admitDraft is admit for a message that has yet to be prepared.
+func (s *shipment) admitDraft(ctx context.Context, index int, draft Draft, to Target) *parcel {
+	e, err := draft(to)
+	if err != nil {
+		s.record(index, Receipt{}, err)
+		return nil
+	}
+	return s.admit(ctx, index, e)
 }
 
 // admitAll stops at the first message that cannot be sent, and returns the parcels
@@ -141,7 +151,7 @@ func (h *handover) runMiddleware(ctx context.Context, e *Envelope) {
 }
 
 func (h *handover) deliver(ctx context.Context, e *Envelope) (Receipt, error) {
-	err := h.shipment.conn.checkSupport(e)
+	err := h.shipment.carrier.checkSupport(e)
 	if err != nil {
 		return Receipt{}, err
 	}

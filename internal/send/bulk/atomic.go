@@ -47,7 +47,7 @@ func Atomic(ctx context.Context, api link.API, msgs []*nats.Msg, freshIDs bool) 
 		if version.Below(12) {
 			return link.Ack{}, fmt.Errorf("%w: they need nats-server 2.12, and this is %v", ErrNotAtomic, version)
 		}
-		ack, err := commit(ctx, api, msgs)
+		ack, err := AtomicOnce(ctx, api, msgs)
 		code := link.Code(err)
 		switch {
 		case err == nil:
@@ -99,9 +99,10 @@ func (s staged) Finish(reply *nats.Msg, err error) {
 	s.outcome <- err
 }
 
-// commit is one try at a batch. It sends the last message only once the others are
-// staged. Otherwise a refusal of one of them would show only as an incomplete batch.
-func commit(ctx context.Context, api link.API, msgs []*nats.Msg) (link.Ack, error) {
+// AtomicOnce is one try at a batch, and returns the ack of its last message. It sends
+// that only once the others are staged. Otherwise a refusal of one of them would show
+// only as an incomplete batch.
+func AtomicOnce(ctx context.Context, api link.API, msgs []*nats.Msg) (link.Ack, error) {
 	id, last := nuid.Next(), len(msgs)-1
 	for i, msg := range msgs {
 		msg.Header.Set(headerID, id)
