@@ -6,17 +6,15 @@
 //	box, err := inbox.OpenSQL(ctx, db, inbox.SQLConfig{Scope: "billing"})
 //	OrderPaid.Handle(m, inbox.SQLHandler(box, inbox.MessageID, book))
 //
-// The [KV] inbox needs no database, and promises less.
+// [Open] does the same on native pgx. The [KV] inbox needs no database, and promises less.
 package inbox
 
 import (
 	"fmt"
-	"strings"
 	"time"
-	"unicode"
-	"unicode/utf8"
 
 	"github.com/jetbind/jetbind/jetstream"
+	"github.com/jetbind/jetbind/jetstream/internal/pgtable"
 )
 
 const (
@@ -30,7 +28,7 @@ func invalid(field, format string, args ...any) error {
 }
 
 func checkText(field, text string, maxBytes int) error {
-	if len(text) > maxBytes || !utf8.ValidString(text) || strings.ContainsFunc(text, unicode.IsControl) {
+	if !pgtable.IsPlainText(text, maxBytes) {
 		return invalid(field, "must be at most %d bytes of UTF-8, without control characters", maxBytes)
 	}
 	return nil

@@ -2,12 +2,12 @@ package inbox
 
 import (
 	"context"
-	"database/sql"
 	"errors"
 	"fmt"
 	"slices"
 
 	"github.com/jetbind/jetbind/jetstream"
+	"github.com/jetbind/jetbind/jetstream/postgres"
 )
 
 // The ways in which a transaction ends when its handler has failed single messages.
@@ -26,12 +26,12 @@ var (
 // statement that follows a bad one, so when several fail that way, fn is called
 // again with halves of the batch, each in a transaction of its own, until it is
 // clear which are to blame. If the connection was lost, the whole batch is retried.
-func SQLBatchHandler[T any](box *SQL, key Key[T], fn func(context.Context, *sql.Tx, *jetstream.Batch[T]) error) func(context.Context, *jetstream.Batch[T]) error {
+func SQLBatchHandler[T, Tx any](box *Box[Tx], key Key[T], fn func(context.Context, Tx, *jetstream.Batch[T]) error) func(context.Context, *jetstream.Batch[T]) error {
 	if box == nil || key == nil || fn == nil {
 		return nil
 	}
 	return func(ctx context.Context, batch *jetstream.Batch[T]) error {
-		b := sqlBatch[T]{box: box, fn: fn, batch: batch, waiting: map[string][]*jetstream.Message[T]{}}
+		b := sqlBatch[T, Tx]{box: box, fn: fn, batch: batch, waiting: map[string][]*jetstream.Message[T]{}}
 		var digests []string
 		for _, msg := range batch.Messages {
 			digest, err := key.digest(msg)
@@ -49,9 +49,9 @@ func SQLBatchHandler[T any](box *SQL, key Key[T], fn func(context.Context, *sql.
 }
 
 // sqlBatch is one batch on its way into the database.
-type sqlBatch[T any] struct {
-	box   *SQL
-	fn    func(context.Context, *sql.Tx, *jetstream.Batch[T]) error
+type sqlBatch[T, Tx any] struct {
+	box   *Box[Tx]
+	fn    func(context.Context, Tx, *jetstream.Batch[T]) error
 	batch *jetstream.Batch[T]
 	// waiting holds, by digest, the messages that have not failed. The first of
 	// each is the one to handle, and if it fails, the next takes its place.
@@ -59,9 +59,9 @@ type sqlBatch[T any] struct {
 }
 
 // commit handles the messages with these digests, in one transaction if it can.
-func (b sqlBatch[T]) commit(ctx context.Context, digests []string) error {
+func (b sqlBatch[T, Tx]) commit(ctx context.Context, digests []string) error {
 	for len(digests) > 0 {
-		err := b.box.transact(ctx, digests, func(tx *sql.Tx, fresh map[string]bool) error {
+		err := b.box.transact(ctx, digests, func(tx Tx, fresh map[string]bool) error {
 			unseen := slices.DeleteFunc(slices.Clone(digests), func(digest string) bool { return !fresh[digest] })
 			return b.handle(ctx, tx, unseen)
 		})
@@ -83,7 +83,7 @@ func (b sqlBatch[T]) commit(ctx context.Context, digests []string) error {
 }
 
 // handle calls fn, and passes on those of its failures that are the messages' own.
-func (b sqlBatch[T]) handle(ctx context.Context, tx *sql.Tx, digests []string) error {
+func (b sqlBatch[T, Tx]) handle(ctx context.Context, tx Tx, digests []string) error {
 	if len(digests) == 0 {
 		return nil
 	}
@@ -99,7 +99,7 @@ func (b sqlBatch[T]) handle(ctx context.Context, tx *sql.Tx, digests []string) e
 	}
 
 	// From here on fn's own error is ignored, as the aborted transaction may have caused it.
-	aborted, err := abandon(ctx, tx)
+	aborted, err := abandon(ctx, b.box.db.Use(tx))
 	if err != nil {
 		// The message's error is not wrapped, or its verdict would apply to the whole batch.
 		return fmt.Errorf("the inbox's transaction was lost: %w; the handler reported: %s", err, fmt.Sprint(failureOf(failed[0])))
@@ -116,8 +116,8 @@ func (b sqlBatch[T]) handle(ctx context.Context, tx *sql.Tx, digests []string) e
 
 // abandon rolls tx back, and reports whether a statement had aborted it. It returns
 // an error if the transaction was gone already, with its connection or its context.
-func abandon(ctx context.Context, tx *sql.Tx) (aborted bool, err error) {
-	_, refusal := tx.ExecContext(ctx, "SELECT 1")
-	err = tx.Rollback()
+func abandon(ctx context.Context, tx postgres.Transaction) (aborted bool, err error) {
+	refusal := tx.Query(ctx, "SELECT 1", nil, nil)
+	err = tx.Rollback(ctx)
 	return refusal != nil, err
 }
