@@ -87,6 +87,26 @@ groups:
         labels: {severity: warning}
         annotations: {summary: "The {{ or $labels.stream $labels.kind }} stream of {{ $labels.job }} needs attention: {{ $labels.cause }}"}
 
+      # An outbox is a task. Each replica reports all the service's rows.
+      - alert: JetbindOutboxStuck
+        expr: max by (job, task) (jetstream_task_oldest_seconds) > 300
+        labels: {severity: critical}
+        annotations: {summary: "A message has waited over 5 minutes in the {{ $labels.task }} of {{ $labels.job }}"}
+
+      - alert: JetbindOutboxParked
+        expr: max by (job, task) (jetstream_task_parked) > 0
+        labels: {severity: warning}
+        annotations: {summary: "The {{ $labels.task }} of {{ $labels.job }} has messages that cannot be published"}
+
+      # Any other warning of a task, such as a table that cannot be read.
+      - alert: JetbindTaskWarning
+        expr: >-
+          max by (job, task) (jetstream_task_warning) == 1
+          unless max by (job, task) (jetstream_task_parked > 0 or jetstream_task_oldest_seconds > 300)
+        for: 10m
+        labels: {severity: warning}
+        annotations: {summary: "The {{ $labels.task }} of {{ $labels.job }} needs attention; its health says why"}
+
       - alert: JetbindDrift
         expr: max by (job, connection, code) (jetstream_findings{severity="error"} or jetstream_findings{code="config-drift"}) > 0
         for: 10m

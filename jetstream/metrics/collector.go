@@ -79,8 +79,12 @@ func newCollector(m *jetstream.Module, buckets []float64) *collector {
 }
 
 func (c *collector) collect(out chan<- prometheus.Metric) {
-	for _, h := range c.module.Health().Connections {
+	health := c.module.Health()
+	for _, h := range health.Connections {
 		gauges{out, h.Name}.health(h)
+	}
+	for _, h := range health.Tasks {
+		collectTask(out, h)
 	}
 	ctx, cancel := context.WithTimeout(context.Background(), pollTimeout)
 	defer cancel()
@@ -98,14 +102,14 @@ func (c *collector) collect(out chan<- prometheus.Metric) {
 	}
 }
 
-// gauges are those of one connection.
+// gauges are those of one connection or one task, whose name is their first label.
 type gauges struct {
-	out        chan<- prometheus.Metric
-	connection string
+	out  chan<- prometheus.Metric
+	name string
 }
 
 func (g gauges) set(d *prometheus.Desc, value float64, labels ...string) {
-	metric, err := prometheus.NewConstMetric(d, prometheus.GaugeValue, value, append([]string{g.connection}, labels...)...)
+	metric, err := prometheus.NewConstMetric(d, prometheus.GaugeValue, value, append([]string{g.name}, labels...)...)
 	if err != nil {
 		metric = prometheus.NewInvalidMetric(d, err)
 	}

@@ -61,6 +61,9 @@ func newService(t *testing.T) service {
 		}
 		return "", ctx.Err()
 	})
+	require.NoError(t, s.Attach(jetstream.Task{Name: "outbox", Run: func(context.Context) {}, Health: func() jetstream.TaskHealth {
+		return jetstream.TaskHealth{Backlog: 3, Oldest: 1500 * time.Millisecond, Parked: 2, Warning: "it is stuck"}
+	}}))
 	s.Server.Start(s.Module)
 	return s
 }
@@ -168,6 +171,11 @@ func TestARecoveryIsCounted(t *testing.T) {
 	require.NoError(t, js.DeleteStream(t.Context(), "orders__microservice_dlq-stream"))
 	assert.Contains(t, s.scrape(), `jetstream_metrics_poll_errors_total{target="stream.info"}`)
 	assert.Error(t, metrics.Install(s.Module, metrics.Config{Registerer: s.registry}), "a second Module needs labels of its own")
+}
+
+func TestATasksHealthIsExported(t *testing.T) {
+	t.Parallel()
+	newService(t).await(`task_backlog{task="outbox"} 3`, `task_oldest_seconds{task="outbox"} 1.5`, `task_parked{task="outbox"} 2`, `task_warning{task="outbox"} 1`)
 }
 
 func TestTheAlertsUseMetricsThatAreExported(t *testing.T) {

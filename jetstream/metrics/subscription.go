@@ -21,7 +21,9 @@ func named(subscription string, kind jetstream.Kind) string {
 // sparse is a collector whose series have the label "subscription" only if it has a
 // value. It describes nothing, since a registry holds a collector to one set of labels
 // for each metric that it describes.
-type sparse struct{ collect func(chan<- prometheus.Metric) }
+type sparse struct {
+	collect func(chan<- prometheus.Metric)
+}
 
 func (sparse) Describe(chan<- *prometheus.Desc) {}
 

@@ -14,6 +14,9 @@ tests:
       - {series: 'jetstream_loop_state{job="j",state="paused"}', values: 0x20 1x10 0x28}
       - {series: 'jetstream_findings{job="j",code="retention",severity="warning"}', values: 1x60}
       - {series: 'jetstream_warning{job="j",cause="unseen"}', values: _x29 1 stale}
+      - {series: 'jetstream_task_oldest_seconds{job="j",task="outbox"}', values: 0x26 0+60x3 240 0x29}
+      - {series: 'jetstream_task_warning{job="j",task="outbox"}', values: 0x26 1x4 0x29}
+      - {series: 'jetstream_task_parked{job="j",task="outbox"}', values: 0x60}
     promql_expr_test:
       - {expr: 'ALERTS{alertstate="firing"}', eval_time: 30m, exp_samples: []}
 
@@ -35,6 +38,11 @@ tests:
       - {series: 'jetstream_warning{job="j",cause="nearly-full"}', values: 1x60}
       - {series: 'jetstream_warning{job="j",cause="max-age"}', values: 1x60}
       - {series: 'jetstream_warning{job="j",cause="unclaimed"}', values: 1x60}
+      - {series: 'jetstream_task_oldest_seconds{job="j",task="stuck"}', values: 0+60x60}
+      - {series: 'jetstream_task_warning{job="j",task="stuck"}', values: 1x60}
+      - {series: 'jetstream_task_parked{job="j",task="parked"}', values: 1x60}
+      - {series: 'jetstream_task_warning{job="j",task="parked"}', values: 1x60}
+      - {series: 'jetstream_task_warning{job="j",task="unread"}', values: 1x60}
     promql_expr_test:
       - expr: count by (alertname) (ALERTS{alertstate="firing"})
         eval_time: 30m
@@ -52,4 +60,7 @@ tests:
           - {labels: '{alertname="JetbindWorkStuck"}', value: 1}
           - {labels: '{alertname="JetbindStreamNearLimit"}', value: 1}
           - {labels: '{alertname="JetbindWarning"}', value: 1}
+          - {labels: '{alertname="JetbindOutboxStuck"}', value: 1}
+          - {labels: '{alertname="JetbindOutboxParked"}', value: 1}
+          - {labels: '{alertname="JetbindTaskWarning"}', value: 1}
           - {labels: '{alertname="JetbindDrift"}', value: 1}
