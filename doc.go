@@ -13,6 +13,7 @@
 //
 //   - [github.com/jetbind/jetbind/schedule] says when a recurring schedule fires.
 //   - [github.com/jetbind/jetbind/jetstream/inbox] makes a handler's effects happen once.
+//   - [github.com/jetbind/jetbind/jetstream/outbox] commits a message together with the service's own rows.
 //   - [github.com/jetbind/jetbind/jetstream/metrics] exports to Prometheus.
 //   - [github.com/jetbind/jetbind/jetstream/tracing] makes OpenTelemetry spans.
 //   - [github.com/jetbind/jetbind/jetstream/msgpack] is a MessagePack codec.

@@ -71,6 +71,32 @@ func TestAServiceLinksNoOptionalPart(t *testing.T) {
 	}
 }
 
+func TestOnlyItsAdapterLinksPgx(t *testing.T) {
+	t.Parallel()
+	own, _ := packages(t)
+	for _, p := range own {
+		if matches("jetstream/...", p.name()) {
+			assert.Equal(t, p.name() == "jetstream/postgres/pgxdb", slices.Contains(p.Deps, "github.com/jackc/pgx/v5"), p.name())
+		}
+	}
+}
+
+// The outbox must be something that a user could have written.
+func TestTheOutboxUsesOnlyPublicHooks(t *testing.T) {
+	t.Parallel()
+	own, _ := packages(t)
+	var borrowed []string
+	for _, p := range own {
+		for _, path := range p.Imports {
+			name, isInternal := strings.CutPrefix(path, module+"internal/")
+			if isInternal && matches("jetstream/outbox/...", p.name()) {
+				borrowed = append(borrowed, name)
+			}
+		}
+	}
+	assert.Equal(t, []string{"backoff", "graceful"}, slices.Compact(slices.Sorted(slices.Values(borrowed))))
+}
+
 func upwardImports(p goPackage) (faults []string) {
 	layer := layerOf(p.name())
 	if layer < 0 {

@@ -43,24 +43,34 @@ func NeedPostgres(t testing.TB) {
 // StartPostgres starts an empty server on loopback, which does not sync its
 // files. stop ends it and removes them.
 func StartPostgres() (dsn string, stop func(), err error) {
-	p := &postgres{port: strconv.Itoa(FreePort()), password: rand.Text()}
-	p.bin, err = postgresBin()
+	p, err := NewPostgres()
 	if err != nil {
 		return "", nil, err
 	}
+	return p.DSN(), sync.OnceFunc(p.Stop), nil
+}
+
+// NewPostgres is [StartPostgres] for a caller that needs more of the server than its
+// DSN. The settings, such as "--fsync=on", are added to its command line.
+func NewPostgres(settings ...string) (p *PostgresServer, err error) {
+	p = &PostgresServer{port: strconv.Itoa(FreePort()), password: rand.Text(), settings: settings}
+	p.bin, err = postgresBin()
+	if err != nil {
+		return nil, err
+	}
 	p.dir, err = os.MkdirTemp("", "jetbind-postgres-")
 	if err != nil {
-		return "", nil, err
+		return nil, err
 	}
 	err = p.initialize()
 	if err == nil {
 		err = p.start()
 	}
 	if err != nil {
-		p.stop()
-		return "", nil, fmt.Errorf("start PostgreSQL: %w", err)
+		p.Stop()
+		return nil, fmt.Errorf("start PostgreSQL: %w", err)
 	}
-	return fmt.Sprintf("postgres://jetbind:%s@127.0.0.1:%s/postgres?sslmode=disable", p.password, p.port), sync.OnceFunc(p.stop), nil
+	return p, nil
 }
 
 func postgresBin() (string, error) {
@@ -76,7 +86,9 @@ func postgresBin() (string, error) {
 	return filepath.Dir(initdb), err
 }
 
-type postgres struct {
+// PostgresServer is a server that keeps its port and its files until it is stopped.
+type PostgresServer struct {
+	settings       []string
 	bin, dir       string
 	port, password string
 	owner          *syscall.SysProcAttr
@@ -84,13 +96,29 @@ type postgres struct {
 	exited         chan struct{}
 }
 
-func (p *postgres) command(name string, args ...string) *exec.Cmd {
-	cmd := exec.CommandContext(context.Background(), filepath.Join(p.bin, name), args...)
+// DSN is the address of its database "postgres", with a superuser's login.
+func (p *PostgresServer) DSN() string { return p.dsnAt(p.port) }
+
+func (p *PostgresServer) dsnAt(port string) string {
+	return fmt.Sprintf("postgres://jetbind:%s@127.0.0.1:%s/postgres?sslmode=disable", p.password, port)
+}
+
+// Program returns the path of a program that came with the server, such as pg_dump.
+func (p *PostgresServer) Program(name string) string { return filepath.Join(p.bin, name) }
+
+// Crash ends the server without a checkpoint, and returns once it has recovered.
+func (p *PostgresServer) Crash() error {
+	p.quit()
+	return p.start()
+}
+
+func (p *PostgresServer) command(name string, args ...string) *exec.Cmd {
+	cmd := exec.CommandContext(context.Background(), p.Program(name), args...)
 	cmd.Dir, cmd.SysProcAttr = p.dir, p.owner
 	return cmd
 }
 
-func (p *postgres) initialize() (err error) {
+func (p *PostgresServer) initialize() (err error) {
 	password := filepath.Join(p.dir, "password")
 	err = os.WriteFile(password, []byte(p.password), 0o600)
 	if err != nil {
@@ -108,7 +136,7 @@ func (p *postgres) initialize() (err error) {
 	return nil
 }
 
-func (p *postgres) start() error {
+func (p *PostgresServer) start() error {
 	log, err := os.Create(filepath.Join(p.dir, "log"))
 	if err != nil {
 		return err
@@ -116,6 +144,7 @@ func (p *postgres) start() error {
 	defer func() { _ = log.Close() }()
 	cmd := p.command("postgres", "-D", "data", "-p", p.port, "--listen_addresses=127.0.0.1",
 		"--unix_socket_directories=", "--fsync=off", "--max_connections=200")
+	cmd.Args = append(cmd.Args, p.settings...)
 	cmd.Stdout, cmd.Stderr = log, log
 	err = cmd.Start()
 	if err != nil {
@@ -138,7 +167,13 @@ func (p *postgres) start() error {
 	return fmt.Errorf("the server did not become ready:\n%s", output)
 }
 
-func (p *postgres) stop() {
+// Stop ends the server and removes its files.
+func (p *PostgresServer) Stop() {
+	p.quit()
+	_ = os.RemoveAll(p.dir)
+}
+
+func (p *PostgresServer) quit() {
 	if p.server != nil {
 		// Unlike a kill, this takes the server's children and shared memory with it.
 		if p.server.Signal(syscall.SIGQUIT) != nil {
@@ -146,5 +181,4 @@ func (p *postgres) stop() {
 		}
 		<-p.exited
 	}
-	_ = os.RemoveAll(p.dir)
 }
