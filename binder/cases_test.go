@@ -44,6 +44,18 @@ func (s *site) bucket() {
 	s.others = append(s.others, planned.Config)
 }
 
+// keepOrder gives the handlers keys, and the consumer what that takes.
+func (s *site) keepOrder() {
+	s.subscription.Policy.Order = &plan.Order{Partitions: 1}
+	s.consumer.PriorityPolicy, s.consumer.PinnedTTL, s.consumer.MaxDeliver = natsjs.PriorityPolicyPinned, time.Second, -1
+}
+
+// leavePartition has a consumer remain from a time when there were two partitions.
+func (s *site) leavePartition() {
+	s.limits()
+	s.rivals = []natsjs.ConsumerConfig{{Durable: "worker_1of2"}}
+}
+
 func (s *site) limits() { s.stream.Retention = natsjs.LimitsPolicy }
 
 func (s *site) broadcast() {
@@ -293,5 +305,15 @@ var cases = []findingCase{
 		(*site).bucket, func(s *site) { s.others[0].MaxAge = time.Minute }},
 	{"error bucket-unusable", "tiny", "too small", (*site).bucket, func(s *site) { s.others[0].MaxMsgSize = 16 }},
 	{"error bucket-unusable", "silent", "confirms no publish", (*site).bucket, func(s *site) { s.others[0].NoAck = true }},
+	{"error order-unsafe", "not pinned", "wanted: priority_policy pinned_client",
+		(*site).keepOrder, func(s *site) { s.consumer.PriorityPolicy = natsjs.PriorityPolicyOverflow }},
+	{"error order-unsafe", "with a limit", "--max-deliver=-1", (*site).keepOrder, func(s *site) { s.consumer.MaxDeliver = 5 }},
+	{"error order-unsafe", "with a backoff", "backoff", (*site).keepOrder, func(s *site) { s.consumer.BackOff = []time.Duration{time.Minute} }},
+	{"error order-unsafe", "partitions of a workqueue", "remove events.partitions", (*site).keepOrder, func(s *site) { s.subscription.Policy.Order.Partitions = 2 }},
+	{"error server-too-old", "for order", "OrderBy needs nats-server 2.11",
+		func(s *site) { s.keepOrder(); s.snapshot.ServerMinor = 11 }, func(s *site) { s.snapshot.ServerMinor = 10 }},
+	{"warning takeover-slow", "", "priority_timeout", (*site).keepOrder, func(s *site) { s.consumer.PinnedTTL = 2 * time.Minute }},
+	{"warning former-partitions", "", "nats consumer rm ORDERS worker_1of2", (*site).limits, (*site).leavePartition},
+	{"error repartition", "", "opt_start_seq 1", (*site).leavePartition, func(s *site) { s.consumer.DeliverPolicy = natsjs.DeliverNewPolicy }},
 	{"warning stream-unwritable", "", "no_ack true", fits, func(s *site) { s.stream.NoAck = true }},
 }

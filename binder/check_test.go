@@ -8,6 +8,7 @@ import (
 	"regexp"
 	"slices"
 	"testing"
+	"time"
 
 	natsjs "github.com/nats-io/nats.go/jetstream"
 	"github.com/stretchr/testify/assert"
@@ -87,7 +88,7 @@ func (s *site) check() binder.Report {
 		consumers = append(consumers, *s.consumer)
 	}
 	for _, config := range consumers {
-		info := natsjs.ConsumerInfo{Name: config.Durable, Config: config, Paused: s.paused}
+		info := natsjs.ConsumerInfo{Name: config.Durable, Config: config, Paused: s.paused, Created: time.Unix(1, 0)}
 		snapshot.Consumers["ORDERS"] = append(snapshot.Consumers["ORDERS"], plan.FoundConsumer{ConsumerInfo: info})
 	}
 	snapshots := map[string]plan.Snapshot{s.connection.Name: snapshot}

@@ -32,6 +32,7 @@ var (
 		"headers_only": "headers-only", "inactive_threshold": "inactive-threshold", "max_batch": "max-pull-batch",
 		"max_expires": "max-pull-expire", "max_bytes": "max-pull-bytes", "replay_policy": "replay",
 		"mem_storage": "memory", "num_replicas": "replicas", "metadata": "metadata", "deliver_policy": "deliver",
+		"priority_groups": "pinned-groups", "priority_timeout": "pinned-ttl",
 	}
 )
 
@@ -71,6 +72,8 @@ func ignoredByEdit(change plan.Change, f plan.Field) bool {
 	switch f.Name {
 	case "filter_subject", "filter_subjects", "headers_only":
 		return false
+	case "priority_groups", "priority_timeout": // Only the command that adds a consumer has these.
+		return true
 	case "description":
 		return f.Wanted == ""
 	case "max_ack_pending":

@@ -50,6 +50,10 @@ const (
 	CodeRefused Code = "refused"
 	// CodeBucketUnusable: a bucket would refuse the service's keys, or forget them too early.
 	CodeBucketUnusable Code = "bucket-unusable"
+	// CodeOrderUnsafe: a consumer or its stream cannot keep order per key.
+	CodeOrderUnsafe Code = "order-unsafe"
+	// CodeRepartition: keys would move to other partitions in a way that is not safe.
+	CodeRepartition Code = "repartition"
 )
 
 // The codes that are errors or warnings, depending on what is at stake.
@@ -104,6 +108,10 @@ const (
 	CodeConsumerPaused Code = "consumer-paused"
 	// CodeStreamUnwritable: a stream confirms no publish.
 	CodeStreamUnwritable Code = "stream-unwritable"
+	// CodeTakeoverSlow: a consumer's pin outlasts its ack_wait.
+	CodeTakeoverSlow Code = "takeover-slow"
+	// CodeFormerPartitions: consumers of another number of partitions are left.
+	CodeFormerPartitions Code = "former-partitions"
 	// CodeUnverified: something could not be checked, since a value is not known.
 	CodeUnverified Code = "unverified"
 	// CodeStreamAwaited: the stream of a subscription does not exist yet.
@@ -198,4 +206,7 @@ var traits = map[Code]trait{
 	CodeConfigUnused:          {canWarn: true},
 	CodeUnverified:            {canWarn: true},
 	CodeNotApplied:            {canWarn: true},
+	CodeOrderUnsafe:           {evidence: []string{"priority_policy", "max_deliver", "backoff"}},
+	CodeTakeoverSlow:          {canWarn: true, evidence: []string{"priority_timeout", "ack_wait"}},
+	CodeFormerPartitions:      {canWarn: true},
 }

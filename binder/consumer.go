@@ -38,6 +38,12 @@ func (e entity) checkConsumer() {
 		e.checkAttempts()
 		e.checkLoop()
 		e.checkRivals()
+		e.checkFormerPartitions(found.Delivered.Consumer == 0)
+	}
+	if e.subscription.Policy.Order != nil {
+		e.checkOrder()
+		e.checkOrderOnStream()
+		e.checkKeyedSubjects(found.Config)
 	}
 }
 
@@ -196,6 +202,9 @@ func (e entity) checkRetries() {
 }
 
 func (e entity) checkAttempts() {
+	if e.subscription.Policy.Order != nil {
+		return // The service counts them, and checkOrder sees to it that the server does not.
+	}
 	workqueue := e.Stream.Retention == natsjs.WorkQueuePolicy
 	if e.Consumer.MaxDeliver > 0 {
 		e.checkLastAttempt(workqueue)

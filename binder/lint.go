@@ -151,6 +151,7 @@ func (l linter) consumer(stream plan.FoundStream, found plan.FoundConsumer) {
 		checker: l.checker, Change: plan.Change{Action: plan.Bound, Stream: stream.Config, Consumer: &c},
 		subscription: plan.Subscription{Consumer: &plan.Consumer{}},
 	}
+	keepsOrder := slices.Contains(c.PriorityGroups, wire.OrderGroup) // Its service counts the attempts.
 	edit := func(edit func(*natsjs.ConsumerConfig)) func() string {
 		return func() string { return e.editConsumer(edit) }
 	}
@@ -159,7 +160,7 @@ func (l linter) consumer(stream plan.FoundStream, found plan.FoundConsumer) {
 			[]string{"ack_policy"}, edit(func(c *natsjs.ConsumerConfig) { c.AckPolicy = natsjs.AckExplicitPolicy })},
 		{CodeUnboundedAckPending, c.MaxAckPending < 0, "nothing limits how many messages are out at once",
 			[]string{"max_ack_pending"}, edit(func(c *natsjs.ConsumerConfig) { c.MaxAckPending = 1000 })},
-		{CodeUnlimitedDeliveries, stream.Config.Retention == natsjs.WorkQueuePolicy && c.MaxDeliver <= 0, "a poison message is delivered for ever",
+		{CodeUnlimitedDeliveries, stream.Config.Retention == natsjs.WorkQueuePolicy && c.MaxDeliver <= 0 && !keepsOrder, "a poison message is delivered for ever",
 			[]string{"max_deliver"}, edit(func(c *natsjs.ConsumerConfig) { c.MaxDeliver = max(5, len(c.BackOff)+1) })},
 		{CodeNoFlowControl, c.DeliverSubject != "" && !c.FlowControl, "it pushes faster than a slow client can read, which then drops messages",
 			[]string{"flow_control"}, words("recreate it as a pull consumer, or with flow control and a heartbeat")},

@@ -5,7 +5,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"slices"
 	"strings"
 	"time"
 
@@ -60,13 +59,17 @@ func (d *Desk) Replay(ctx context.Context, r Replay, a Action) (Replayed, error)
 	if err != nil {
 		return Replayed{}, err
 	}
-	consumer, err := d.findConsumer(ctx, r.Stream, r.consumer())
+	consumers, err := d.findConsumers(ctx, r.Stream, r.consumer())
 	if err != nil {
 		return Replayed{}, err
 	}
-	rewind, err := replay.Prepare(ctx, d.api, consumer, replay.Start{Time: r.Since, Sequence: r.Sequence})
-	if err != nil || a.DryRun || rewind.Messages == 0 {
-		return Replayed(rewind), err
+	rewinds, err := replay.PrepareAll(ctx, d.api, consumers, replay.Start{Time: r.Since, Sequence: r.Sequence})
+	if err != nil {
+		return Replayed{}, err
+	}
+	rewind := rewinds.Sum(r.consumer())
+	if a.DryRun || rewind.Messages == 0 {
+		return Replayed(rewind), nil
 	}
 
 	err = d.provide(ctx, d.config.audit())
@@ -81,7 +84,7 @@ func (d *Desk) Replay(ctx context.Context, r Replay, a Action) (Replayed, error)
 	if err != nil {
 		return Replayed{}, err
 	}
-	err = rewind.Apply(ctx, d.api)
+	err = rewinds.Apply(ctx, d.api)
 	if err != nil {
 		record.Result, record.Detail = ResultFailed, wire.Line(err.Error(), 1024)
 		return Replayed{}, errors.Join(err, d.record(ctx, record))
@@ -121,8 +124,9 @@ func (r Replay) consumer() string {
 	return r.Service + "_" + r.Subscription
 }
 
-// findConsumer looks in every stream if none is named.
-func (d *Desk) findConsumer(ctx context.Context, stream, name string) (*natsjs.ConsumerInfo, error) {
+// findConsumers returns a consumer, or those of its partitions. It looks in every stream
+// if none is named.
+func (d *Desk) findConsumers(ctx context.Context, stream, name string) ([]*natsjs.ConsumerInfo, error) {
 	streams := []string{stream}
 	if stream == "" {
 		infos, err := d.api.Streams(ctx)
@@ -136,14 +140,14 @@ func (d *Desk) findConsumer(ctx context.Context, stream, name string) (*natsjs.C
 			}
 		}
 	}
-	var found []*natsjs.ConsumerInfo
+	var found [][]*natsjs.ConsumerInfo
 	var places []string
 	for _, candidate := range streams {
 		consumers, err := d.api.Consumers(ctx, candidate)
-		i := slices.IndexFunc(consumers, func(c *natsjs.ConsumerInfo) bool { return c.Name == name })
+		named := replay.Named(consumers, name)
 		switch {
-		case i >= 0:
-			found, places = append(found, consumers[i]), append(places, candidate)
+		case len(named) > 0:
+			found, places = append(found, named), append(places, candidate)
 		case err != nil && !link.IsNotFound(err):
 			return nil, fmt.Errorf("look for consumer %s in stream %s: %w", name, candidate, err)
 		}

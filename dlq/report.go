@@ -204,7 +204,7 @@ func (s *sharing) advisoryReport(holder, domain string, m link.Stored) *report {
 		r.standAlone()
 		return r
 	}
-	o.stream, o.consumer, o.service, o.attempts = body.Stream, body.Consumer, serviceOf(body.Consumer), body.Deliveries
+	o.stream, o.consumer, o.service, o.attempts = body.Stream, wire.WholeConsumer(body.Consumer), serviceOf(body.Consumer), body.Deliveries
 	if body.Domain != "" && domain != "" && body.Domain != domain {
 		// A stream of that name here is another stream.
 		o.stream = body.Domain + "." + o.stream

@@ -12,6 +12,7 @@ import (
 	"github.com/jetbind/jetbind/internal/link"
 	"github.com/jetbind/jetbind/internal/natsconfig"
 	"github.com/jetbind/jetbind/internal/subject"
+	"github.com/jetbind/jetbind/internal/wire"
 )
 
 // consumerList is the consumers of one stream. If err is set, some may be missing.
@@ -20,9 +21,11 @@ type consumerList struct {
 	err   error
 }
 
-// named returns nil if the list lacks the consumer.
+// named returns the consumer, or that of one of its partitions, or nil if the list has neither.
 func (l consumerList) named(name string) *natsjs.ConsumerInfo {
-	i := slices.IndexFunc(l.infos, func(info *natsjs.ConsumerInfo) bool { return info.Name == name })
+	i := slices.IndexFunc(l.infos, func(info *natsjs.ConsumerInfo) bool {
+		return info.Name == name || wire.WholeConsumer(info.Name) == name
+	})
 	if i < 0 {
 		return nil
 	}

@@ -84,7 +84,7 @@ func registerBatch[T any](m *Module, kind Kind, pattern string, limits BatchLimi
 			h.Mistakes = append(h.Mistakes, "a limit of its batches is negative")
 		}
 	}}
-	m.register(kind, pattern, batched(limits, fn), append(slices.Clip(opts), inBatches))
+	m.register(kind, pattern, erased{invoke: batched(limits, fn)}, append(slices.Clip(opts), inBatches))
 }
 
 func batched[T any](limits BatchLimits, fn func(context.Context, *Batch[T]) error) invoker {

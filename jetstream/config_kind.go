@@ -12,6 +12,9 @@ type KindConfig struct {
 	Consumer      ConsumerConfig   `json:"consumer,omitzero"`
 	// Concurrency is how many handlers may run at once. The default is 64.
 	Concurrency int `json:"concurrency,omitempty" min:"1"`
+	// Partitions is how many replicas can work at once if the handlers have [OrderBy].
+	// The default is 1. More take a log, and each reads every message.
+	Partitions int `json:"partitions,omitempty" min:"1"`
 	// Retry holds the delays between attempts; the last repeats. The default is
 	// 2 s, 10 s, 30 s, 1 min. An empty list retries at once. A list that a stated
 	// [ConsumerConfig.MaxDeliver] would cut short is refused.

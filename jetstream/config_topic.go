@@ -28,4 +28,5 @@ type SubscriptionConfig struct {
 	Timeout      time.Duration      `json:"timeout,omitempty" min:"0"`
 	AckExtension AckExtensionConfig `json:"ack_extension,omitzero"`
 	OutageLimit  *time.Duration     `json:"outage_limit,omitempty" min:"0"`
+	Partitions   int                `json:"partitions,omitempty" min:"1"`
 }

@@ -24,7 +24,7 @@ func connectionHealthOf(h engine.ConnectionHealth) ConnectionHealth {
 func loopHealthOf(h engine.SubscriptionHealth) LoopHealth {
 	return LoopHealth{
 		Connection: h.Connection, Subscription: h.Subscription, Kind: h.Kind, Stream: h.Stream, Consumer: h.Consumer,
-		State: LoopState(h.Condition), Reason: h.Reason, Since: h.Since, Warning: h.Warning,
+		Partition: h.Partition, State: LoopState(h.Condition), Reason: h.Reason, Since: h.Since, Warning: h.Warning,
 		Lag: h.Lag.Pending, InFlight: h.Lag.InFlight, Redelivered: h.Lag.Redelivered, Pulls: h.Lag.Pulls,
 		Position: h.Lag.Position,
 	}

@@ -5,6 +5,7 @@ import (
 	"context"
 	"encoding/json"
 	"fmt"
+	"reflect"
 	"time"
 
 	"github.com/jetbind/jetbind/internal/engine"
@@ -52,22 +53,42 @@ type handler struct {
 	planner.Handler
 	meta  []byte
 	gates gate.Set
+	// payload is the T of the handler's Message, if it takes single ones.
+	payload reflect.Type
+	key     keyFunc // nil without OrderBy
 }
 
 // invoker is a handler with its type parameter erased. It takes the message by
 // value, which keeps that off the heap.
 type invoker func(context.Context, Codec, Message[[]byte]) error
 
-func typed[T any](fn func(context.Context, *Message[T]) error) invoker {
+// erased is a handler's function without its type parameter.
+type erased struct {
+	invoke invoker
+	// payload is that parameter, and invokeDecoded takes a *Message of it. They are nil
+	// for a handler of batches or commands.
+	payload       reflect.Type
+	invokeDecoded func(ctx context.Context, msg any, attempt int) error
+}
+
+func typed[T any](fn func(context.Context, *Message[T]) error) erased {
 	if fn == nil {
-		return nil
+		return erased{}
 	}
-	return func(ctx context.Context, codec Codec, raw Message[[]byte]) error {
-		msg, err := decoded[T](codec, &raw)
-		if err != nil {
-			return err
-		}
-		return fn(ctx, msg)
+	return erased{
+		payload: reflect.TypeFor[T](),
+		invoke: func(ctx context.Context, codec Codec, raw Message[[]byte]) error {
+			msg, err := decoded[T](codec, &raw)
+			if err != nil {
+				return err
+			}
+			return fn(ctx, msg)
+		},
+		invokeDecoded: func(ctx context.Context, decoded any, attempt int) error {
+			msg, _ := decoded.(*Message[T]) // OrderBy has made sure of the type.
+			msg.Attempt = attempt
+			return fn(ctx, msg)
+		},
 	}
 }
 
@@ -105,21 +126,26 @@ func answering[Req, Res any](fn func(context.Context, *Message[Req]) (Res, error
 	}
 }
 
-func (m *Module) register(kind Kind, pattern string, invoke invoker, opts []HandleOption) {
-	h := handler{Handler: planner.Handler{Kind: kind, Pattern: pattern}}
+func (m *Module) register(kind Kind, pattern string, fn erased, opts []HandleOption) {
+	h := handler{Handler: planner.Handler{Kind: kind, Pattern: pattern}, payload: fn.payload}
 	for _, opt := range opts {
 		if opt.apply != nil {
 			opt.apply(&h)
 		}
 	}
-	if invoke == nil {
+	if fn.invoke == nil {
 		h.Mistakes = append(h.Mistakes, "the function is nil; if an inbox made it, one of the inbox's arguments was nil")
 	}
 	m.engine.Handle(h.Handler, engine.Handler{
 		Gates: h.gates, Meta: h.meta, Batches: h.BatchSize > 0,
 		Prepare: func(route engine.Route) func(context.Context, engine.Call) error {
-			return calling(m.wrapped(invoke, route.Codec), pattern, route)
+			handle := calling(m.wrapped(fn.invoke, route.Codec), pattern, route)
+			if h.Keyed {
+				return decodingOnce(handle, fn)
+			}
+			return handle
 		},
+		PrepareKey: func(route engine.Route) func(engine.Call) (string, error) { return m.keying(h.key, pattern, route) },
 	})
 }
 
@@ -127,11 +153,15 @@ func (m *Module) register(kind Kind, pattern string, invoke invoker, opts []Hand
 func calling(invoke invoker, pattern string, route engine.Route) func(context.Context, engine.Call) error {
 	codec := Codec(route.Codec)
 	return func(ctx context.Context, call engine.Call) error {
-		return invoke(ctx, codec, Message[[]byte]{
-			Data: call.Data, Subject: call.Subject, Header: call.Header, Attempt: call.Attempt,
-			Pattern: pattern, Kind: route.Kind, Connection: route.Connection, Subscription: route.Subscription,
-			Stream: route.Stream, Consumer: route.Consumer, Sequence: call.Sequence, StoredAt: call.StoredAt,
-			prefix: route.Prefix, ticket: call.Ticket, reply: call.Reply,
-		})
+		return invoke(ctx, codec, messageOf(call, pattern, &route))
+	}
+}
+
+func messageOf(call engine.Call, pattern string, route *engine.Route) Message[[]byte] {
+	return Message[[]byte]{
+		Data: call.Data, Subject: call.Subject, Header: call.Header, Attempt: call.Attempt,
+		Pattern: pattern, Kind: route.Kind, Connection: route.Connection, Subscription: route.Subscription,
+		Stream: route.Stream, Consumer: route.Consumer, Sequence: call.Sequence, StoredAt: call.StoredAt,
+		prefix: route.Prefix, ticket: call.Ticket, reply: call.Reply,
 	}
 }

@@ -63,8 +63,11 @@ type ConnectionHealth struct {
 type LoopState string
 
 const (
-	// LoopConsuming is the only healthy state.
+	// LoopConsuming is the healthy state.
 	LoopConsuming LoopState = "consuming"
+	// LoopStandingBy is as healthy. It means that the handlers have [OrderBy], and that
+	// another replica works on the loop's partition.
+	LoopStandingBy LoopState = "standing-by"
 	// LoopRecovering means that the loop met a fault, which it is mending.
 	LoopRecovering LoopState = "recovering"
 	// LoopWaiting means that someone else must mend the infrastructure.
@@ -93,6 +96,9 @@ type LoopHealth struct {
 	Stream       string    `json:"stream,omitempty"`
 	Consumer     string    `json:"consumer,omitempty"`
 	State        LoopState `json:"state"`
+	// Partition counts from 1 if the handlers have [OrderBy], and is otherwise 0. Each
+	// partition has a loop of its own.
+	Partition int `json:"partition,omitempty"`
 	// Reason says why the loop does not consume.
 	Reason string `json:"reason,omitempty"`
 	// Since is when it entered the state.

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -168,11 +169,15 @@ func statusTables(t *terminal, report status.Report) string {
 	}
 	streams := [][]string{{"STREAM", "MESSAGES", "SIZE", "FILL", "STATE"}}
 	consumers := [][]string{{"CONSUMER", "LAG", "IN FLIGHT", "REDELIVERED", "OLDEST WAITING", "STATE"}}
+	partitions := [][]string{{"IN ORDER", "PARTITION", "HELD BY", "STANDING BY"}}
 	var problems strings.Builder
 	for _, s := range report.Streams {
 		streams = append(streams, streamRow(t, s))
 		for _, c := range s.Consumers {
 			consumers = append(consumers, consumerRow(t, s.Name, c))
+			if c.Order != nil {
+				partitions = append(partitions, partitionRow(s.Name, c))
+			}
 		}
 		for _, p := range s.Problems {
 			fmt.Fprintf(&problems, "%s: %s\n", paintMark(t, p.Cause), safe(p.Text))
@@ -181,6 +186,9 @@ func statusTables(t *terminal, report status.Report) string {
 	sections := []string{table(streams)}
 	if len(consumers) > 1 {
 		sections = append(sections, table(consumers))
+	}
+	if len(partitions) > 1 {
+		sections = append(sections, table(partitions))
 	}
 	if problems.Len() > 0 {
 		sections = append(sections, problems.String())
@@ -207,6 +215,11 @@ func consumerRow(t *terminal, stream string, c status.Consumer) []string {
 		return []string{name, "?", "?", "?", "?", state}
 	}
 	return []string{name, humanize.Comma(int64(c.Lag)), humanize.Comma(int64(c.InFlight)), humanize.Comma(int64(c.Redelivered)), oldestWaiting(c), state}
+}
+
+func partitionRow(stream string, c status.Consumer) []string {
+	holder := cmp.Or(c.Order.Holder, "no replica answers")
+	return []string{safe(stream + "/" + c.Name), fmt.Sprint(c.Order.Partition, " of ", c.Order.Partitions), safe(holder), fmt.Sprint(len(c.Order.Standby))}
 }
 
 func fill(s status.Stream) string {

@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"slices"
 	"time"
 
 	"github.com/jetbind/jetbind/internal/backoff"
@@ -25,9 +24,10 @@ func (e *Engine) WaitCaughtUp(ctx context.Context, name string) error {
 	}
 	var waits []func() error
 	for _, c := range r.connections {
-		i := slices.IndexFunc(c.plan.Subscriptions, func(s plan.Subscription) bool { return s.Name == name && s.Consumer != nil })
-		if i >= 0 {
-			waits = append(waits, func() error { return c.wrap(c.waitCaughtUp(ctx, c.plan.Subscriptions[i])) })
+		for _, s := range c.plan.Subscriptions { // It is listed once for each of its partitions.
+			if s.Name == name && s.Consumer != nil {
+				waits = append(waits, func() error { return c.wrap(c.waitCaughtUp(ctx, s)) })
+			}
 		}
 	}
 	if len(waits) == 0 {

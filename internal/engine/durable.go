@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"time"
 
 	"github.com/jetbind/jetbind/internal/engine/consume"
 	"github.com/jetbind/jetbind/internal/engine/dispatch"
@@ -17,12 +18,20 @@ const causeSingleReply = "single-reply"
 // durable is the source of a subscription with a durable consumer: the pull loop, and
 // beside it the rescue of the messages that the loop never gets to see.
 type durable struct {
-	*consume.Loop
+	pullLoop
 	startRescue func()
 }
 
+// pullLoop is a [consume.Loop] or, where order is kept, a [consume.Keyed].
+type pullLoop interface {
+	source
+	rechecker
+	Binding() *consume.Binding
+	Keeps(sequence uint64, storedAt time.Time) bool
+}
+
 func (d durable) Start(running context.Context) {
-	d.Loop.Start(running)
+	d.pullLoop.Start(running)
 	d.startRescue()
 }
 
@@ -65,25 +74,31 @@ func (w *workload) openConsumer(ctx context.Context, s *subscription, d *dispatc
 			if err != nil {
 				return nil, err
 			}
-			return w.newDurable(ctx, options, d, binding)
+			return w.newDurable(ctx, s, options, d, binding)
 		}}, nil
 	}
 	if err != nil {
 		return nil, err
 	}
 	lookForExpired(ctx)
-	return w.newDurable(ctx, options, d, binding)
+	return w.newDurable(ctx, s, options, d, binding)
 }
 
-func (w *workload) newDurable(ctx context.Context, options consume.Options, d *dispatch.Dispatcher, binding *consume.Binding) (source, error) {
-	loop, err := consume.NewLoop(ctx, options, binding)
+func (w *workload) newDurable(ctx context.Context, s *subscription, options consume.Options, d *dispatch.Dispatcher, binding *consume.Binding) (source, error) {
+	var loop pullLoop
+	var err error
+	if s.Policy.Order != nil {
+		loop, err = w.openKeyed(ctx, s, d, options, binding)
+	} else {
+		loop, err = consume.NewLoop(ctx, options, binding)
+	}
 	if err != nil {
 		return nil, err
 	}
 	w.entrances.open(loop)
 	d.Recheck = loop.Recheck
 	rescuer := &dispatch.Rescuer{Dispatcher: d, API: w.api, Binding: loop.Binding, Keeps: loop.Keeps}
-	return durable{Loop: loop, startRescue: func() { w.chores.run(rescuer.Run) }}, nil
+	return durable{pullLoop: loop, startRescue: func() { w.chores.run(rescuer.Run) }}, nil
 }
 
 func (w *workload) rebindConsumer(ctx context.Context, s plan.Subscription) (*consume.Binding, error) {

@@ -125,7 +125,7 @@ func (w *workload) addHealth(h *ConnectionHealth, v *verdict) {
 		reason := fmt.Sprintf("the %s loop is %s: %s", one.Subscription, one.Condition, one.Reason)
 		if !one.Condition.isReady() {
 			v.unready = cmp.Or(v.unready, reason)
-		} else if one.Condition != Consuming {
+		} else if !one.Condition.isHealthy() {
 			v.degraded = cmp.Or(v.degraded, reason)
 		}
 	}

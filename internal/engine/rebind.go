@@ -18,7 +18,7 @@ import (
 // harmfulToConsume are the findings under which consuming would lose or multiply
 // messages. A filter or stream that merely misses subjects harms nothing that it
 // still lets in.
-var harmfulToConsume = []binder.Code{binder.CodeDLQLoop, binder.CodeHoldersConsumed, binder.CodeHeadersOnly, binder.CodeAckPolicy}
+var harmfulToConsume = []binder.Code{binder.CodeDLQLoop, binder.CodeHoldersConsumed, binder.CodeHeadersOnly, binder.CodeAckPolicy, binder.CodeOrderUnsafe}
 
 // rebind proves one stream, and the given subscriptions on it, again after a fault.
 // Auto puts back what is missing. It rewrites no setting, which a newer replica may

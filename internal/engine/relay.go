@@ -1,6 +1,7 @@
 package engine
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -30,25 +31,41 @@ var errNotARetry = &dispatch.Verdict{
 
 type consumerID struct{ stream, name string }
 
+// entrance is a [consume.Entrance] or, where order is kept, a [consume.KeyedEntrance].
+type entrance interface {
+	Host(running context.Context, carrier *consume.Delivery, retry wire.Retry) (consume.Settlement, bool)
+}
+
 // entrances has a way in for each subscription that can be given retries.
-type entrances map[consumerID]*consume.Entrance
+type entrances map[consumerID]entrance
 
 func newEntrances(c plan.Connection) entrances {
 	all := entrances{}
 	for _, s := range c.Subscriptions {
-		if s.TakesRetries() {
+		switch {
+		case !s.TakesRetries():
+		case s.Policy.Order != nil:
+			all[consumerID{s.Stream, wire.WholeConsumer(s.Consumer.Name())}] = consume.NewKeyedEntrance(s.Partitions())
+		default:
 			all[consumerID{s.Stream, s.Consumer.Name()}] = consume.NewEntrance()
 		}
 	}
 	return all
 }
 
+// find takes the name of a consumer, or of one of its partitions. It returns nil if there is none.
+func (all entrances) find(stream, consumer string) entrance {
+	return cmp.Or(all[consumerID{stream, consumer}], all[consumerID{stream, wire.WholeConsumer(consumer)}])
+}
+
 // open leads the entrance of a loop's subscription, if it has one, to the loop.
-func (all entrances) open(loop *consume.Loop) {
+func (all entrances) open(loop pullLoop) {
 	consumer := loop.Binding().Consumer
-	entrance := all[consumerID{consumer.Stream, consumer.Name}]
-	if entrance != nil {
-		entrance.Open(loop)
+	switch entrance := all.find(consumer.Stream, consumer.Name).(type) {
+	case *consume.Entrance:
+		entrance.Open(loop.(*consume.Loop))
+	case *consume.KeyedEntrance:
+		entrance.Open(loop.(*consume.Keyed))
 	}
 }
 
@@ -74,7 +91,7 @@ func (w *workload) relayRetries(s *subscription, d *dispatch.Dispatcher, options
 
 func (r *relay) handle(carrier *consume.Delivery) consume.Settlement {
 	retry, _ := wire.ParseRetry(carrier.Subject, carrier.Header)
-	entrance := r.entrances[consumerID{retry.Stream, retry.Consumer}]
+	entrance := r.entrances.find(retry.Stream, retry.Consumer)
 	if entrance == nil {
 		return r.strays.Handle(r.handlers, carrier)
 	}

@@ -22,6 +22,8 @@ var errDeleteMarker = &dispatch.Verdict{
 type Handler struct {
 	// Prepare is called once at each boot, and returns the function for each message.
 	Prepare func(Route) func(context.Context, Call) error
+	// PrepareKey is the same for the function that finds a message's key, if the route has one.
+	PrepareKey func(Route) func(Call) (string, error)
 	// Gates hold back the handler's whole subscription.
 	Gates gate.Set
 	// Meta is what the handler announces in the registry.
@@ -38,6 +40,8 @@ type Origin struct {
 	// Stream and Consumer are empty where the subscription has none.
 	Stream   string
 	Consumer string
+	// Partition counts from 1 in a subscription that keeps order, and is otherwise 0.
+	Partition int
 }
 
 // Route is what is the same for all the messages of one handler.
@@ -67,7 +71,14 @@ func (s site) originOf(planned plan.Subscription) Origin {
 	if planned.Consumer != nil {
 		origin.Consumer = planned.Consumer.Name()
 	}
+	if planned.Policy.Order != nil {
+		origin.Partition = planned.Policy.Order.Partition + 1
+	}
 	return origin
+}
+
+func (s site) routeOf(planned plan.Subscription) Route {
+	return Route{Origin: s.originOf(planned), Prefix: planned.Prefix, Codec: s.Codec}
 }
 
 func (s site) handlerOf(planned plan.Subscription, route plan.Route) Handler {
@@ -94,7 +105,7 @@ func (w *workload) newDispatcher(s *subscription) *dispatch.Dispatcher {
 
 func (w *workload) newRoute(s *subscription, d *dispatch.Dispatcher, planned plan.Route) *dispatch.Route {
 	h := w.handlerOf(s.Subscription, planned)
-	handle := h.Prepare(Route{Origin: w.originOf(s.Subscription), Prefix: s.Prefix, Codec: w.Codec})
+	handle := h.Prepare(w.routeOf(s.Subscription))
 	route := &dispatch.Route{Pattern: planned.Pattern, Retry: planned.Retry, Breaker: s.guard.NewBreaker(planned.Pattern)}
 	if !h.Batches {
 		route.Timeout = planned.Timeout
@@ -102,6 +113,9 @@ func (w *workload) newRoute(s *subscription, d *dispatch.Dispatcher, planned pla
 	route.Run = func(ctx context.Context, delivery *consume.Delivery) error {
 		if len(delivery.Data) == 0 && delivery.Header["Nats-Marker-Reason"] != nil {
 			return errDeleteMarker
+		}
+		if delivery.KeyErr != nil { // It could not be kept in order, so it must not run.
+			return delivery.KeyErr
 		}
 		call := Call{Delivery: delivery}
 		if s.Policy.Replies {

@@ -20,9 +20,10 @@ const catchingUp = "it has not yet handled all that the stream held at the start
 // Condition says whether a subscription consumes. jetstream documents the values for users.
 type Condition string
 
-// The conditions. Under the first four a replica is ready.
+// The conditions. Under the first five a replica is ready.
 const (
 	Consuming  Condition = "consuming"
+	StandingBy Condition = "standing-by"
 	Paused     Condition = "paused"
 	Probing    Condition = "probing"
 	Awaiting   Condition = "awaiting"
@@ -31,8 +32,10 @@ const (
 	CatchingUp Condition = "catching-up"
 )
 
+func (c Condition) isHealthy() bool { return c == Consuming || c == StandingBy }
+
 func (c Condition) isReady() bool {
-	return c == Consuming || c == Paused || c == Probing || c == Awaiting
+	return c.isHealthy() || c == Paused || c == Probing || c == Awaiting
 }
 
 // status follows the condition of one subscription, and tells the log and the hooks
@@ -43,12 +46,13 @@ type status struct {
 	log      *slog.Logger
 	onChange Hook[SubscriptionHealth]
 
-	mu     sync.Mutex
-	fault  error
-	behind bool
-	told   Condition
-	since  time.Time
-	logged time.Time
+	mu       sync.Mutex
+	fault    error
+	behind   bool
+	standing string // why it stands by, if it does
+	told     Condition
+	since    time.Time
+	logged   time.Time
 }
 
 func (s *status) setFault(fault error) { s.update(func() { s.fault = fault }) }
@@ -59,6 +63,8 @@ func (s *status) announce() { s.update(func() {}) }
 func (s *status) recovered() { s.setFault(nil) }
 
 func (s *status) caughtUp() { s.update(func() { s.behind = false }) }
+
+func (s *status) setStanding(reason string) { s.update(func() { s.standing = reason }) }
 
 // followGates tells of each gate that closes or opens, until ctx ends.
 func (s *status) followGates(ctx context.Context) {
@@ -93,6 +99,8 @@ func (s *status) condition() (Condition, string) {
 		return Paused, hindrance.Error()
 	case hindrance != nil:
 		return Probing, hindrance.Error()
+	case s.standing != "":
+		return StandingBy, s.standing
 	}
 	return Consuming, ""
 }
@@ -112,7 +120,7 @@ func (s *status) update(change func()) {
 	if condition != previous {
 		s.told, s.since = condition, time.Now()
 	}
-	worthLogging := condition != previous || condition != Consuming && time.Since(s.logged) > reminderInterval
+	worthLogging := condition != previous || !condition.isHealthy() && time.Since(s.logged) > reminderInterval
 	if worthLogging {
 		s.logged = time.Now()
 	}
@@ -129,13 +137,20 @@ func (s *status) update(change func()) {
 
 func (s *status) logChange(previous Condition, h SubscriptionHealth) {
 	log := s.log.With("subscription", h.Subscription)
+	if h.Partition > 0 {
+		log = log.With("partition", h.Partition)
+	}
 	switch {
+	case h.Condition == StandingBy:
+		log.Info("standing by", "reason", h.Reason)
 	case h.Condition == CatchingUp:
 		log.Info("catching up", "reason", h.Reason)
 	case h.Condition != Consuming:
 		log.Warn("not consuming", "state", h.Condition, "reason", h.Reason)
 	case previous == CatchingUp:
 		log.Info("caught up")
+	case previous == StandingBy:
+		log.Info("taking over")
 	case previous != "":
 		log.Info("consuming again")
 	}

@@ -47,7 +47,7 @@ func warningText(all []Warning, of Origin, dlq string) string {
 	var texts []string
 	for _, w := range all {
 		aboutItsStreams := w.Subscription == "" && (w.Stream == of.Stream || w.Stream == dlq)
-		if w.Subscription == of.Subscription || aboutItsStreams {
+		if w.Subscription == of.Subscription && w.Partition == of.Partition || aboutItsStreams {
 			texts = append(texts, w.Text)
 		}
 	}

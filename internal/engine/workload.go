@@ -36,6 +36,7 @@ type workload struct {
 	entrances   entrances
 	warnings    warnings
 	absences    absences
+	teams       teams
 	// moving is shut while the connection moves to another server.
 	moving   gate.Gate
 	stopOnce sync.Once
@@ -103,6 +104,7 @@ func (w *workload) begin() {
 func (w *workload) stop(deadline context.Context) (err error) {
 	w.stopOnce.Do(func() {
 		err = each(w.opened(), func(s *subscription) error { return s.stop(deadline) })
+		w.teams.close()
 		err = errors.Join(err, w.chores.stop(deadline))
 	})
 	return err

@@ -19,9 +19,9 @@ import (
 
 const (
 	ackPrefix = "$JS.ACK."
-	// unusedSequence is one that no stream reaches. A probe is a progress ack for it,
+	// UnusedSequence is one that no stream reaches. A probe is a progress ack for it,
 	// which a consumer answers and which changes nothing.
-	unusedSequence = math.MaxInt64 / 16
+	UnusedSequence = math.MaxInt64 / 16
 	// twinPatience is how long a twin gets to answer a probe. A twin is a consumer in
 	// another domain that has the same name, on a stream of the same name.
 	twinPatience = 300 * time.Millisecond
@@ -78,7 +78,7 @@ func (a API) AckRoute(ctx context.Context, stream, consumer string) (AckRoute, e
 func (a API) findAckRoute(ctx context.Context, stream, consumer string) (AckRoute, error) {
 	domain := a.DomainName()
 	name := stream + "." + consumer + "."
-	probe := wire.AckSubject(stream, consumer, unusedSequence)
+	probe := wire.AckSubject(stream, consumer, UnusedSequence)
 	// The account's name in another domain cannot be asked for, so try the likely ones.
 	for _, account := range slices.Compact([]string{cmp.Or(a.Conn.RemoteAccount(), defaultAccount), defaultAccount}) {
 		route := AckRoute{short: ackPrefix + name, long: ackPrefix + domain + "." + accountHash(account) + "." + name}

@@ -68,7 +68,9 @@ func (v *checker) connection(key string, c plan.Connection) {
 	}
 	for i, s := range c.Subscriptions {
 		key := fmt.Sprintf("%ssubscriptions[%d].", key, i)
-		v.unique(key+"name", s.Name, subscriptions)
+		if !s.IsFurtherPartition() {
+			v.unique(key+"name", s.Name, subscriptions)
+		}
 		if s.Consumer != nil {
 			v.unique(key+"consumer.config.durable_name", s.Stream+"/"+s.Consumer.Name(), consumers)
 		}
@@ -102,6 +104,10 @@ func (v *checker) subscription(key string, s plan.Subscription) {
 	v.require(key+"kind", string(s.Kind), wire.ValidateName)
 	v.allow(key+"prefix", s.Prefix, validatePrefix)
 	v.allow(key+"holders", s.Holders, validateWildcard)
+	order := s.Policy.Order
+	if order != nil && (s.Consumer == nil || order.Partition < 0 || order.Partition >= order.Partitions) {
+		v.fault(key+"policy.order", "it takes a consumer, and a partition from 0 to below the number of partitions")
+	}
 	if len(s.Routes) == 0 {
 		v.fault(key+"routes", "there are none")
 	}

@@ -19,6 +19,7 @@ func (p *Planner) checkPlan(problems *configfile.Problems) {
 		c.checkRetryQueue(problems)
 		for _, s := range c.subscriptions {
 			s.checkRetries(problems, c)
+			s.checkOrder(problems, c, c.path+s.key)
 			if !s.kind.named {
 				p.checkUnusedSettings(problems, c, s)
 			}

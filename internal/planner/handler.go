@@ -23,6 +23,8 @@ type Handler struct {
 	// Announced says that it has an entry in the registry, and Valved that it has a valve.
 	Announced bool
 	Valved    bool
+	// Keyed says that it has OrderBy.
+	Keyed bool
 	// BatchSize and BatchWait are 0 for a handler of single messages.
 	BatchSize int
 	BatchWait time.Duration
@@ -65,6 +67,10 @@ func (p *Planner) Handle(h Handler) RouteID {
 	}
 	if s.kind.replies && h.Valved {
 		mistake("a command's caller is waiting, so it takes no valve")
+	}
+	if h.Keyed && (s.kind.replies || s.kind.perReplica || s.kind.ticks) {
+		mistake("OrderBy is for the handlers of topics, events and broadcasts")
+		h.Keyed = false
 	}
 	_, isTaken := s.handlers[h.Pattern]
 	if isTaken {

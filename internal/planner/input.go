@@ -77,6 +77,7 @@ type block struct {
 	Stream       any
 	Consumer     any
 	Concurrency  int
+	Partitions   int
 	Retry        []time.Duration
 	Timeout      time.Duration
 	AckExtension struct{ Interval, MaxDuration time.Duration }

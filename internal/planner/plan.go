@@ -58,7 +58,7 @@ func (c *connection) plan() plan.Connection {
 		RecheckInterval:           cmp.Or(c.Provisioning.RecheckInterval, defaultRecheckInterval),
 	}
 	for _, s := range c.active() {
-		planned.Subscriptions = append(planned.Subscriptions, s.plan(c.bucket()))
+		planned.Subscriptions = append(planned.Subscriptions, s.partitions(c.bucket())...)
 	}
 	streams := c.neededStreams()
 	planned.Streams = mergeStreams(streams)

@@ -92,7 +92,7 @@ func (s *subscription) identity() string { return wire.Identity(s.stream.service
 func (s *subscription) routes(bucket string) []plan.Route {
 	var routes []plan.Route
 	for _, h := range s.handlers {
-		route := plan.Route{Pattern: h.Pattern, Timeout: s.timeout(h), Retry: s.retry(h.Retry)}
+		route := plan.Route{Pattern: h.Pattern, Timeout: s.timeout(h), Retry: s.retry(h.Retry), Keyed: h.Keyed}
 		if h.Announced {
 			route.Announcement = s.registryKey(bucket, h.Pattern)
 		}

@@ -156,5 +156,9 @@ func patch[C natsconfig.Config](raw rawConfig, from, to C) rawConfig {
 	for _, name := range natsconfig.Differing(from, to) {
 		raw[name], _ = json.Marshal(natsconfig.Get(to, name)) // every field of a config can be encoded
 	}
+	// The server does not take what nats.go writes for no priority policy.
+	if string(raw["priority_policy"]) == `""` {
+		delete(raw, "priority_policy")
+	}
 	return raw
 }

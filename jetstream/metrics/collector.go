@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"slices"
+	"strconv"
 	"sync"
 	"time"
 
@@ -26,6 +27,7 @@ var (
 	pulls       = gauge("consumer_num_waiting", "Requests for messages that wait at the server.", "stream", "consumer", "kind", "subscription")
 	nearMaxAge  = gauge("consumer_near_max_age", "1 while an unhandled message nears its stream's max_age.", "stream", "consumer", "kind", "subscription")
 	loopState   = gauge("loop_state", "1 for the state that the loop is in.", "kind", "subscription", "state")
+	held        = gauge("partition_held", "1 while this replica works on the partition of a subscription that keeps order.", "kind", "subscription", "partition")
 	messages    = gauge("stream_messages", "Messages in the stream.", "stream")
 	bytes       = gauge("stream_bytes", "Bytes in the stream.", "stream")
 	up          = gauge("connection_up", "1 while the connection is up.", "server")
@@ -34,7 +36,7 @@ var (
 	warning     = gauge("warning", "1 for each warning that health shows.", "kind", "stream", "subscription", "cause")
 
 	loopStates = []jetstream.LoopState{
-		jetstream.LoopConsuming, jetstream.LoopRecovering, jetstream.LoopWaiting,
+		jetstream.LoopConsuming, jetstream.LoopStandingBy, jetstream.LoopRecovering, jetstream.LoopWaiting,
 		jetstream.LoopPaused, jetstream.LoopProbing, jetstream.LoopAwaiting, jetstream.LoopCatchingUp,
 	}
 )
@@ -126,13 +128,15 @@ func (g gauges) health(h jetstream.ConnectionHealth) {
 	for labels, count := range counts {
 		g.set(findings, count, labels[:]...)
 	}
+	warnings := map[[4]string]bool{} // Several partitions may have the same one.
 	for _, w := range h.Warnings {
-		g.set(warning, 1, string(w.Kind), w.Stream, named(w.Subscription, w.Kind), w.Cause)
+		warnings[[4]string{string(w.Kind), w.Stream, named(w.Subscription, w.Kind), w.Cause}] = true
 	}
+	for labels := range warnings {
+		g.set(warning, 1, labels[:]...)
+	}
+	g.states(h.Loops)
 	for _, l := range h.Loops {
-		for _, state := range loopStates {
-			g.set(loopState, one(l.State == state), string(l.Kind), named(l.Subscription, l.Kind), string(state))
-		}
 		if l.Stream != "" {
 			labels := []string{l.Stream, l.Consumer, string(l.Kind), named(l.Subscription, l.Kind)}
 			g.set(pending, float64(l.Lag), labels...)
@@ -144,6 +148,25 @@ func (g gauges) health(h jetstream.ConnectionHealth) {
 			})
 			g.set(nearMaxAge, one(aging), labels...)
 		}
+	}
+}
+
+// states gives a subscription each state that the loop of any of its partitions is in.
+func (g gauges) states(loops []jetstream.LoopHealth) {
+	states := map[[3]string]bool{}
+	for _, l := range loops {
+		kind, subscription := string(l.Kind), named(l.Subscription, l.Kind)
+		for _, state := range loopStates {
+			labels := [3]string{kind, subscription, string(state)}
+			states[labels] = states[labels] || l.State == state
+		}
+		if l.Partition > 0 {
+			works := l.State == jetstream.LoopConsuming || l.State == jetstream.LoopProbing
+			g.set(held, one(works), kind, subscription, strconv.Itoa(l.Partition))
+		}
+	}
+	for labels, isIn := range states {
+		g.set(loopState, one(isIn), labels[:]...)
 	}
 }
 

@@ -150,7 +150,7 @@ func (c *collector) onState(state jetstream.State) {
 
 // onLoop counts each fault of a loop once, and each recovery from one.
 func (c *collector) onLoop(l jetstream.LoopHealth) {
-	key := [2]string{l.Connection, l.Subscription}
+	key := [3]string{l.Connection, l.Subscription, l.Consumer}
 	switch l.State {
 	case jetstream.LoopRecovering, jetstream.LoopWaiting:
 		_, known := c.faulted.LoadOrStore(key, true)

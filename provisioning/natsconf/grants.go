@@ -176,6 +176,9 @@ func (g *grants) subscription(s plan.Subscription) {
 		if s.Policy.Replies {
 			g.replies()
 		}
+		if s.Policy.Order != nil {
+			g.handovers(s.Stream, s.Consumer.Name())
+		}
 	}
 	switch {
 	case s.Policy.Ticks:
@@ -207,6 +210,13 @@ func (g *grants) consumer(c plan.Consumer, stream plan.Stream) {
 	if stream.Config.Retention == natsjs.WorkQueuePolicy {
 		g.api("CONSUMER.RESET." + name) // A reset goes back for what a new filter matches.
 	}
+}
+
+// handovers grants what the replicas that keep order need to pass a partition on.
+func (g *grants) handovers(stream, consumer string) {
+	g.api("CONSUMER.UNPIN." + stream + "." + consumer)
+	g.publish(wire.RosterSubject(stream, consumer))
+	g.subscribe(wire.RosterSubject(stream, consumer))
 }
 
 // createConsumer grants a request whose subject ends with the filter, if there is just one.

@@ -10,7 +10,7 @@ import (
 // retries and health. Exactly one of Consumer, Reader and Group is set, and says
 // how the messages arrive.
 type Subscription struct {
-	// Name is unique within the connection. A preset's is its kind.
+	// Name is unique within the connection, but for partitions: see [Order]. A preset's is its kind.
 	Name string `json:"name"`
 	Kind Kind   `json:"kind"`
 	// ConfigKey is its block in the service's config, such as "events".
@@ -54,6 +54,8 @@ type Route struct {
 	// Retry holds the delays between attempts; the last repeats. Without any, a
 	// message is retried at once.
 	Retry []time.Duration `json:"retry,omitempty"`
+	// Keyed says that the handler gives its messages a key, by which they are kept in order.
+	Keyed bool `json:"keyed,omitempty"`
 	// Announcement is the subject of the key under which the handler announces
 	// itself in the registry's bucket, if it does.
 	Announcement string `json:"announcement,omitempty"`
@@ -75,6 +77,8 @@ type Policy struct {
 	KeepAlive time.Duration `json:"keep_alive,omitempty"`
 	// MaxKeepAlive is how long a message is kept alive while its handler runs.
 	MaxKeepAlive time.Duration `json:"max_keep_alive,omitempty"`
+	// Order is nil unless the subscription keeps order per key.
+	Order *Order `json:"order,omitempty"`
 	// Replies says that a caller waits for each message, which is therefore
 	// answered, even with an error, and never retried.
 	Replies bool `json:"replies,omitempty"`

@@ -103,11 +103,12 @@ func (r reader) answeringStream(ctx context.Context, name string) (Stream, error
 		return Stream{}, err
 	}
 	s := newStream(found)
+	orders := r.orders(ctx, name, found.Consumers)
 	for _, c := range found.Consumers {
 		earlier, seen := r.earlierLag[consumerKey{name, c.Name}]
 		s.Consumers = append(s.Consumers, Consumer{
 			Name: c.Name, State: judge(c, r.Patience, seen && c.NumPending > earlier), OldestWaiting: c.OldestWaiting,
-			Lag: c.NumPending, InFlight: c.NumAckPending, Redelivered: c.NumRedelivered,
+			Lag: c.NumPending, InFlight: c.NumAckPending, Redelivered: c.NumRedelivered, Order: orders[c.Name],
 		})
 	}
 	for _, missing := range found.Missing {

@@ -65,6 +65,8 @@ type Consumer struct {
 	// OldestWaiting is the age, by the server's clock, of the first message that
 	// Lag counts. It is 0 if there is none or the credentials may not read it.
 	OldestWaiting time.Duration `json:"oldest_waiting,omitempty"`
+	// Order is nil unless the consumer keeps order per key.
+	Order *Order `json:"order,omitempty"`
 }
 
 // State is the verdict on a consumer. "Long" is [Options.Patience].

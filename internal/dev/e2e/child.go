@@ -61,6 +61,8 @@ type ChildProcess struct {
 	lines chan string
 	// Kill gives the process no chance to clean up.
 	Kill func()
+	// Signal sends the process a signal.
+	Signal func(os.Signal) error
 }
 
 // StartChild starts a child in one of the roles given to [Main]. It is killed when the test ends.
@@ -76,7 +78,7 @@ func StartChild(tb testing.TB, role, argument string) *ChildProcess {
 	require.NoError(tb, err)
 	require.NoError(tb, cmd.Start())
 
-	child := &ChildProcess{tb: tb, lines: make(chan string, 1000), Kill: sync.OnceFunc(func() {
+	child := &ChildProcess{tb: tb, lines: make(chan string, 1000), Signal: cmd.Process.Signal, Kill: sync.OnceFunc(func() {
 		_ = cmd.Process.Kill()
 		_ = cmd.Wait()
 	})}

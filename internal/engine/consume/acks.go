@@ -54,6 +54,12 @@ func (a *acks) aim(route link.AckRoute) {
 	a.route = route
 }
 
+func (a *acks) currentRoute() link.AckRoute {
+	a.sending.Lock()
+	defer a.sending.Unlock()
+	return a.route
+}
+
 // add queues a settlement and reports whether a full burst is waiting.
 func (a *acks) add(subject string, body Settlement) (full bool) {
 	a.mu.Lock()

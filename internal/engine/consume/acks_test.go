@@ -11,7 +11,7 @@ import (
 func TestOnlyABindThatBeganAfterTheDoubtReleasesParkedAcks(t *testing.T) {
 	t.Parallel()
 	binding := &Binding{Stream: &natsjs.StreamInfo{}, Consumer: &natsjs.ConsumerInfo{}}
-	l := &Loop{Options: Options{Paused: func(error) {}}, puller: &puller{}, pool: newPool(1, nil, newAcks(nil))}
+	l := &Loop{watcher: &watcher{Options: Options{Paused: func(error) {}}}, puller: &puller{}, pool: newPool(1, nil, newAcks(nil))}
 	in := &intake{Loop: l, current: binding, ticker: time.NewTicker(time.Hour), pulling: true}
 	defer in.ticker.Stop()
 	acks := l.pool.acks

@@ -57,9 +57,14 @@ type Delivery struct {
 	Alone bool
 	// Counts is what [Delivery.Rerun] was last told.
 	Counts bool
+	// KeyErr says why the key of a message that is to be kept in order is not known.
+	KeyErr error
+	// Decoded is what was made of the payload to find the key, if that is kept for the handler.
+	Decoded any
 
 	consumerSequence uint64
-	backlog          uint64 // what the server had left for the consumer
+	backlog          uint64  // what the server had left for the consumer
+	asked            instant // when the pull that it answers was sent
 	keeper           keeper
 	visit            *visit // nil unless it is a guest
 
@@ -144,6 +149,21 @@ func (d *Delivery) Settle(s Settlement) { d.keeper.settleLater(d, s) }
 // Rerun is the other way to go on after [Later]: the delivery is handled again,
 // and the server is not told. counts is for that handler to read.
 func (d *Delivery) Rerun(counts bool) { d.keeper.runAgain(d, counts) }
+
+// Released reports whether the source has handed the delivery back after [Later], so
+// that settling it or running it again would do nothing.
+func (d *Delivery) Released() bool {
+	t, isKeyed := d.keeper.(*task)
+	if !isKeyed {
+		return false
+	}
+	select {
+	case <-t.term.ended:
+		return true
+	default:
+		return false
+	}
+}
 
 // parseDelivery reads the ack subject, which ends in the same five numbers in
 // both of its forms:

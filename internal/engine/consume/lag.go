@@ -31,8 +31,8 @@ func nearing(age, maxAge time.Duration) time.Duration {
 }
 
 // Lag is as the server last told it.
-func (l *Loop) Lag() Lag {
-	b := l.Binding()
+func (w *watcher) Lag() Lag {
+	b := w.Binding()
 	return Lag{
 		Pending: b.Consumer.NumPending, InFlight: b.Consumer.NumAckPending, Redelivered: b.Consumer.NumRedelivered,
 		Pulls: b.Consumer.NumWaiting, Oldest: b.oldest, MaxAge: b.Stream.Config.MaxAge,
@@ -41,14 +41,14 @@ func (l *Loop) Lag() Lag {
 
 // measureAge finds out whether a backlog nears the stream's max_age. Where it may
 // not ask, or gets no answer, it says nothing.
-func (l *Loop) measureAge(ctx context.Context, b *Binding) {
+func (w *watcher) measureAge(ctx context.Context, b *Binding) {
 	c := b.Consumer
 	if c.NumPending == 0 && c.NumAckPending == 0 {
 		return
 	}
 	ctx, cancel := context.WithTimeout(ctx, time.Second)
 	defer cancel()
-	stream, err := l.API.Stream(ctx, c.Stream)
+	stream, err := w.API.Stream(ctx, c.Stream)
 	if err != nil || !stream.Created.Equal(b.Stream.Created) {
 		return
 	}
@@ -56,7 +56,7 @@ func (l *Loop) measureAge(ctx context.Context, b *Binding) {
 	if nearing(c.TimeStamp.Sub(stream.State.FirstTime), stream.Config.MaxAge) == 0 {
 		return
 	}
-	oldest, err := vitals.FirstMatch(ctx, l.API, c.Stream, natsconfig.Filters(c.Config), vitals.Settled(c))
+	oldest, err := vitals.FirstMatch(ctx, w.API, c.Stream, natsconfig.Filters(c.Config), vitals.Settled(c))
 	if err == nil && oldest != nil {
 		b.oldest = nearing(c.TimeStamp.Sub(oldest.Time), stream.Config.MaxAge)
 	}

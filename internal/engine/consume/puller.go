@@ -62,7 +62,7 @@ type pull struct {
 	bytes    int
 	fruitful bool
 	ended    bool // its status has overtaken messages that are still on their way
-	deadline instant
+	sent     instant
 }
 
 type pullRequest struct {
@@ -117,13 +117,29 @@ func (p *puller) pull(n int) {
 	if !p.proof.proven && p.requested() > 0 {
 		return
 	}
+	slot := p.freeSlot()
+	if slot != nil {
+		p.send(slot, p.request(n))
+	}
+}
+
+// keepPin sends a pull that takes nothing, as no message fits in one byte.
+func (p *puller) keepPin() {
+	slot := p.freeSlot()
+	if slot != nil {
+		r := p.request(1)
+		r.MaxBytes, r.Expires = 1, min(r.Expires, probeExpiry)
+		p.send(slot, r)
+	}
+}
+
+func (p *puller) freeSlot() *pull {
 	for i := range p.pulls {
-		slot := &p.pulls[i]
-		if slot.reply == "" && !p.crowded {
-			p.send(slot, p.request(n))
-			return
+		if p.pulls[i].reply == "" && !p.crowded {
+			return &p.pulls[i]
 		}
 	}
+	return nil
 }
 
 func (p *puller) request(n int) pullRequest {
@@ -166,7 +182,7 @@ func (p *puller) send(slot *pull, r pullRequest) {
 		reply:    strings.TrimSuffix(slot.sub.Subject, "*") + strconv.FormatUint(p.serial, 36),
 		messages: r.Batch,
 		bytes:    r.MaxBytes,
-		deadline: now() + PullExpiry + pullGrace,
+		sent:     now(),
 	}
 	body, _ := json.Marshal(r)
 	_ = p.api.Conn.PublishRequest(p.subject, slot.reply, body) // a lost pull shows as silence
@@ -196,6 +212,7 @@ func (p *puller) receive(msg *nats.Msg) (*Delivery, error) {
 		slot.end(msg.Header)
 		return nil, p.status(slot, msg.Header.Get("Status"), msg.Header.Get("Description"))
 	}
+	d.asked = slot.sent
 	if !slot.fruitful {
 		p.active = now()
 	}
@@ -253,7 +270,7 @@ func (p *puller) tick() error {
 	p.crowded = false
 	for i := range p.pulls {
 		slot := &p.pulls[i]
-		if slot.reply == "" || now() <= slot.deadline || len(p.inbox) > 0 {
+		if slot.reply == "" || now() <= slot.sent+PullExpiry+pullGrace || len(p.inbox) > 0 {
 			continue
 		}
 		if slot.ended {

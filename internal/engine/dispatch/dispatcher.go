@@ -56,7 +56,9 @@ type Dispatcher struct {
 	// Bound says that someone else chose the consumer's filters.
 	Bound bool
 	// Private says that each replica reads every message, through a consumer of its own.
-	Private     bool
+	Private bool
+	// Partitioned says that the consumer is one of several that each read every message.
+	Partitioned bool
 	DeadLetters *DeadLetters
 	// Recheck is called when a dead letter is delivered, which may mean that the
 	// infrastructure now feeds the service its own. It may be nil.

@@ -72,6 +72,9 @@ func (p *Dispatcher) letter(b *consume.Binding, m link.Stored, result Result) le
 		Reason: Reason(result.Err), Attempts: result.Attempt, FailedAt: time.Now(),
 		Terminated: VerdictOf(result.Err) == DeadLettered,
 	}
+	if p.Partitioned {
+		l.Consumer = wire.WholeConsumer(l.Consumer) // A message without a known key fails in each, and that is one case.
+	}
 	if p.Private {
 		l.Consumer = "" // All the replicas fail alike, and that is one case.
 	}

@@ -37,8 +37,7 @@ func (t *Term[T]) Renewals(now time.Duration) (alive, unconfirmed []*Message[T])
 	lease := t.lease()
 	for _, m := range t.held {
 		left := m.leaseEnd - now
-		overdue := m.stage == running && now-m.started >= t.limits.MaxRun
-		if left <= 0 || left > lease*2/3 || now-m.renewedAt < lease/6 || overdue {
+		if left <= 0 || left > lease*2/3 || now-m.renewedAt < lease/6 {
 			continue
 		}
 		m.renewedAt = now

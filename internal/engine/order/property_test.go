@@ -138,7 +138,7 @@ func (r *replica) step() {
 	}
 	r.finishRuns()
 	for len(r.runs) < workers && r.term.Peek() != nil {
-		r.start(r.term.Start(r.now))
+		r.start(r.term.Start())
 	}
 	r.renew()
 	r.pull()
@@ -155,7 +155,7 @@ func (r *replica) begin() {
 	if !r.wanting || !r.oneIn(5) {
 		return
 	}
-	limits := order.Limits{AckWait: ackWait, MaxRun: time.Hour, Messages: maxAckPending, Bytes: 1}
+	limits := order.Limits{AckWait: ackWait, Messages: maxAckPending, Bytes: 1}
 	if r.noLeases {
 		limits.AckWait *= 5
 	}

@@ -1,9 +1,6 @@
 package order
 
-import (
-	"container/heap"
-	"time"
-)
+import "time"
 
 // Message is a delivered message, for as long as a [Term] holds it. All times in
 // this package are readings of one monotonic clock.
@@ -26,7 +23,6 @@ type Message[T any] struct {
 	stage     stage
 	suspect   bool          // it runs alone
 	due       time.Duration // when it may be tried again
-	started   time.Duration
 	leaseEnd  time.Duration
 	renewedAt time.Duration // when a renewal was last asked for
 	next      *Message[T]   // the following one with its key
@@ -55,8 +51,8 @@ type lane[T any] struct {
 // messages, so memory does not grow with the number of keys.
 type schedule[T any] struct {
 	lanes   map[string]lane[T]
-	ready   queue[T] // by sequence, so that a busy key is not put behind newer messages
-	delayed queue[T] // by due time
+	ready   Queue[T] // by sequence, so that a busy key is not put behind newer messages
+	delayed Queue[T] // by due time
 	count   [stages]int
 	alone   *Message[T] // the suspect that is running or settling
 }
@@ -83,17 +79,17 @@ func (s *schedule[T]) add(m *Message[T]) {
 func (s *schedule[T]) enqueue(m *Message[T]) {
 	if m.due > 0 {
 		s.move(m, delayed)
-		heap.Push(&s.delayed, m)
+		s.delayed.Add(m)
 		return
 	}
 	s.move(m, ready)
-	heap.Push(&s.ready, m)
+	s.ready.Add(m)
 }
 
 // wake makes ready what has come due.
 func (s *schedule[T]) wake(now time.Duration) {
 	for len(s.delayed) > 0 && s.delayed[0].due <= now {
-		m := s.delayed.take()
+		m := s.delayed.Take()
 		m.due = 0
 		s.enqueue(m)
 	}
@@ -112,9 +108,8 @@ func (s *schedule[T]) peek() *Message[T] {
 }
 
 // start takes the message that peek has returned.
-func (s *schedule[T]) start(now time.Duration) *Message[T] {
-	m := s.ready.take()
-	m.started = now
+func (s *schedule[T]) start() *Message[T] {
+	m := s.ready.Take()
 	s.move(m, running)
 	if m.suspect {
 		s.alone = m
@@ -147,38 +142,4 @@ func (s *schedule[T]) move(m *Message[T], to stage) {
 	s.count[m.stage]--
 	s.count[to]++
 	m.stage = to
-}
-
-// queue is a heap of messages: those that are due first, and of those the oldest.
-type queue[T any] []*Message[T]
-
-func (q *queue[T]) take() *Message[T] {
-	m := (*q)[0]
-	heap.Pop(q)
-	return m
-}
-
-func (q *queue[T]) Len() int { return len(*q) }
-
-func (q *queue[T]) Less(i, j int) bool {
-	a, b := (*q)[i], (*q)[j]
-	if a.due != b.due {
-		return a.due < b.due
-	}
-	return a.Sequence < b.Sequence
-}
-
-func (q *queue[T]) Swap(i, j int) { (*q)[i], (*q)[j] = (*q)[j], (*q)[i] }
-
-func (q *queue[T]) Push(item any) {
-	m, _ := item.(*Message[T])
-	*q = append(*q, m)
-}
-
-func (q *queue[T]) Pop() any {
-	last := len(*q) - 1
-	m := (*q)[last]
-	(*q)[last] = nil
-	*q = (*q)[:last]
-	return m
 }

@@ -29,8 +29,6 @@ const never = time.Duration(math.MaxInt64)
 type Limits struct {
 	// AckWait is the consumer's.
 	AckWait time.Duration
-	// MaxRun is how long a running handler's message is kept alive.
-	MaxRun time.Duration
 	// Messages and Bytes are the most that an open term asks to hold.
 	Messages, Bytes int
 }
@@ -159,7 +157,7 @@ func (t *Term[T]) Peek() *Message[T] {
 
 // Start hands out the message that [Term.Peek] has just returned. Its run ends in
 // one of [Term.Settle], [Term.Retry], [Term.Park] and [Term.Resume].
-func (t *Term[T]) Start(now time.Duration) *Message[T] { return t.schedule.start(now) }
+func (t *Term[T]) Start() *Message[T] { return t.schedule.start() }
 
 // Retry counts a failure, and has the message run again when it is due. Its key waits.
 func (t *Term[T]) Retry(m *Message[T], due time.Duration) {
@@ -202,16 +200,27 @@ func (t *Term[T]) Settled(m *Message[T]) {
 	t.schedule.remove(m)
 }
 
+// Host lines up a message of another consumer behind those with its key. It has no lease,
+// and its run ends in [Term.Dismiss], [Term.Park] or [Term.Resume].
+func (t *Term[T]) Host(m *Message[T]) {
+	t.schedule.count[waiting]++
+	t.schedule.add(m)
+}
+
+// Dismiss lets the key of a message from [Term.Host] go on.
+func (t *Term[T]) Dismiss(m *Message[T]) { t.schedule.remove(m) }
+
 // Load is what a term holds.
 type Load struct {
 	Held int
 	// Missing is how many messages the fence still waits for.
 	Missing int
 	// Full says that the limits let in no more, and that nothing waits for a worker.
-	// Key then has the most messages, namely Queued.
-	Full   bool
-	Key    string
-	Queued int
+	// Key then has the most messages, namely Queued. Heavy says that the limit on bytes
+	// is reached.
+	Full, Heavy bool
+	Key         string
+	Queued      int
 }
 
 // Load looks at every key if the term is full.
@@ -219,7 +228,8 @@ func (t *Term[T]) Load() Load {
 	load := Load{Held: len(t.held), Missing: t.fence.missing}
 	// A busy key frees a place now and then, which does not help the others.
 	nearly := func(limit int) int { return limit - limit/10 }
-	atLimit := len(t.held) >= nearly(t.limits.Messages) || t.bytes >= nearly(t.limits.Bytes)
+	load.Heavy = t.bytes >= nearly(t.limits.Bytes)
+	atLimit := load.Heavy || len(t.held) >= nearly(t.limits.Messages)
 	load.Full = t.phase == Open && atLimit && t.schedule.count[ready] == 0
 	if !load.Full {
 		return load

@@ -11,7 +11,7 @@ import (
 	"github.com/jetbind/jetbind/internal/engine/order"
 )
 
-var limits = order.Limits{AckWait: 10 * time.Second, MaxRun: time.Minute, Messages: 10, Bytes: 1000}
+var limits = order.Limits{AckWait: 10 * time.Second, Messages: 10, Bytes: 1000}
 
 // desk is a term, and the server's count of its deliveries.
 type desk struct {
@@ -33,7 +33,7 @@ func (d *desk) give(sequence uint64, key string, deliveries int) *message {
 func (d *desk) startAll(now time.Duration) (sequences []uint64) {
 	d.Advance(now)
 	for d.Peek() != nil {
-		sequences = append(sequences, d.Start(now).Sequence)
+		sequences = append(sequences, d.Start().Sequence)
 	}
 	return sequences
 }
@@ -157,7 +157,7 @@ func TestOnlyTheMessageThatKillsItsProcessIsGivenUp(t *testing.T) {
 	assert.Equal(t, []uint64{killer}, givenUp)
 }
 
-func TestAHandlerThatNeverReturnsLosesItsLease(t *testing.T) {
+func TestOneLeaseThatRunsOutEndsTheTerm(t *testing.T) {
 	t.Parallel()
 	d := begin(order.Survey{}, order.Note{})
 	d.give(1, "a", 1)
@@ -166,13 +166,11 @@ func TestAHandlerThatNeverReturnsLosesItsLease(t *testing.T) {
 	now := time.Duration(0)
 	for !d.Over(now) {
 		now += time.Second
-		alive, _ := d.Renewals(now)
-		for _, m := range alive {
-			d.Renewed(m, now, now)
-		}
+		d.Renewed(behind, now, now)
+		d.Advance(now)
 	}
 	assert.Equal(t, order.Lapsed, d.Phase())
-	assert.InDelta(t, limits.MaxRun+limits.AckWait/2, now, float64(limits.AckWait/2))
+	assert.Less(t, now, limits.AckWait)
 	handedBack, _ := d.HandBack(now)
 	assert.Equal(t, []*message{behind}, handedBack)
 }

@@ -32,14 +32,16 @@ const (
 	freshPausePerHeld  = 250 * time.Microsecond
 )
 
-// Message is a failed message that a breaker holds. It calls one of the methods,
-// once, and neither may block.
+// Message is a failed message that a breaker holds. It calls one of the first two
+// methods, once, and none may block.
 type Message interface {
 	// Rerun runs the handler again, for the same attempt. If counts is true, the
 	// caller must pass that on in [Failure.Counts].
 	Rerun(counts bool)
 	// HandBack leaves the message to another replica, or to the next start.
 	HandBack()
+	// Released reports whether the message has gone to another replica meanwhile.
+	Released() bool
 }
 
 // Failure is a handler call that ended in a plain error, as opposed to a verdict.
@@ -197,6 +199,7 @@ func (b *Breaker) during(o *outage, step func()) func() {
 
 // probeOldest gives the held messages turns, as one that fails again rejoins at the back.
 func (o *outage) probeOldest() {
+	o.held = slices.DeleteFunc(o.held, Message.Released)
 	if len(o.held) > 0 {
 		o.held[0].Rerun(false)
 		o.held = slices.Delete(o.held, 0, 1)

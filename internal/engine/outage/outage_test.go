@@ -29,6 +29,8 @@ type message struct {
 	sequence uint64
 }
 
+func (message) Released() bool { return false }
+
 func (m message) Rerun(counts bool) {
 	m.bench.mu.Lock()
 	defer m.bench.mu.Unlock()

@@ -44,6 +44,8 @@ func (s Stream) ConsumerChange(sub plan.Subscription, stream natsjs.StreamConfig
 	if !s.EssentialsOnly && next.MaxDeliver > 0 {
 		next.MaxDeliver = max(next.MaxDeliver, sub.Consumer.MinAttempts)
 	}
+	s.fitOrder(&next, sub, wanted)
+	addUnkeyed(&next, *live, wanted)
 	rules.KeepStart(&next, *live, wanted)
 	if s.mayMigrate {
 		refit(&next, wanted)
@@ -68,7 +70,7 @@ func wantedConsumer(sub plan.Subscription, stream natsjs.StreamConfig, live *nat
 	// Only on a workqueue can the service find the messages that the server has given
 	// up on. Elsewhere it counts the attempts itself, unless the consumer's owner set a limit.
 	isLimitedByOwner := sub.Consumer.Management == plan.Manual && live != nil && live.MaxDeliver > 0
-	if stream.Retention != natsjs.WorkQueuePolicy && !isLimitedByOwner {
+	if stream.Retention != natsjs.WorkQueuePolicy && !isLimitedByOwner || sub.Policy.Order != nil {
 		wanted.MaxDeliver = -1
 	}
 	if !slices.Contains(stated, "max_ack_pending") {

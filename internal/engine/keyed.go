@@ -1,0 +1,116 @@
+package engine
+
+import (
+	"context"
+	"fmt"
+	"sync"
+
+	"github.com/jetbind/jetbind/internal/engine/consume"
+	"github.com/jetbind/jetbind/internal/engine/dispatch"
+	"github.com/jetbind/jetbind/internal/engine/roster"
+	"github.com/jetbind/jetbind/internal/graceful"
+	"github.com/jetbind/jetbind/internal/subject"
+	"github.com/jetbind/jetbind/internal/wire"
+	"github.com/jetbind/jetbind/provisioning/plan"
+)
+
+const (
+	// causeHeldUp is that of a warning that keeping order holds up more than one key.
+	causeHeldUp = "held-up"
+	// causeNoRoster is that of a warning that a replica cannot hear the others.
+	causeNoRoster = "no-roster"
+)
+
+// team is what the partitions of one subscription share within a replica.
+type team struct {
+	roster *roster.Roster
+	crew   *consume.Crew
+}
+
+// teams holds those of a workload, by the name of their subscription.
+type teams struct {
+	mu     sync.Mutex
+	byName map[string]team
+}
+
+// teamOf makes a subscription's team when the first of its partitions asks.
+func (w *workload) teamOf(s plan.Subscription) (team, error) {
+	w.teams.mu.Lock()
+	defer w.teams.mu.Unlock()
+	t, exists := w.teams.byName[s.Name]
+	if exists {
+		return t, nil
+	}
+	on := wire.RosterSubject(s.Stream, s.Consumer.Name())
+	members, err := roster.Join(w.api, on, s.Partitions(), func(denial error) {
+		text := ""
+		if denial != nil {
+			text = "the replicas cannot share the partitions evenly, or pass on counts of attempts; let the NATS user publish and subscribe to " + on
+		}
+		w.warnings.set(w.originOf(s), causeNoRoster, text)
+	})
+	if err != nil {
+		return team{}, err
+	}
+	t = team{roster: members, crew: consume.NewCrew(s.Policy.Concurrency)}
+	if w.teams.byName == nil {
+		w.teams.byName = map[string]team{}
+	}
+	w.teams.byName[s.Name] = t
+	return t, nil
+}
+
+func (all *teams) close() {
+	all.mu.Lock()
+	defer all.mu.Unlock()
+	for _, t := range all.byName {
+		t.roster.Close()
+		t.crew.Close()
+	}
+}
+
+// openKeyed prepares the source of one partition of a subscription that keeps order.
+func (w *workload) openKeyed(ctx context.Context, s *subscription, d *dispatch.Dispatcher, o consume.Options, b *consume.Binding) (*consume.Keyed, error) {
+	t, err := w.teamOf(s.Subscription)
+	if err != nil {
+		return nil, err
+	}
+	origin, order := w.originOf(s.Subscription), s.Policy.Order
+	d.Partitioned = order.Partitions > 1
+	return consume.NewKeyed(ctx, o, consume.KeyedOptions{
+		Partition: order.Partition, Partitions: order.Partitions,
+		Seat: t.roster.Seat(order.Partition, s.Consumer.Name()), Crew: t.crew,
+		Key: w.keyFinder(s.Subscription), Handle: d.Handle, Handlers: s.handlers,
+		Standing: s.status.setStanding,
+		HeldUp:   func(reason string) { w.warnings.set(origin, causeHeldUp, reason) },
+	}, b)
+}
+
+// keyFinder returns the function that asks the handler of each message for its key.
+func (w *workload) keyFinder(s plan.Subscription) func(*consume.Delivery) (string, bool, error) {
+	var finders subject.Tree[func(Call) (string, error)]
+	for _, route := range s.Routes {
+		find := func(Call) (string, error) { return "", nil }
+		if route.Keyed {
+			find = w.handlerOf(s, route).PrepareKey(w.routeOf(s))
+		}
+		finders.Put(s.Prefix+route.Pattern, find)
+	}
+	return func(d *consume.Delivery) (key string, known bool, err error) {
+		find, known := finders.Find(d.Subject)
+		if !known {
+			return "", false, nil
+		}
+		key, err = guarded(find, Call{Delivery: d})
+		if err != nil && dispatch.VerdictOf(err) == "" {
+			err = &dispatch.Verdict{Outcome: dispatch.DeadLettered, Cause: fmt.Errorf("find the key: %w", err)}
+		}
+		return key, true, err
+	}
+}
+
+// guarded makes an error of a panic.
+func guarded(find func(Call) (string, error), call Call) (key string, err error) {
+	defer graceful.Recover(&err)
+	return find(call)
+}

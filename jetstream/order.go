@@ -1,0 +1,74 @@
+package jetstream
+
+import (
+	"context"
+	"fmt"
+	"reflect"
+
+	"github.com/jetbind/jetbind/internal/engine"
+)
+
+// OrderBy keeps the messages with one key in the order of their stream, across all
+// replicas, and runs those with different keys side by side. A message does not start
+// before every earlier one with its key has been handled, dropped or dead-lettered.
+//
+// It is for the handlers of topics, events and broadcasts, and needs nats-server 2.11.
+// All handlers of a subscription share their keys. A message with an empty key, or of
+// a handler without the option, is not ordered. T must be the handler's own type.
+//
+// key sees the message before any middleware, and with an Attempt of 0. It must be
+// quick, must not change the message, and must always give it the same key. If it
+// panics, the message is dead-lettered.
+//
+// A replica that may have lost its right to a key cancels the handler's context. A
+// handler that goes on regardless can still run while another replica handles the same
+// message, or later ones.
+func OrderBy[T any](key func(*Message[T]) string) HandleOption {
+	return HandleOption{func(h *handler) {
+		h.Keyed = true
+		own := reflect.TypeFor[T]()
+		switch {
+		case key == nil:
+			h.Mistakes = append(h.Mistakes, "the function given to OrderBy is nil")
+		case h.payload != nil && h.payload != own:
+			h.Mistakes = append(h.Mistakes, fmt.Sprintf("it takes a Message[%v], but its OrderBy takes a Message[%v]", h.payload, own))
+		}
+		h.key = func(codec Codec, raw Message[[]byte]) (string, any, error) {
+			raw.Attempt = 0 // It would give one message several keys.
+			msg, err := decoded[T](codec, &raw)
+			if err != nil {
+				return "", nil, err
+			}
+			return key(msg), msg, nil
+		}
+	}}
+}
+
+// keyFunc returns a message's key, and the *Message that it has decoded to find that.
+type keyFunc func(Codec, Message[[]byte]) (key string, decoded any, err error)
+
+// keying returns the function that finds the key of each delivery. It keeps the decoded
+// message for the handler, unless there is middleware, which may change the payload.
+func (m *Module) keying(find keyFunc, pattern string, route engine.Route) func(engine.Call) (string, error) {
+	codec, keeps := Codec(route.Codec), len(m.wrapHandle) == 0
+	return func(call engine.Call) (string, error) {
+		key, decoded, err := find(codec, messageOf(call, pattern, &route))
+		if keeps {
+			call.Decoded = decoded
+		}
+		return key, err
+	}
+}
+
+// decodingOnce gives the handler the message that keying has kept. A retry decodes it
+// again, since the handler may have changed it.
+func decodingOnce(handle func(context.Context, engine.Call) error, fn erased) func(context.Context, engine.Call) error {
+	return func(ctx context.Context, call engine.Call) error {
+		decoded := call.Decoded
+		if decoded == nil {
+			return handle(ctx, call)
+		}
+		call.Decoded = nil
+		return fn.invokeDecoded(ctx, decoded, call.Attempt)
+	}
+}
