@@ -238,6 +238,10 @@ func (d *decoder) decodeScalar(n *yaml.Node, key string, tag reflect.StructTag, 
 		d.fault(n, key, "quote a value that starts with !")
 		return false
 	}
+	if v.Kind() == reflect.String && n.Style&yaml.TaggedStyle != 0 && n.ShortTag() != "!!str" {
+		d.fault(n, key, "wants a text; put the value in quotes")
+		return false
+	}
 	text, ok := d.expand(n, key)
 	if !ok {
 		return false

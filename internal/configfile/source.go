@@ -7,6 +7,7 @@ import (
 	"regexp"
 	"slices"
 	"strconv"
+	"strings"
 
 	"go.yaml.in/yaml/v3"
 )
@@ -41,15 +42,18 @@ func File(data []byte) Source {
 func JSONField(data []byte) Source {
 	return func(problems *Problems) []*yaml.Node {
 		documents := File(data)(problems)
-		forgetLines(documents)
+		detach(documents)
 		return documents
 	}
 }
 
-func forgetLines(nodes []*yaml.Node) {
+// detach drops the nodes' lines, and makes their types binding. The JSON may have been
+// made from YAML, in which case a number no longer shows how it was written.
+func detach(nodes []*yaml.Node) {
 	for _, n := range nodes {
 		n.Line = 0
-		forgetLines(n.Content)
+		n.Style |= yaml.TaggedStyle
+		detach(n.Content)
 	}
 }
 
@@ -61,7 +65,7 @@ func YAMLField(unmarshal func(any) error) Source {
 		var top foreignValue
 		err := top.UnmarshalYAML(unmarshal)
 		if err != nil {
-			problems.Add("not YAML", "%v", err)
+			problems.Add("not YAML", "%s", strings.Join(strings.Fields(err.Error()), " "))
 			return nil
 		}
 		return []*yaml.Node{&top.node}
@@ -75,28 +79,51 @@ type foreignValue struct{ node yaml.Node }
 // UnmarshalYAML tries the three forms that a value can have.
 func (v *foreignValue) UnmarshalYAML(unmarshal func(any) error) error {
 	v.node.Line = lineOf(unmarshal)
-	var table map[string]*foreignValue
-	tableErr := unmarshal(&table)
-	if tableErr == nil {
-		v.setTable(table, keyLines(unmarshal))
-		return nil
-	}
 	var list []*foreignValue
-	err := unmarshal(&list)
-	if err == nil {
+	listErr := unmarshal(&list)
+	if listErr == nil {
 		v.node.Kind = yaml.SequenceNode
 		for _, item := range list {
 			v.node.Content = append(v.node.Content, item.nodeOrNull(v.node.Line))
 		}
 		return nil
 	}
-	// As a string, a value keeps its spelling: the password 007 does not become 7.
+	var table map[string]*foreignValue
+	tableErr := unmarshal(&table)
+	if tableErr == nil {
+		v.setTable(table, keyLines(unmarshal))
+		return nil
+	}
 	v.node.Kind, v.node.Tag = yaml.ScalarNode, "!!str"
-	err = unmarshal(&v.node.Value)
+	err := readSpelling(unmarshal, &v.node.Value)
 	if err != nil {
 		return tableErr
 	}
 	return nil
+}
+
+// readSpelling reads a single value as it was written, so that the password 007 does not
+// become 7. Most libraries do so for a string; goccy/go-yaml has to be asked for its source.
+func readSpelling(unmarshal func(any) error, text *string) error {
+	var source number
+	err := unmarshal(&source)
+	if err == nil && source.written != "" {
+		*text = source.written
+		return nil
+	}
+	return unmarshal(text)
+}
+
+// number takes the source of a value, and keeps it if it is a number.
+type number struct{ written string }
+
+// UnmarshalYAML has the form that goccy/go-yaml calls with a value's source.
+func (n *number) UnmarshalYAML(source []byte) error {
+	documents, err := parseDocuments(source)
+	if len(documents) == 1 && (documents[0].ShortTag() == "!!int" || documents[0].ShortTag() == "!!float") {
+		n.written = documents[0].Value
+	}
+	return err
 }
 
 func (v *foreignValue) setTable(table map[string]*foreignValue, lines map[string]int) {
