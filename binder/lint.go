@@ -155,12 +155,14 @@ func (l linter) consumer(stream plan.FoundStream, found plan.FoundConsumer) {
 	edit := func(edit func(*natsjs.ConsumerConfig)) func() string {
 		return func() string { return e.editConsumer(edit) }
 	}
+	// A service counts the attempts in its retry queue itself, since each subscription has its own limit.
+	isRetryQueue := strings.HasSuffix(c.Durable, wire.RetryConsumer(""))
 	l.apply(e, found.Declaration, []rule{
 		{CodeAckPolicy, c.AckPolicy != natsjs.AckExplicitPolicy, "a message counts as handled without an ack of its own",
 			[]string{"ack_policy"}, edit(func(c *natsjs.ConsumerConfig) { c.AckPolicy = natsjs.AckExplicitPolicy })},
 		{CodeUnboundedAckPending, c.MaxAckPending < 0, "nothing limits how many messages are out at once",
 			[]string{"max_ack_pending"}, edit(func(c *natsjs.ConsumerConfig) { c.MaxAckPending = 1000 })},
-		{CodeUnlimitedDeliveries, stream.Config.Retention == natsjs.WorkQueuePolicy && c.MaxDeliver <= 0 && !keepsOrder, "a poison message is delivered for ever",
+		{CodeUnlimitedDeliveries, stream.Config.Retention == natsjs.WorkQueuePolicy && c.MaxDeliver <= 0 && !keepsOrder && !isRetryQueue, "a poison message is delivered for ever",
 			[]string{"max_deliver"}, edit(func(c *natsjs.ConsumerConfig) { c.MaxDeliver = max(5, len(c.BackOff)+1) })},
 		{CodeNoFlowControl, c.DeliverSubject != "" && !c.FlowControl, "it pushes faster than a slow client can read, which then drops messages",
 			[]string{"flow_control"}, words("recreate it as a pull consumer, or with flow control and a heartbeat")},
