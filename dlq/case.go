@@ -2,9 +2,12 @@ package dlq
 
 import (
 	"encoding/json"
+	"strings"
 	"time"
 
 	"github.com/nats-io/nats.go"
+
+	"github.com/jetbind/jetbind/internal/wire"
 )
 
 // Status is where a case stands.
@@ -73,6 +76,16 @@ type Case struct {
 	LastSequence uint64 `json:"last_sequence,omitempty"`
 	// Redrives counts the retries from the DLQ that came before this failure.
 	Redrives int `json:"redrives,omitempty"`
+}
+
+// Receiver names who failed, for a list. That is the consumer of a named subscription,
+// whose name begins with its service's, and otherwise the service, if that is known.
+func (c Case) Receiver() string {
+	isNamed := strings.HasPrefix(c.Consumer, c.Service+"_") && !strings.HasPrefix(c.Consumer, wire.Identity(c.Service))
+	if isNamed || c.Service == "" {
+		return c.Consumer
+	}
+	return c.Service
 }
 
 // Detail is a case with all that is known of it.

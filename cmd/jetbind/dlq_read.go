@@ -120,7 +120,7 @@ func (c *listCommand) Run(ctx context.Context, t *terminal) error {
 			if c.Type == dlq.TypeExpired { // the subjects went with the messages
 				c.Subject = "(sequences " + sequencesOf(c) + ")"
 			}
-			return []string{c.ID, safe(string(c.Status)), utc(c.FailedAt), brief(cmp.Or(c.Service, c.Consumer)), brief(c.Subject), brief(headline(c.Reason))}
+			return []string{c.ID, safe(string(c.Status)), utc(c.FailedAt), brief(c.Receiver()), brief(c.Subject), brief(headline(c.Reason))}
 		})
 		return unlessIncomplete(listing.Sight, err)
 	})

@@ -49,10 +49,20 @@ func (i *infrastructure) rebind(ctx context.Context, api link.API, stream string
 		if err != nil {
 			return snapshot, err
 		}
-		for _, change := range changes {
-			if change.Writes() {
-				i.log.Warn("healed "+change.String(), "kind", change.Kind)
-			}
+		i.logMended(changes, part.Streams[0].Awaited && snapshot.Streams[stream].Created.After(i.began))
+	}
+}
+
+// logMended tells of what a rebind has written. A consumer on a stream that has come
+// since the boot was always going to be created late, which is no cause for a warning.
+func (i *infrastructure) logMended(changes []plan.Change, streamHasArrived bool) {
+	for _, change := range changes {
+		switch {
+		case !change.Writes():
+		case streamHasArrived:
+			i.log.Info(change.String(), "kind", change.Kind)
+		default:
+			i.log.Warn("healed "+change.String(), "kind", change.Kind)
 		}
 	}
 }

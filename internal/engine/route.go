@@ -90,7 +90,7 @@ func (s site) handlerOf(planned plan.Subscription, route plan.Route) Handler {
 
 func (w *workload) newDispatcher(s *subscription) *dispatch.Dispatcher {
 	d := &dispatch.Dispatcher{
-		Service: w.service.Planner.Service(), DeadLetters: w.deadLetters, Log: w.log,
+		Service: w.service.Planner.Service(), DeadLetters: w.deadLetters, Log: w.log.With("subscription", s.Name),
 		Policy: dispatch.Policy{Attempts: s.Policy.Attempts, Retry: s.Policy.Retry}, OutageLimit: s.Policy.OutageLimit,
 	}
 	for _, route := range s.Routes {

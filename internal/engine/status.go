@@ -151,6 +151,8 @@ func (s *status) logChange(previous Condition, h SubscriptionHealth) {
 		log.Info("caught up")
 	case previous == StandingBy:
 		log.Info("taking over")
+	case previous == Awaiting:
+		log.Info("consuming, now that the stream exists")
 	case previous != "":
 		log.Info("consuming again")
 	}

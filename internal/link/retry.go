@@ -121,7 +121,7 @@ func (r *retry) judgeSilence(ctx context.Context, unheard bool) error {
 		names, err := r.api.StreamsFor(ctx, r.msg.Subject)
 		switch {
 		case err == nil && len(names) == 0:
-			return fmt.Errorf("%w: has the receiving service started, and does its prefix match?", ErrNoStream)
+			return fmt.Errorf("%w: has the receiving service started, and does its prefix match? For a topic, name it in Module.Publishes", ErrNoStream)
 		case errors.Is(err, ErrNoJetStream) && Code(err) != 0:
 			return fmt.Errorf("%w: %w", ErrNoStream, err)
 		case errors.Is(err, ErrDenied), errors.Is(err, ErrNoJetStream):

@@ -125,5 +125,5 @@ func (q *DeadLetters) notify(ctx context.Context, l letter.Letter) bool {
 }
 
 func attributes(l letter.Letter) []any {
-	return []any{"subject", l.Subject, "stream", l.Stream, "sequence", l.Sequence, "attempts", l.Attempts, "reason", l.Reason}
+	return []any{"subject", l.Subject, "stream", l.Stream, "consumer", l.Consumer, "sequence", l.Sequence, "attempts", l.Attempts, "reason", l.Reason}
 }
