@@ -1,4 +1,4 @@
-// Quickstart is the smallest service: it handles orders, and sends itself one.
+// Quickstart is the smallest service: it publishes an order, and subscribes to it.
 // It needs a JetStream server at NATS_URL, and runs until it is interrupted.
 package main
 
@@ -14,20 +14,21 @@ import (
 
 type order struct{ ID string }
 
-const orderCreated jetstream.Event[order] = "order.created"
+const orderPlaced jetstream.Topic[order] = "orders.placed"
 
 func main() {
 	m, err := jetstream.NewModule(jetstream.Config{Name: "orders", Servers: []string{os.Getenv("NATS_URL")}})
 	check(err)
-	orderCreated.Handle(m, func(_ context.Context, msg *jetstream.Message[order]) error {
+	m.Publishes(orderPlaced)
+	orderPlaced.Subscribe(m, "charge", func(_ context.Context, msg *jetstream.Message[order]) error {
 		log.Println("handled order", msg.Data.ID)
 		return nil // an error is retried, and at last dead-lettered
 	})
 
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
 	defer stop()
-	check(m.Start(ctx)) // creates the stream, the consumer and the dead letter stream
-	_, err = orderCreated.Publish(context.Background(), m.Target("orders"), order{ID: "42"})
+	check(m.Start(ctx)) // creates the streams and the consumer
+	_, err = orderPlaced.Publish(context.Background(), m.Self(), order{ID: "42"})
 	check(err)
 	<-ctx.Done()
 	check(m.Stop(context.Background()))

@@ -28,8 +28,8 @@ func run(ctx context.Context, servers []string) (err error) {
 	defer accounting.Close()
 
 	lines := make(transcript, 64)
-	bank := func(context.Context, contracts.Order) error { return nil }
-	s, err := newShop(log.New(lines, "", 0), bank, func(cfg *jetstream.Config) { cfg.Servers = servers })
+	var bank bank
+	s, err := newShop(log.New(lines, "", 0), bank.charge, func(cfg *jetstream.Config) { cfg.Servers = servers })
 	if err != nil {
 		return err
 	}
@@ -54,5 +54,9 @@ func run(ctx context.Context, servers []string) (err error) {
 	if err != nil {
 		return err
 	}
-	return lines.print(ctx, 1)
+	err = lines.print(ctx, 1)
+	if err != nil {
+		return err
+	}
+	return refuseAndRetry(ctx, servers[0], s, &bank, lines)
 }

@@ -21,7 +21,7 @@ func Open(ctx context.Context, url string) (*System, error) {
 	}
 	js, err := natsjs.New(nc)
 	if err == nil {
-		_, err = js.CreateStream(ctx, natsjs.StreamConfig{Name: "ERP", Subjects: []string{"erp.>"}, MaxBytes: 64 << 20})
+		_, err = js.CreateStream(ctx, natsjs.StreamConfig{Name: "ERP", Subjects: []string{"erp.>"}, MaxBytes: 64 << 20, Discard: natsjs.DiscardNew})
 	}
 	if err != nil {
 		nc.Close()

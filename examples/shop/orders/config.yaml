@@ -1,5 +1,5 @@
 name: orders
-servers: ["nats://127.0.0.1:4222"]
+servers: ["${NATS_URL:-nats://127.0.0.1:4222}"]
 
 topics:
   orders: {keep: 30d} # how far back a subscription can be replayed

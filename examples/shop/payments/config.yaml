@@ -1,5 +1,5 @@
 name: payments
-servers: ["nats://127.0.0.1:4222"]
+servers: ["${NATS_URL:-nats://127.0.0.1:4222}"]
 
 topics:
   erp: {stream: {name: ERP}} # another team's stream, which this service only reads

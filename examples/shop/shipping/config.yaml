@@ -1,2 +1,2 @@
 name: shipping
-servers: ["nats://127.0.0.1:4222"]
+servers: ["${NATS_URL:-nats://127.0.0.1:4222}"]

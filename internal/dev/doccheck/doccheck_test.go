@@ -29,7 +29,7 @@ func TestGoBlocksAreCompiled(t *testing.T) {
 
 func uncompiled(p page, code []string) []string {
 	return slices.DeleteFunc(slices.Clone(p.blocks["go"]), func(block string) bool {
-		flat := flatten(block)
+		flat := flatten(inRepository(block))
 		return slices.ContainsFunc(code, func(file string) bool { return strings.Contains(file, flat) })
 	})
 }

@@ -1,0 +1,2 @@
+name: orders
+servers: ${NATS_URL:-127.0.0.1:4222}
