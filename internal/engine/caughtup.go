@@ -12,6 +12,7 @@ import (
 	"github.com/jetbind/jetbind/internal/planner"
 	"github.com/jetbind/jetbind/internal/send"
 	"github.com/jetbind/jetbind/internal/vitals"
+	"github.com/jetbind/jetbind/internal/wire"
 	"github.com/jetbind/jetbind/provisioning/plan"
 )
 
@@ -45,6 +46,9 @@ func (c *connection) waitCaughtUp(ctx context.Context, s plan.Subscription) erro
 		if err == nil {
 			err = goal.check(ctx, open.api)
 		}
+		if err == nil && c.isBackfilling(s.Name) {
+			err = errors.New("an added handler has not yet had the stored messages")
+		}
 		switch {
 		case err == nil:
 			return nil
@@ -65,6 +69,8 @@ type catchUpGoal struct {
 	last         uint64
 	// created tells whether the stream has been replaced since, and so renumbered.
 	created time.Time
+	// setAt is when the goal was set.
+	setAt time.Time
 }
 
 // check returns nil if the goal is reached, and otherwise what is in the way.
@@ -74,7 +80,7 @@ func (g *catchUpGoal) check(ctx context.Context, api link.API) error {
 		return fmt.Errorf("stream %s: %w", g.subscription.Stream, err)
 	}
 	if !stream.Created.Equal(g.created) {
-		g.last, g.created = stream.State.LastSeq, stream.Created
+		g.last, g.created, g.setAt = stream.State.LastSeq, stream.Created, time.Now()
 	}
 	return g.checkConsumer(ctx, api, g.subscription.Consumer.Name())
 }
@@ -88,7 +94,12 @@ func (g *catchUpGoal) checkConsumer(ctx context.Context, api link.API, name stri
 	if settled >= g.last {
 		return nil
 	}
-	// The consumer's count of pending messages lags behind the stream, so it proves nothing.
+	// A consumer that was widened may have passed over a message that its filters match
+	// now, and only its counts tell. They lag behind the stream, so they are given time.
+	wasWidened := consumer.Config.Metadata[wire.WidenedAt] != ""
+	if wasWidened && unsettled(consumer) == 0 && time.Since(g.setAt) > time.Second {
+		return nil
+	}
 	next, err := vitals.FirstMatch(ctx, api, consumer.Stream, natsconfig.Filters(consumer.Config), settled)
 	if err != nil || next == nil || next.Sequence > g.last {
 		return err

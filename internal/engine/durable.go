@@ -80,6 +80,10 @@ func (w *workload) openConsumer(ctx context.Context, s *subscription, d *dispatc
 	if err != nil {
 		return nil, err
 	}
+	err = w.openBackfills(ctx, s, d)
+	if err != nil {
+		return nil, err
+	}
 	lookForExpired(ctx)
 	return w.newDurable(ctx, s, options, d, binding)
 }

@@ -115,6 +115,9 @@ func (w *workload) addHealth(h *ConnectionHealth, v *verdict) {
 	for _, s := range w.opened() {
 		one := s.status.health()
 		one.Lag = s.source.Lag()
+		for _, b := range s.backfills {
+			one.Lag.Pending += b.left.Load()
+		}
 		h.Warnings = append(h.Warnings, lagWarnings(one)...)
 		one.Warning = warningText(h.Warnings, one.Origin, dlq.Name())
 		if !h.Connected && one.Condition.isReady() { // The source is about to learn of it.

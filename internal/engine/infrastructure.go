@@ -33,8 +33,8 @@ type infrastructure struct {
 	mu       sync.Mutex
 	snapshot plan.Snapshot
 	findings []binder.Finding
-	// obstacles say why the server would not make an optional stream.
-	obstacles []binder.Finding
+	// hindered are the boot's changes that had to leave something out.
+	hindered []plan.Change
 }
 
 // inspect reads all that the plan names, and remembers it.

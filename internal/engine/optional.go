@@ -21,27 +21,35 @@ func (i *infrastructure) runnablePlan() plan.Connection {
 	return i.plan
 }
 
-// noteObstacles remembers why the server would not make an optional stream. The binder
-// cannot foresee every reason, since a server's own limits are not in a snapshot.
+// noteObstacles remembers the changes that had to leave something out. The binder cannot
+// foresee them all, since a server's own limits are not in a snapshot.
 func (i *infrastructure) noteObstacles(changes []plan.Change) {
 	i.mu.Lock()
 	defer i.mu.Unlock()
-	i.obstacles = nil
-	for _, change := range changes {
-		if change.Action == plan.Postponed && change.Obstacle != "" {
-			i.obstacles = append(i.obstacles, binder.Unavailable(i.plan, change)...)
-		}
-	}
+	i.hindered = slices.DeleteFunc(slices.Clone(changes), func(c plan.Change) bool { return c.Obstacle == "" })
 }
 
-// withObstacles adds the obstacles that the findings do not tell of already.
+// obstacleTo says what the update of a consumer had to leave out, or returns "".
+func (i *infrastructure) obstacleTo(stream, consumer string) string {
+	i.mu.Lock()
+	defer i.mu.Unlock()
+	for _, change := range i.hindered {
+		if change.Stream.Name == stream && change.Consumer != nil && change.Consumer.Durable == consumer {
+			return change.Obstacle
+		}
+	}
+	return ""
+}
+
+// withObstacles adds why the server would not make an optional stream, unless the
+// findings tell of that already.
 func (i *infrastructure) withObstacles(findings []binder.Finding) []binder.Finding {
 	i.mu.Lock()
 	defer i.mu.Unlock()
-	for _, obstacle := range i.obstacles {
-		isTold := slices.ContainsFunc(findings, func(f binder.Finding) bool { return f.Code == obstacle.Code })
-		if !isTold {
-			findings = append(findings, obstacle)
+	isTold := slices.ContainsFunc(findings, func(f binder.Finding) bool { return f.Code == binder.CodeRetryQueueUnavailable })
+	for _, change := range i.hindered {
+		if change.Action == plan.Postponed && !isTold {
+			findings = append(findings, binder.Unavailable(i.plan, change)...)
 		}
 	}
 	return findings

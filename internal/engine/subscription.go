@@ -40,6 +40,9 @@ type subscription struct {
 	// obsolete says why a tick needs no handling. It is nil for other messages.
 	obsolete func(context.Context, *consume.Delivery) string
 
+	// backfills feed the handlers that were added after the consumer had begun.
+	backfills []*backfill
+
 	// begun is closed when the boot has passed.
 	begun chan struct{}
 	// running ends when the stop begins, and handlers at its deadline.
@@ -56,6 +59,9 @@ func (s *subscription) begin(api link.API) {
 	s.status.announce()
 	s.watchers.Go(func() { supervise(s.running, s.source, s.status.setFault, api.AwaitConnection) })
 	s.watchers.Go(func() { s.status.followGates(s.running) })
+	for _, b := range s.backfills {
+		s.watchers.Go(b.run)
+	}
 }
 
 // awaitBegin reports whether the boot has passed. It is for a source that gets

@@ -107,6 +107,10 @@ func (w *consumerWriter) write(ctx context.Context) (plan.Change, error) {
 	if change.Action == plan.Created {
 		return change, w.send(ctx, "create", next.FilterSubject, next)
 	}
+	change.Obstacle, err = w.startBackfill(ctx, *live, *next)
+	if err != nil {
+		return change, err
+	}
 	err = w.stampFilters(ctx, *live, next)
 	if err != nil {
 		return change, err

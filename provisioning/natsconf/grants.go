@@ -173,6 +173,9 @@ func (g *grants) subscription(s plan.Subscription) {
 		g.reader(*s.Reader, stream)
 	default:
 		g.consumer(*s.Consumer, stream)
+		if s.MayBackfill() && stream.Config.Retention != natsjs.WorkQueuePolicy {
+			g.backfills(s)
+		}
 		if s.Policy.Replies {
 			g.replies()
 		}
@@ -217,6 +220,15 @@ func (g *grants) handovers(stream, consumer string) {
 	g.api("CONSUMER.UNPIN." + stream + "." + consumer)
 	g.publish(wire.RosterSubject(stream, consumer))
 	g.subscribe(wire.RosterSubject(stream, consumer))
+}
+
+// backfills grants the temporary consumers through which an added handler catches up.
+func (g *grants) backfills(s plan.Subscription) {
+	for _, consumer := range wire.BackfillNames(s.Consumer.Name()) {
+		name := s.Stream + "." + consumer
+		g.api("CONSUMER.CREATE."+name, "CONSUMER.INFO."+name, "CONSUMER.MSG.NEXT."+name, "CONSUMER.DELETE."+name)
+		g.publish("$JS.ACK."+name+".>", "$JS.ACK.*.*."+name+".>")
+	}
 }
 
 // createConsumer grants a request whose subject ends with the filter, if there is just one.

@@ -45,8 +45,8 @@ type Change struct {
 	Fields Fields
 	// Drift lists the stated fields that differ and are not the service's to write.
 	Drift Fields
-	// Obstacle says why the entity cannot be migrated, if the change needs that, or
-	// why an optional stream is Postponed.
+	// Obstacle says why the entity cannot be migrated, if the change needs that; why an
+	// optional stream is Postponed; or why a widened consumer skips stored messages.
 	Obstacle string
 	// Exceeds lists the limits of the account or the stream that the change would
 	// exceed, and Deletes how it would delete messages that are still needed.
@@ -83,10 +83,14 @@ func (c Change) String() string {
 	if c.Action == Bound {
 		return c.Entity() + ": external (bound)"
 	}
-	if len(c.Fields) == 0 {
-		return fmt.Sprintf("%s: %s", c.Entity(), c.Action)
+	text := fmt.Sprintf("%s: %s", c.Entity(), c.Action)
+	if len(c.Fields) > 0 {
+		text += fmt.Sprintf(" (%s)", c.Fields)
 	}
-	return fmt.Sprintf("%s: %s (%s)", c.Entity(), c.Action, c.Fields)
+	if c.Obstacle != "" {
+		text += "; " + c.Obstacle
+	}
+	return text
 }
 
 // Conflict is a reason why a change cannot be made.

@@ -46,6 +46,13 @@ func (s Subscription) TakesRetries() bool {
 	return s.Consumer != nil && !s.Policy.Replies && !s.Policy.Relays
 }
 
+// MayBackfill reports whether, on a log, the service makes a temporary consumer to give
+// an added handler the messages that the subscription's own has passed over. They run
+// beside the new ones, which a subscription that keeps order cannot allow.
+func (s Subscription) MayBackfill() bool {
+	return s.TakesRetries() && s.Consumer.Management == Auto && !s.Policy.Ticks && s.Policy.Order == nil
+}
+
 // Route leads the subjects that match a pattern to one handler.
 type Route struct {
 	Pattern string `json:"pattern"`

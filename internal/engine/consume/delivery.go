@@ -134,7 +134,7 @@ func (s Settlement) retryDelay() (time.Duration, bool) {
 }
 
 // Stored returns the message as its stream has it. A guest has the time at which its
-// retry was stored, which tells its dead letter from that of the first failure.
+// carrier was stored, which tells a retry's dead letter from that of the first failure.
 func (d *Delivery) Stored() link.Stored {
 	stored := link.Stored{Subject: d.Subject, Header: d.Header, Data: d.Data, Sequence: d.Sequence, Time: d.StoredAt}
 	if d.IsGuest() {

@@ -27,9 +27,12 @@ const (
 // The carrier's loop keeps the message alive, and tells the server what became of it.
 type visit struct {
 	carrier *Delivery
-	// leaveLobby is called when the guest starts, and may be called again.
-	leaveLobby func()
-	settled    chan Settlement
+	// started is called whenever the guest's handler is, and does its work only once.
+	started func()
+	// isAwaited says that the host's stop waits for the carrier's loop, so the guest may
+	// still enter then.
+	isAwaited bool
+	settled   chan Settlement
 }
 
 // end passes on the guest's settlement. The first one stands.
@@ -40,11 +43,11 @@ func (v *visit) end(s Settlement) {
 	}
 }
 
-// IsGuest reports whether the delivery is the retry of a dead letter, which came
-// through an [Entrance]. Its Sequence then says nothing of where the consumer is.
+// IsGuest reports whether the delivery came through an [Entrance], as the retry of a dead
+// letter or from a backfill. Its Sequence then says nothing of where the consumer is.
 func (d *Delivery) IsGuest() bool { return d.visit != nil }
 
-// Entrance lets retried dead letters into a loop, as guests. They pass its gates and
+// Entrance lets other consumers' messages into a loop, as guests. They pass its gates and
 // share its workers, like the messages of its own consumer. The zero value is not
 // ready to use; see [NewEntrance].
 type Entrance struct {
@@ -83,8 +86,8 @@ func (e *Entrance) Host(running context.Context, carrier *Delivery, retry wire.R
 	if !admitted {
 		return "", false
 	}
-	v := &visit{carrier: carrier, leaveLobby: sync.OnceFunc(func() { <-e.lobby }), settled: make(chan Settlement, 1)}
-	defer v.leaveLobby()
+	v := &visit{carrier: carrier, started: sync.OnceFunc(func() { <-e.lobby }), settled: make(chan Settlement, 1)}
+	defer v.started()
 	admitted = e.loop.pool.admitGuest(&Delivery{
 		Msg:     &nats.Msg{Subject: retry.Subject, Header: retry.Header, Data: carrier.Data},
 		Binding: e.loop.Binding(), Attempt: retry.Spent + carrier.Attempt, Alone: carrier.Alone,
@@ -94,6 +97,21 @@ func (e *Entrance) Host(running context.Context, carrier *Delivery, retry wire.R
 		return "", false
 	}
 	return <-v.settled, true
+}
+
+// Pass is [Entrance.Host] for a message of the loop's own stream, and an open entrance.
+// The carrier's loop must have the same gates, and must drain before this one halts.
+// The carrier keeps its worker's place until the guest starts, which limits the pulling.
+func (e *Entrance) Pass(carrier *Delivery) Settlement {
+	v := &visit{carrier: carrier, started: sync.OnceFunc(carrier.Yield), isAwaited: true, settled: make(chan Settlement, 1)}
+	admitted := e.loop.pool.admitGuest(&Delivery{
+		Msg: carrier.Msg, Binding: e.loop.Binding(), Attempt: carrier.Attempt, Alone: carrier.Alone,
+		Sequence: carrier.Sequence, StoredAt: carrier.StoredAt, visit: v,
+	})
+	if !admitted {
+		return handBack
+	}
+	return <-v.settled
 }
 
 // awaitPlace reports whether the guest has got a place in the lobby and passed the gates.
@@ -179,7 +197,7 @@ func (e *Entrance) isClosed() bool {
 func (p *pool) admitGuest(d *Delivery) bool {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	if p.draining || p.closed {
+	if p.draining && !d.visit.isAwaited || p.closed {
 		return false
 	}
 	p.hold(d, now())
@@ -191,7 +209,7 @@ func (p *pool) admitGuest(d *Delivery) bool {
 func hosting(handle func(*Delivery) Settlement) func(*Delivery) Settlement {
 	return func(d *Delivery) Settlement {
 		if d.IsGuest() {
-			d.visit.leaveLobby()
+			d.visit.started()
 			defer d.visit.carrier.stopIsolating() // The process has survived it.
 		}
 		return handle(d)
