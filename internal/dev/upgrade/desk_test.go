@@ -99,6 +99,26 @@ func TestTheAuditIsWhole(t *testing.T) {
 	assert.Equal(t, []string{"ada", "a test order"}, []string{last.Actor, last.Note})
 }
 
+func TestAStoredBroadcastIsRetriedToItsServiceAloneOnceThatIsUpgraded(t *testing.T) {
+	t.Parallel()
+	s := openStore(t)
+	desk := s.openDesk()
+	retry := func() dlq.Tally {
+		tally, err := desk.Retry(t.Context(), dlq.Filter{IDs: []string{broadcastCase}}, dlq.Action{Actor: "eve"})
+		require.NoError(t, err)
+		return tally
+	}
+	last := s.stream("broadcast-stream").State.LastSeq
+	assert.Equal(t, dlq.Tally{Selected: 1, Refused: 1}, retry())
+
+	var seen journal
+	s.startOrders(&seen)
+
+	assert.Equal(t, dlq.Tally{Selected: 1, Done: 1}, retry())
+	assert.Equal(t, "broadcast.price", seen.await(t, "poison price").Subject)
+	assert.Equal(t, last, s.stream("broadcast-stream").State.LastSeq)
+}
+
 func TestStoredCasesCanBeRetriedAndPurged(t *testing.T) {
 	t.Parallel()
 	s := openStore(t)
