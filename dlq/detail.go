@@ -13,6 +13,15 @@ import (
 // message is reported again at every replay.
 const maxShown = 100
 
+// storage says what happened at the message's time. The letter of a retry that failed
+// has the time of that retry.
+func storage(r *row, m *link.Stored) string {
+	if !originalOf(r, m).StoredAt.Equal(m.Time) {
+		return "stored in its service's retry queue"
+	}
+	return "stored in " + r.main.stream
+}
+
 func requireID(text string) (caseID, error) {
 	id, ok := parseID(text)
 	if !ok {
@@ -70,7 +79,7 @@ func (d *Desk) addMessage(ctx context.Context, detail *Detail, selected selectio
 		detail.Header, detail.Data = m.Header, m.Data
 		detail.Decoded = decodeMessagePack(m.Data)
 		if !m.Time.IsZero() && detail.Type != TypeMalformed {
-			detail.Timeline = append(detail.Timeline, Moment{Time: m.Time, What: "stored in " + detail.Stream})
+			detail.Timeline = append(detail.Timeline, Moment{Time: m.Time, What: storage(r, m)})
 		}
 	case r.main.advisory && !detail.Status.isClosed():
 		detail.Status, detail.Cause = StatusUnavailable, ""

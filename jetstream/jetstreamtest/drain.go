@@ -6,10 +6,13 @@ import (
 	"strings"
 	"time"
 
+	natsjs "github.com/nats-io/nats.go/jetstream"
+
 	"github.com/jetbind/jetbind/internal/backoff"
 	"github.com/jetbind/jetbind/internal/link"
 	"github.com/jetbind/jetbind/internal/natsconfig"
 	"github.com/jetbind/jetbind/internal/vitals"
+	"github.com/jetbind/jetbind/internal/wire"
 	"github.com/jetbind/jetbind/jetstream"
 	"github.com/jetbind/jetbind/provisioning/plan"
 )
@@ -126,6 +129,9 @@ func (s *Server) consumerProgress(api link.API, subscription plan.Subscription) 
 		p.work = s.firstAfter(api, stream, natsconfig.Filters(subscription.Consumer.Config), 0)
 	case err != nil:
 		p.work = err.Error()
+	case info.Config.Metadata[wire.WidenedAt] != "":
+		p.position = info.Delivered.Stream
+		p.work = s.workOfWidened(api, info)
 	default:
 		p.position = info.Delivered.Stream
 		p.work = unsettled(info.NumPending + uint64(info.NumAckPending))
@@ -135,6 +141,27 @@ func (s *Server) consumerProgress(api link.API, subscription plan.Subscription) 
 		}
 	}
 	return p
+}
+
+// workOfWidened is for a consumer to which a handler was added. Its filters may match
+// messages that it had passed over by then, and which come through a backfill instead.
+func (s *Server) workOfWidened(api link.API, info *natsjs.ConsumerInfo) string {
+	count := info.NumPending + uint64(info.NumAckPending)
+	for _, name := range wire.BackfillNames(info.Name) {
+		backfill, err := api.Consumer(s.t.Context(), info.Stream, name)
+		if err == nil {
+			count += backfill.NumPending + uint64(backfill.NumAckPending)
+		}
+	}
+	if count > 0 {
+		return unsettled(count)
+	}
+	// The counts can miss only a message that was stored a moment ago.
+	stream, err := api.Stream(s.t.Context(), info.Stream)
+	if err == nil && time.Since(stream.State.LastTime) > time.Second {
+		return ""
+	}
+	return s.firstAfter(api, info.Stream, natsconfig.Filters(info.Config), info.Delivered.Stream)
 }
 
 func unsettled(count uint64) string {

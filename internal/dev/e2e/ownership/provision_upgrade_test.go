@@ -103,6 +103,7 @@ func TestTunedOrStatedStreamsStayAsTheyAre(t *testing.T) {
 	createAsFirstRelease(w)
 	w.RetuneStream(e2e.DLQStream, func(c *natsjs.StreamConfig) { c.MaxBytes = 1 << 20 })
 	needs := w.NeedsOfEveryKind(`
+retry_queue: false
 rpc: {mode: jetstream, stream: {max_age: 3m}, consumer: {ack_wait: 5m}}
 broadcast: {stream: {max_age: 1h}}
 ordered: {stream: {max_bytes: 1GiB}, consumer: {deliver_policy: new}}`)
@@ -110,7 +111,7 @@ ordered: {stream: {max_bytes: 1GiB}, consumer: {deliver_policy: new}}`)
 	w.Provide(needs)
 	assert.Empty(t, writes())
 
-	w.Provide(w.NeedsOfEveryKind(storedCalls).Essentials())
+	w.Provide(w.NeedsOfEveryKind("retry_queue: false\n" + storedCalls).Essentials())
 	assert.Empty(t, writes(), "healing moves nothing")
 
 	w.Provide(w.NeedsOfEveryKind("broadcast: {keep: 2h, stream: {discard: new, max_age: 0s, max_msgs_per_subject: -1}}"))

@@ -96,7 +96,7 @@ func TestTwoDeploysInARowEachAddAHandlerOnExportedPermissions(t *testing.T) {
 	l.Start(third)
 	assert.Len(t, l.got.All(), 2)
 	valve.Resume()
-	l.catchUp(third)
+	l.WaitDrained(third)
 
 	assert.ElementsMatch(t, []int{1, 2, 3, 4, 5, 6}, l.got.Data())
 	e2e.Eventually(t, "the backfills are deleted", func() bool { return l.Stream("orders").State.Consumers == 1 })

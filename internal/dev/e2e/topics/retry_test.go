@@ -141,6 +141,9 @@ func TestRetryThatFailsIsANewCaseThatCanBeRetried(t *testing.T) {
 	second := w.AwaitCases(desk, 2)[0]
 	assert.Equal(t, []any{dlq.StatusOpen, "orders", "orders_charge", "orders.placed", first.Sequence, 3, 1},
 		[]any{second.Status, second.Stream, second.Consumer, second.Subject, second.Sequence, second.Attempts, second.Redrives})
+	detail, err := desk.Get(t.Context(), second.ID)
+	require.NoError(t, err)
+	assert.Equal(t, "stored in its service's retry queue", detail.Timeline[0].What)
 
 	assert.Equal(t, dlq.Tally{Selected: 1, Done: 1}, w.Act(desk.Retry, openCases))
 	calls := f.Await(t, 5)
