@@ -349,7 +349,7 @@ func TestMistakenOneShotsAreRefused(t *testing.T) {
 		assert.ErrorContains(t, err, reason)
 	}
 	_, err := jetstream.Ordered[e2e.Order]("order.changed").Publish(ctx, self, e2e.Order{}, soon)
-	assert.ErrorContains(t, err, "only events and broadcasts")
+	assert.ErrorContains(t, err, "only topics, events and broadcasts")
 	assert.ErrorIs(t, jetstream.Event[e2e.Order]("order.*").Cancel(ctx, self, "key"), jetstream.ErrInvalidSubject)
 	assert.ErrorContains(t, w.BootOnce("events: {subject_prefix: ext, stream: {allow_msg_schedules: true}}", "*.created.>"), "holders-consumed")
 }
