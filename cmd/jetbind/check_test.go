@@ -74,15 +74,15 @@ func TestPlansAreCheckedAgainstEachOther(t *testing.T) {
 	assert.Contains(t, expect(t, exitFindings, "check", "-p", orders, "-p", sender, "--offline", "--strict").stdout, "ext.refunded")
 }
 
-func TestReadmeShowsARealReport(t *testing.T) {
+func TestTheManualShowsARealReport(t *testing.T) {
 	t.Parallel()
-	readme, err := os.ReadFile("../../README.md")
+	page, err := os.ReadFile("../../docs/deploying.md")
 	require.NoError(t, err)
 	terraform, err := os.ReadFile("testdata/tfplan.json")
 	require.NoError(t, err)
 	o := piped(t, string(terraform), "check", "--plan", ordersPlan(t, "created,paid"), "--terraform", "-")
 	assert.Equal(t, exitFindings, o.status)
-	assert.Contains(t, string(readme), o.stdout, o.stdout)
+	assert.Contains(t, string(page), o.stdout, o.stdout)
 }
 
 func TestManifestsAreComparedWithAServer(t *testing.T) {
