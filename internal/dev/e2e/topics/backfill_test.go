@@ -155,3 +155,17 @@ func TestStoredBroadcastThatAnAddedHandlerFailsOnCanBeRetried(t *testing.T) {
 	stock.retries.Await(t, 1)
 	assert.Len(t, prices.All(), 1)
 }
+
+func TestHandlerAddedToASubscriptionThatKeepsOrderWarns(t *testing.T) {
+	t.Parallel()
+	oneKey := jetstream.OrderBy(func(*jetstream.Message[int]) string { return "all" })
+	l := &ledger{World: e2e.NewWorld(t), opts: []jetstream.HandleOption{oneKey}}
+	l.Needs(11)
+	l.passOver()
+
+	second := l.version(placed, shipped)
+	l.Start(second)
+
+	assert.Contains(t, loopOf(t, second, "ledger").Warning, "orders.shipped may be skipped: they would run out of order")
+	assert.Equal(t, 1, l.Stream("orders").State.Consumers)
+}

@@ -350,3 +350,27 @@ func TestRetryThatNoConsumerWouldTakeIsRefused(t *testing.T) {
 		assert.Contains(t, refusalOf(w, w.Desk(cfg), true), want)
 	}
 }
+
+func TestRetriesGatherInBatches(t *testing.T) {
+	t.Parallel()
+	w := e2e.NewWorld(t)
+	m := w.Module("subscriptions: {load: {concurrency: 1}}")
+	m.Publishes(placed)
+	var sizes e2e.Journal[int]
+	placed.SubscribeBatch(m, "load", jetstream.BatchLimits{Size: 3, Wait: time.Minute}, func(_ context.Context, b *jetstream.Batch[int]) error {
+		if b.Messages[0].Header.Get("x-redrive-count") == "" {
+			return jetstream.DeadLetter(errDeclined)
+		}
+		sizes.Add(len(b.Messages))
+		return nil
+	})
+	w.Start(m)
+	publish(t, m, placed, 1, 2, 3)
+	desk := w.Desk(dlq.Config{})
+	w.AwaitCases(desk, 3)
+
+	w.Act(desk.Retry, openCases)
+	w.WaitDrained(m)
+
+	assert.Equal(t, []int{3}, sizes.All())
+}
