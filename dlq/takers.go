@@ -21,6 +21,8 @@ type consumerList struct {
 	err   error
 }
 
+func (l consumerList) isWhole() bool { return l.err == nil }
+
 // named returns the consumer, or that of one of its partitions, or nil if the list has neither.
 func (l consumerList) named(name string) *natsjs.ConsumerInfo {
 	i := slices.IndexFunc(l.infos, func(info *natsjs.ConsumerInfo) bool {
@@ -75,7 +77,7 @@ func (work *job) refuseUntakenBy(stream, consumer, pattern string) *refusal {
 	list := work.consumers.of(stream)
 	found := list.named(consumer)
 	switch {
-	case takes(found, pattern), found == nil && list.err != nil:
+	case takes(found, pattern), found == nil && !list.isWhole():
 		return nil
 	case found == nil:
 		return &refusal{why: fmt.Sprintf("consumer %s/%s is not there; start its service, or give the case a replay subject", stream, consumer)}
