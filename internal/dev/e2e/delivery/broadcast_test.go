@@ -90,7 +90,10 @@ func TestServicesThatDisagreeSettleOnOneBroadcastStream(t *testing.T) {
 	t.Parallel()
 	w := e2e.NewWorld(t)
 	var modules []*jetstream.Module
-	for i, stream := range []string{"max_age: 3h, max_msgs: 10", "max_age: 10m, max_msgs: 900000", "compression: s2", "storage: memory"} {
+	// Each states an age. One that did not, and came first, would leave the stream without any.
+	for i, stream := range []string{
+		"max_age: 3h, max_msgs: 10", "max_age: 10m, max_msgs: 900000", "max_age: 1h, compression: s2", "max_age: 1h, storage: memory",
+	} {
 		m := w.Module(fmt.Sprintf("{name: s%d, broadcast: {stream: {%s}}}", i, stream))
 		priceBroadcast.Handle(m, new(e2e.Recorder[int]).Handle)
 		modules = append(modules, m)

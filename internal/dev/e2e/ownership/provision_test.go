@@ -98,7 +98,7 @@ func TestImmutableChangeIsNamedAndTouchesNothing(t *testing.T) {
 	require.NoError(t, m.Stop(t.Context()))
 
 	writes := watchWrites(w)
-	err := w.BootOnce("events: {stream: {storage: memory, max_msgs: 9}, consumer: {deliver_policy: new}}\ndlq: {stream: {max_msgs: 9}}", e2e.OrderCreated)
+	err := w.BootOnce("events: {stream: {retention: limits, storage: memory, max_msgs: 9}, consumer: {deliver_policy: new}}\ndlq: {stream: {max_msgs: 9}}", e2e.OrderCreated)
 	require.Error(t, err)
 	assert.Regexp(t, `storage in place\s+wanted: memory\s+found:  file`, err.Error())
 	assert.Regexp(t, `deliver_policy in place\s+wanted: new\s+found:  all`, err.Error())
