@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"sync/atomic"
 	"time"
 
 	"github.com/jetbind/jetbind/jetstream"
@@ -18,7 +19,7 @@ const (
 	renewAfter = time.Second
 	sendUntil  = leaseTerm - time.Second
 
-	// A page is the rows that are in memory at once. It has at least one.
+	// A page is the rows that are read at once. It has at least one.
 	pageRows  = 2000
 	pageBytes = 4 << 20
 
@@ -54,24 +55,49 @@ func (t *turn) drain(ctx context.Context, last int64) (hadRows bool, err error) 
 	}
 }
 
+// page is the outcome of one read.
+type page struct {
+	rows []table.Row
+	err  error
+}
+
+// sendListed reads each page while it sends the one before.
 func (t *turn) sendListed(ctx context.Context, listing table.Listing) error {
-	for start := 0; start < len(listing.IDs); {
-		end := start + pageLength(listing.Sizes[start:])
-		rows, err := t.table.Read(ctx, t.lane, listing.IDs[start:end])
+	pages := make(chan page)
+	var isOver atomic.Bool
+	go func() {
+		defer close(pages)
+		for start := 0; start < len(listing.IDs) && !isOver.Load(); {
+			end := start + pageLength(listing.Sizes[start:])
+			rows, err := t.table.Read(ctx, t.lane, listing.IDs[start:end])
+			pages <- page{rows, err}
+			start = end
+		}
+	}()
+	// After a failure it lets the last read end, since cancelling one costs its connection.
+	var err error
+	for p := range pages {
+		if err == nil {
+			err = t.sendPage(ctx, p)
+		}
+		isOver.Store(err != nil)
+	}
+	return err
+}
+
+func (t *turn) sendPage(ctx context.Context, p page) error {
+	if p.err != nil {
+		return fmt.Errorf("read the rows: %w", p.err)
+	}
+	for rows := p.rows; len(rows) > 0; {
+		settled, err := t.settle(ctx, rows)
+		if settled > 0 {
+			t.moved()
+		}
 		if err != nil {
-			return fmt.Errorf("read the rows: %w", err)
+			return err
 		}
-		for len(rows) > 0 {
-			settled, err := t.settle(ctx, rows)
-			if settled > 0 {
-				t.moved()
-			}
-			if err != nil {
-				return err
-			}
-			rows = rows[settled:]
-		}
-		start = end
+		rows = rows[settled:]
 	}
 	return nil
 }
