@@ -31,6 +31,7 @@ type arena struct {
 	race
 	dir     string
 	servers []*testbed.Node
+	dsn     string // of PostgreSQL, if the race needs it
 	js      natsjs.JetStream
 	closers []func()
 }

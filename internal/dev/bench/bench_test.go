@@ -20,10 +20,22 @@ func TestMain(m *testing.M) {
 }
 
 // A run fails unless the server confirms its work, so this proves each contestant.
-func TestEveryRaceRuns(t *testing.T) {
+func TestEveryRaceRuns(t *testing.T) { runAll(t, races) }
+
+func TestEveryRaceOfTheOutboxRuns(t *testing.T) {
+	testbed.NeedPostgres(t)
+	runAll(t, outboxRaces)
+}
+
+func runAll(t *testing.T, some []race) {
+	var names []string
+	for _, r := range some {
+		names = append(names, r.name)
+	}
 	var out strings.Builder
-	require.NoError(t, run(t.Context(), &out, options{runs: 1, scale: 0.002, only: regexp.MustCompile("")}))
-	for _, r := range races {
+	only := regexp.MustCompile("^(" + strings.Join(names, "|") + ")$")
+	require.NoError(t, run(t.Context(), &out, options{runs: 1, scale: 0.002, only: only}))
+	for _, r := range some {
 		assert.Contains(t, out.String(), "| "+r.title+" |")
 	}
 }

@@ -16,6 +16,7 @@ import (
 	"regexp"
 	"runtime"
 	"runtime/pprof"
+	"slices"
 
 	"github.com/jetbind/jetbind/internal/dev/testbed"
 )
@@ -24,6 +25,8 @@ type options struct {
 	runs  int
 	scale float64
 	only  *regexp.Regexp
+	// dsn is that of the PostgreSQL which the races share, once one has needed it.
+	dsn string
 }
 
 func main() {
@@ -58,9 +61,17 @@ func profiled(path string, work func() error) error {
 
 func run(ctx context.Context, out io.Writer, o options) error {
 	_, _ = fmt.Fprintf(out, "%s, %s/%s, %d cores; medians of %d runs\n", runtime.Version(), runtime.GOOS, runtime.GOARCH, runtime.NumCPU(), o.runs)
-	for _, r := range races {
+	for _, r := range slices.Concat(races, outboxRaces) {
 		if !o.only.MatchString(r.name) {
 			continue
+		}
+		if r.postgres && o.dsn == "" {
+			server, err := testbed.NewPostgres("--fsync=on")
+			if err != nil {
+				return fmt.Errorf("%s: %w", r.name, err)
+			}
+			defer server.Stop()
+			o.dsn = server.DSN()
 		}
 		samples, err := r.run(ctx, o)
 		if err != nil {

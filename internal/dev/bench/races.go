@@ -18,6 +18,7 @@ type race struct {
 	nodes       int
 	events      jetstream.KindConfig
 	topic       bool // the stream is a topic's, and not a workqueue
+	postgres    bool // it needs PostgreSQL
 	columns     []column
 	contestants []contestant
 }
@@ -129,6 +130,7 @@ func (r race) run(ctx context.Context, o options) ([][]sample, error) {
 		return nil, err
 	}
 	defer a.close()
+	a.dsn = o.dsn
 	samples := make([][]sample, len(r.contestants))
 	for round := range o.runs {
 		for turn := range r.contestants {
