@@ -18,6 +18,7 @@ import (
 
 	"github.com/jetbind/jetbind/binder"
 	"github.com/jetbind/jetbind/dlq"
+	"github.com/jetbind/jetbind/internal/dev/testbed"
 	"github.com/jetbind/jetbind/jetstream/jetstreamtest"
 	"github.com/jetbind/jetbind/provisioning"
 )
@@ -112,6 +113,18 @@ func TestTheProgramsDoWhatTheTutorialSays(t *testing.T) {
 	for _, finding := range binder.Lint(snapshot).Findings {
 		assert.Equal(t, "ERP", finding.Stream, "lint objects to what the services made: %v", finding)
 	}
+
+	t.Run("the outbox", func(t *testing.T) {
+		database := testbed.Postgres(t)
+		checkout := func(args ...string) *terminal {
+			return open(t, server.URL(), filepath.Join(programs, "checkout"), append(args, "-database", database)...)
+		}
+		shipping := open(t, server.URL(), filepath.Join(programs, "shipping"))
+		checkout("-id", "A-3", "-crash").await("crashed after the commit")
+		require.NoError(t, checkout("-id", "A-4").program.Wait())
+		shipping.await("shipped A-3")
+		shipping.await("shipped A-4")
+	})
 }
 
 func retryTheOneCase(t *testing.T, server *jetstreamtest.Server) {
