@@ -158,7 +158,7 @@ func workTheCases(t *testing.T, b tab, s *site) {
 	b.follow(`a[rel=next]`)
 	assert.Regexp(t, `on-call\s+retry\s+done\s+\S+\s+new card`, b.text())
 	b.follow(`header a[href=lag]`)
-	assert.Equal(t, 1, b.count("#consumers tbody tr"))
+	assert.Contains(t, b.text(), "jobs · event")
 }
 
 func refuseEachPermission(t *testing.T, b tab, s *site) {

@@ -10,6 +10,7 @@ import (
 
 	"github.com/jetbind/jetbind/dlq"
 	"github.com/jetbind/jetbind/internal/text/display"
+	"github.com/jetbind/jetbind/provisioning/status"
 )
 
 // The summary shows firstCauses at first, and moreCauses more each time it is asked.
@@ -147,19 +148,38 @@ func (v *visit) audit() error {
 	}, dlq.Sight{}))
 }
 
+// lagRow is a subscription, one partition of it, or the consumer of another client.
+type lagRow struct {
+	status.Consumer
+	Stream    string
+	HoldsBack bool
+}
+
+// compare keeps a service's subscriptions together, and their partitions in order.
+func (r lagRow) compare(other lagRow) int {
+	partition := func(r lagRow) int { return cmp.Or(r.Order, &status.Order{}).Partition }
+	return cmp.Or(
+		cmp.Compare(cmp.Or(r.Service, r.Name), cmp.Or(other.Service, other.Name)),
+		cmp.Compare(r.Subscription, other.Subscription), cmp.Compare(r.Stream, other.Stream), cmp.Compare(partition(r), partition(other)),
+	)
+}
+
 func (v *visit) lag() error {
 	report, err := v.Lag(v.r.Context())
 	if err != nil {
 		return err
 	}
-	consumers := 0
+	var consumers []lagRow
 	var sight dlq.Sight
 	for _, s := range report.Streams {
-		consumers += len(s.Consumers)
+		for _, c := range s.Consumers {
+			consumers = append(consumers, lagRow{Consumer: c, Stream: s.Name, HoldsBack: c.Name == s.HeldBackBy})
+		}
 		if s.Fault != "" {
 			sight.Incomplete = true
 			sight.Warnings = append(sight.Warnings, "stream "+s.Name+" does not answer, so its consumers are missing here")
 		}
 	}
+	slices.SortStableFunc(consumers, lagRow.compare)
 	return v.render(http.StatusOK, "lag.html", v.frame("Consumer lag", map[string]any{"Streams": report.Streams, "Consumers": consumers}, sight))
 }

@@ -8,6 +8,7 @@ import (
 	"regexp"
 	"slices"
 	"strings"
+	"time"
 
 	natsjs "github.com/nats-io/nats.go/jetstream"
 
@@ -96,6 +97,33 @@ func (e *examination) laggard(ctx context.Context, share float64) *natsjs.Consum
 		}
 	}
 	return laggard
+}
+
+// findHoldUp looks for the consumer that still needs a message which the log would
+// otherwise have deleted. That is no problem until the log is nearly full.
+func (e *examination) findHoldUp(ctx context.Context) {
+	stream := e.report.Stream
+	keep, err := time.ParseDuration(stream.Config.Metadata[wire.Keep])
+	isTrimmed := err == nil && stream.Config.Retention == natsjs.LimitsPolicy
+	if !isTrimmed {
+		keep = e.Patience
+	}
+	isDue := func(stored time.Time) bool { return stream.TimeStamp.Sub(stored) > keep }
+	freesItself := isTrimmed || stream.Config.Retention == natsjs.InterestPolicy
+	if !e.Survey || !freesItself || stream.State.Msgs == 0 || !isDue(stream.State.FirstTime) {
+		return
+	}
+	laggard := e.laggard(ctx, 1)
+	if laggard == nil {
+		return
+	}
+	needed, err := FirstMatch(ctx, e.api, e.Stream, natsconfig.Filters(laggard.Config), Settled(laggard))
+	if err != nil {
+		e.couldNotRead("the oldest messages", err)
+	}
+	if Exhausted(laggard) > 0 || needed != nil && isDue(needed.Time) {
+		e.report.HeldBackBy = laggard.Name
+	}
 }
 
 // holdsItBack advises on a consumer that keeps a log from freeing its space.

@@ -76,7 +76,9 @@ type Report struct {
 	Missing   []string
 	// UnclaimedSubject is a subject that no consumer takes, if one was found.
 	UnclaimedSubject string
-	Problems         []Problem
+	// HeldBackBy names the consumer that keeps a log from freeing space. Only a survey looks for it.
+	HeldBackBy string
+	Problems   []Problem
 }
 
 // Consumer is a consumer with its verdict.
@@ -123,6 +125,7 @@ func examine(ctx context.Context, api link.API, o Options) (*examination, error)
 	e.readConsumers(ctx)
 	e.checkConsumers(ctx)
 	e.checkFill(ctx)
+	e.findHoldUp(ctx)
 	e.checkSubjects(ctx)
 	e.checkConsumerCount()
 	e.checkClaims(ctx)

@@ -106,7 +106,9 @@ func (r reader) answeringStream(ctx context.Context, name string) (Stream, error
 	orders := r.orders(ctx, name, found.Consumers)
 	for _, c := range found.Consumers {
 		earlier, seen := r.earlierLag[consumerKey{name, c.Name}]
+		service, subscription := subscriptionOf(c.ConsumerInfo)
 		s.Consumers = append(s.Consumers, Consumer{
+			Service: service, Subscription: subscription, Gates: gatesOf(c.ConsumerInfo),
 			Name: c.Name, State: judge(c, r.Patience, seen && c.NumPending > earlier), OldestWaiting: c.OldestWaiting,
 			Lag: c.NumPending, InFlight: c.NumAckPending, Redelivered: c.NumRedelivered, Order: orders[c.Name],
 		})

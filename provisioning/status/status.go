@@ -37,6 +37,9 @@ type Stream struct {
 	// Unclaimed is the subject of a message in a workqueue that has waited for
 	// [Options.Patience], and that no consumer's filter matches.
 	Unclaimed string `json:"unclaimed,omitempty"`
+	// HeldBackBy names the consumer that keeps a log from deleting messages that it
+	// would otherwise have deleted by now, if one does.
+	HeldBackBy string `json:"held_back_by,omitempty"`
 	// Problems are all that needs attention in the stream and its consumers.
 	Problems []Problem `json:"problems,omitempty"`
 	// Consumers are sorted by name, and include the ephemeral ones.
@@ -56,6 +59,10 @@ type Problem struct {
 type Consumer struct {
 	Name  string `json:"name"`
 	State State  `json:"state"`
+	// Service and Subscription are empty unless the consumer has jetbind's default name.
+	Service      string `json:"service,omitempty"`
+	Subscription string `json:"subscription,omitempty"`
+	Gates        []Gate `json:"gates,omitempty"`
 	// Lag counts the messages that wait for their first delivery.
 	Lag uint64 `json:"lag"`
 	// InFlight counts those that were delivered and await an ack or a retry.
@@ -106,7 +113,7 @@ func newStream(found vitals.Report) Stream {
 	s := Stream{
 		Name: config.Name, Messages: state.Msgs, Bytes: state.Bytes, Consumers: []Consumer{},
 		MaxMessages: uint64(max(config.MaxMsgs, 0)), MaxBytes: uint64(max(config.MaxBytes, 0)),
-		Fill: vitals.Fill(found.Stream), Unclaimed: found.UnclaimedSubject,
+		Fill: vitals.Fill(found.Stream), Unclaimed: found.UnclaimedSubject, HeldBackBy: found.HeldBackBy,
 	}
 	for _, p := range found.Problems {
 		s.Problems = append(s.Problems, Problem{Cause: p.Cause, Text: p.Text})
