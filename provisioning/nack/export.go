@@ -21,9 +21,14 @@ import (
 
 const preamble = "# Written by jetbind for NACK 0.20.1 or later.\n"
 
-// explicit keys are written even at their default: those of the CRDs are not the
-// server's, and without maxAge the control loop sets one year.
-var explicit = []string{"retention", "storage", "replicas", "discard", "maxAge", "ackPolicy", "ackWait"}
+// explicit has the keys that are written even at their default: those of the CRDs are
+// not the server's, and without maxAge the control loop sets one year. A consumer's
+// replicas is not among them. The control loop removes a 0 from the object, which
+// would then differ from its manifest for good.
+var explicit = map[string][]string{
+	streamKind:   {"retention", "storage", "replicas", "discard", "maxAge"},
+	consumerKind: {"ackPolicy", "ackWait"},
+}
 
 // Export writes every stream and consumer of c, Auto or Manual, as manifests with
 // preventDelete. If NACK cannot express a value, or the server would refuse one, it
@@ -166,7 +171,7 @@ func (x *exporter) body(kind string, s spec) (*yaml.Node, error) {
 	var chosen []attribute
 	defaults := blank(kind).attributes()
 	for i, a := range s.attributes() {
-		isExplicit := slices.Contains(explicit, a.key)
+		isExplicit := slices.Contains(explicit[kind], a.key)
 		if !isExplicit && reflect.DeepEqual(a.value, defaults[i].value) {
 			continue // This saves the time of writing both as YAML, below.
 		}

@@ -81,6 +81,7 @@ func TestExportStatesWhatNACKWouldDefaultOtherwise(t *testing.T) {
 	for _, line := range []string{"storage: file", "maxAge: 0s", "ackPolicy: explicit", "ackWait: 10s", "preventDelete: true"} {
 		assert.Contains(t, manifests.String(), "\n  "+line+"\n")
 	}
+	assert.NotContains(t, manifests.String(), "replicas: 0")
 }
 
 func TestDefaultsAreThoseOfTheCRDs(t *testing.T) {
