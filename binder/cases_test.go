@@ -303,6 +303,8 @@ var cases = []findingCase{
 		}},
 	{"error bucket-unusable", "forgetful", "nats stream edit KV_keys --max-age=1h0m0s",
 		(*site).bucket, func(s *site) { s.others[0].MaxAge = time.Minute }},
+	{"error bucket-unusable", "written once", "nats stream edit KV_keys --no-discard-per-subject",
+		(*site).bucket, func(s *site) { s.others[0].DiscardNewPerSubject = true }},
 	{"error bucket-unusable", "tiny", "too small", (*site).bucket, func(s *site) { s.others[0].MaxMsgSize = 16 }},
 	{"error bucket-unusable", "silent", "confirms no publish", (*site).bucket, func(s *site) { s.others[0].NoAck = true }},
 	{"error order-unsafe", "not pinned", "wanted: priority_policy pinned_client",

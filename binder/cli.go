@@ -36,6 +36,9 @@ var (
 	}
 )
 
+// removalFlags are for the fields that the CLI can take away, but not set to any value.
+var removalFlags = map[string]string{"subject_transform": "--no-transform", "backoff": "--backoff=none"}
+
 // flagsFor reports false if the CLI cannot set all the fields.
 func flagsFor(change plan.Change, changed plan.Fields) (flags []string, complete bool) {
 	names := streamFlags
@@ -44,8 +47,8 @@ func flagsFor(change plan.Change, changed plan.Fields) (flags []string, complete
 	}
 	complete = true
 	for _, f := range changed {
-		if f.Name == "subject_transform" && reflect.ValueOf(f.Wanted).IsNil() {
-			flags = append(flags, "--no-transform")
+		if removalFlags[f.Name] != "" && reflect.ValueOf(f.Wanted).IsNil() {
+			flags = append(flags, removalFlags[f.Name])
 			continue
 		}
 		name, ok := names[f.Name]

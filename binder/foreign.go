@@ -26,6 +26,12 @@ func (e entity) checkMissing() {
 			Wanted:  list(e.planned.Handled),
 			Fix:     "start the service that publishes these subjects, or name the stream that has them at " + e.Key("name"),
 		})
+	case e.planned.Foreign && e.snapshot.Advise != nil:
+		e.fail(Finding{
+			Code:    CodeStreamMissing,
+			Problem: "the service reads it, and this code does not declare it",
+			Fix:     "add the Terraform or the manifests of those who publish to it to the check",
+		})
 	default:
 		e.fail(Finding{
 			Code:    CodeStreamMissing,

@@ -48,6 +48,7 @@ func (e entity) checkRole(role plan.Role) {
 		if e.Stream.Retention == natsjs.WorkQueuePolicy {
 			e.checkEviction()
 		}
+		e.checkTakesNewValues()
 		if e.planned.Retention > 0 {
 			e.checkKeepsKeys()
 		} else {
@@ -168,6 +169,17 @@ func (e entity) checkKeepsLetters() {
 			Problem: "without a consumer, an interest stream confirms a dead letter and drops it",
 			Wanted:  "limits", Found: "interest",
 			Fix: e.setRetention(natsjs.LimitsPolicy),
+		})
+	}
+}
+
+func (e entity) checkTakesNewValues() {
+	if e.Stream.DiscardNewPerSubject {
+		e.fail(Finding{
+			Code:    CodeBucketUnusable,
+			Problem: "it refuses a new value for a key that it has",
+			Found:   e.show("discard_new_per_subject"),
+			Fix:     e.editStream(func(s *natsjs.StreamConfig) { s.DiscardNewPerSubject = false }),
 		})
 	}
 }

@@ -73,7 +73,7 @@ func TestExportsHaveThreeReplicasAndNoDefaultThatDeletes(t *testing.T) {
 				if !stream.AllowMsgSchedules {
 					assert.Equal(t, natsjs.DiscardNew, stream.Discard, name)
 					assert.Equal(t, name == broadcasts, stream.Retention == natsjs.InterestPolicy, name)
-					assert.Equal(t, name == "JETBIND_DLQ_CASES", stream.MaxMsgsPerSubject > 0, name)
+					assert.Equal(t, name == "JETBIND_DLQ_CASES", stream.MaxMsgsPerSubject > 0 && !stream.DiscardNewPerSubject, name)
 				}
 			}
 			assert.Equal(t, len(streams), strings.Count(expect(t, exitSound, "export", "nats", "-p", plan).stdout, `"num_replicas": 3`))
@@ -211,4 +211,11 @@ func TestATopicsStreamIsExportedByItsPublisherAlone(t *testing.T) {
 	}
 	assert.Contains(t, expect(t, exitSound, "export", "terraform", "-p", billing).stdout, `"JETSTREAM_STREAM_orders"`)
 	expect(t, exitSound, "check", "-p", billing, "-s", devServer(t, "-p", billing).URL())
+}
+
+func TestARetryQueueKeepsItsLimitForEachSubscription(t *testing.T) {
+	t.Parallel()
+	queue := exported(t, plans(boundPlan(t, "retry_queue: true")))["orders__microservice_retry-stream"]
+	assert.EqualValues(t, 10_000, queue.MaxMsgsPerSubject)
+	assert.True(t, queue.DiscardNewPerSubject)
 }

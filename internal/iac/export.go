@@ -55,8 +55,11 @@ func Streams(c plan.Connection) ([]Stream, error) {
 }
 
 func newStream(sharers []plan.Stream, subscriptions []plan.Subscription) Stream {
-	for i := range sharers {
-		dropDefaultExpiry(&sharers[i])
+	// A retry queue needs its limit for each subject, and no earlier release had one.
+	if !slices.ContainsFunc(subscriptions, func(s plan.Subscription) bool { return s.Policy.Relays }) {
+		for i := range sharers {
+			dropDefaultExpiry(&sharers[i])
+		}
 	}
 	s := Stream{Stream: plan.Merge(sharers...), sharers: sharers, subscriptions: subscriptions}
 	s.Config.Metadata = unmarked(s.Config.Metadata)

@@ -88,6 +88,8 @@ func Format(name string, value any) string {
 		if v != nil {
 			return v.UTC().Format(time.RFC3339Nano)
 		}
+	case []time.Duration:
+		return strings.ReplaceAll(fmt.Sprint(v), " ", ", ")
 	case []string:
 		return "[" + strings.Join(slices.Sorted(slices.Values(v)), ", ") + "]"
 	case map[string]string:
@@ -98,6 +100,9 @@ func Format(name string, value any) string {
 		return formatNumber(name, reflect.ValueOf(v).Int())
 	}
 	text, _ := json.Marshal(value)
+	if string(text) == "null" {
+		return "none"
+	}
 	return strings.Trim(string(text), `"`)
 }
 

@@ -3,6 +3,7 @@ package plantest
 
 import (
 	"context"
+	"maps"
 	"slices"
 	"time"
 
@@ -20,6 +21,10 @@ var (
 	patterns = rapid.SliceOfNDistinct(rapid.SampledFrom([]string{"a", "a.b", "a.*", "b.>", "c.*.d", `q"${r}`}), 1, 3, rapid.ID)
 	modes    = rapid.SampledFrom([]jetstream.ManagementMode{"", jetstream.Auto, jetstream.Manual})
 
+	subscriptionConfigs = rapid.Map(rapid.IntRange(0, 3), func(n int) jetstream.SubscriptionConfig {
+		return jetstream.SubscriptionConfig{Partitions: n}
+	})
+
 	handledKinds = rapid.SliceOfNDistinct(rapid.SampledFrom([]plan.Kind{
 		plan.KindEvent, plan.KindBroadcast, plan.KindOrdered, plan.KindSchedule, plan.KindCommand,
 	}), 1, -1, rapid.ID)
@@ -33,9 +38,15 @@ func Plans() *rapid.Generator[plan.Plan] {
 		if !slices.Contains(kinds, plan.KindBroadcast) {
 			cfg.Broadcast.Stream = jetstream.StreamConfig{} // or the plan has the stream without a consumer
 		}
+		cfg.Subscriptions = maybe(t, "subscriptions", rapid.MapOfN(words, subscriptionConfigs, 1, 2))
+		hasDLQ := cfg.DLQ != nil && !cfg.DLQ.Disabled
+		if hasDLQ {
+			cfg.RetryQueue = oneOf(t, "retry queue", &jetstream.RetryQueueConfig{})
+		}
 		m, err := jetstream.NewModule(cfg)
 		require.NoError(t, err)
 		handle(t, m, kinds)
+		subscribe(t, m, cfg.Subscriptions)
 		p, err := m.Plan()
 		require.NoError(t, err)
 		return p
@@ -166,9 +177,17 @@ func handle(t *rapid.T, m *jetstream.Module, kinds []plan.Kind) {
 			register[kind](pattern)
 		}
 	}
-	// The service publishes the topics too, or their stream would be another's to export.
-	for _, name := range maybe(t, "subscriptions", rapid.SliceOfNDistinct(words, 1, 2, rapid.ID)) {
+}
+
+// subscribe has the service publish its topics too, or their stream would be another's to export.
+func subscribe(t *rapid.T, m *jetstream.Module, subscriptions map[string]jetstream.SubscriptionConfig) {
+	accept := func(context.Context, *jetstream.Message[int]) error { return nil }
+	for _, name := range slices.Sorted(maps.Keys(subscriptions)) {
+		var order jetstream.HandleOption
+		if subscriptions[name].Partitions > 0 {
+			order = jetstream.OrderBy(func(msg *jetstream.Message[int]) string { return msg.Subject })
+		}
 		m.Publishes(jetstream.Topic[int]("news.>"))
-		jetstream.Topic[int]("news."+patterns.Draw(t, "subscribed")[0]).Subscribe(m, name, accept)
+		jetstream.Topic[int]("news."+patterns.Draw(t, "subscribed")[0]).Subscribe(m, name, accept, order)
 	}
 }

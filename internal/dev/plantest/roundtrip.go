@@ -89,6 +89,10 @@ var breakages = []breakage{
 		func(s specimen) { s.consumer().HeadersOnly = true }},
 	{"inactive_threshold", "consumer-expires", isConsumed,
 		func(s specimen) { s.consumer().InactiveThreshold = time.Hour }},
+	{"priority_policy", "order-unsafe", func(s specimen) bool { return s.subscription.Policy.Order != nil },
+		func(s specimen) {
+			s.consumer().PriorityPolicy, s.consumer().PriorityGroups, s.consumer().PinnedTTL = natsjs.PriorityPolicyNone, nil, 0
+		}},
 	{"max_deliver", "exhausted-unseen", func(s specimen) bool { return isConsumed(s) && !isQueue(s) },
 		func(s specimen) { s.consumer().MaxDeliver = 3 }},
 }
