@@ -246,7 +246,7 @@ const (
 	acquiring step = "taken AS"
 	listing   step = "octet_length"
 	reading   step = "SELECT id, format"
-	deleting  step = "AND id = ANY ($6"
+	deleting  step = `DELETE FROM "jetbind_outbox" WHERE service`
 	releasing step = "'-infinity'"
 )
 

@@ -1,6 +1,7 @@
 package bulk
 
 import (
+	"bytes"
 	"context"
 	"time"
 
@@ -23,8 +24,8 @@ import (
 // and the stream must not be replicated: a cluster notes the ID of a message before it
 // tests this header, and would then refuse the next try as a duplicate.
 func Chain(ctx context.Context, api link.API, after string, msgs []*nats.Msg) (confirmed int) {
-	landed := make(chan *flight, len(msgs))
-	flights := make([]flight, 0, len(msgs))
+	landed := make(chan *chained, len(msgs))
+	flights := make([]chained, 0, len(msgs))
 	for _, msg := range msgs {
 		err := api.AwaitRoom(ctx)
 		if err != nil {
@@ -32,7 +33,7 @@ func Chain(ctx context.Context, api link.API, after string, msgs []*nats.Msg) (c
 		}
 		msg.Header.Set(natsjs.ExpectedLastMsgIDHeader, after)
 		after = msg.Header.Get(wire.MsgID)
-		flights = append(flights, flight{msg: msg, landed: landed})
+		flights = append(flights, chained{subject: msg.Subject, landed: landed})
 		f := &flights[len(flights)-1]
 		f.id, err = api.Send(msg, f)
 		if err != nil {
@@ -47,8 +48,28 @@ func Chain(ctx context.Context, api link.API, after string, msgs []*nats.Msg) (c
 	return confirmed
 }
 
+// chained is a message of a chain that awaits its reply.
+type chained struct {
+	subject string
+	id      uint64
+	landed  chan<- *chained
+
+	isConfirmed bool // written by Finish, and read once it has come through landed
+	over        bool // it has come through landed
+}
+
+func (c *chained) Subject() string { return c.subject }
+
+// Finish saves decoding the reply, since a chain needs nothing from it. Whatever is not
+// plainly the ack of a new message ends the chain, and gets a closer look on its next try.
+func (c *chained) Finish(reply *nats.Msg, err error) {
+	c.isConfirmed = err == nil && bytes.HasPrefix(reply.Data, []byte(`{"stream":`)) &&
+		!bytes.Contains(reply.Data, []byte(`"error":`)) && !bytes.Contains(reply.Data, []byte(`"duplicate":`))
+	c.landed <- c
+}
+
 // countConfirmed waits for the replies, up to the first that is a failure or does not come.
-func countConfirmed(ctx context.Context, flights []flight, landed <-chan *flight) int {
+func countConfirmed(ctx context.Context, flights []chained, landed <-chan *chained) int {
 	timer := time.NewTimer(link.AckTimeout)
 	defer timer.Stop()
 	for i := range flights {
@@ -62,7 +83,7 @@ func countConfirmed(ctx context.Context, flights []flight, landed <-chan *flight
 				return i
 			}
 		}
-		if flights[i].err != nil {
+		if !flights[i].isConfirmed {
 			return i
 		}
 	}

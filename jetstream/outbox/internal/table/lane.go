@@ -54,16 +54,21 @@ func (t *Table) Read(ctx context.Context, lane Lane, ids []int64) ([]Row, error)
 
 // Delete removes the rows, whose numbers must rise.
 func (t *Table) Delete(ctx context.Context, lane Lane, rows []Row) error {
-	// The range keeps the statement cheap whatever the planner believes of the table's size.
-	const statement = `DELETE FROM {messages} WHERE {lane} AND NOT parked AND id BETWEEN $4 AND $5 AND id = ANY ($6::bigint[])`
+	const inRange = `DELETE FROM {messages} WHERE {lane} AND NOT parked AND id BETWEEN $4 AND $5`
 	if len(rows) == 0 {
 		return nil
 	}
+	first, last := rows[0].ID, rows[len(rows)-1].ID
+	if last-first+1 == int64(len(rows)) {
+		return t.queryLane(ctx, lane, inRange, nil, first, last)
+	}
+	// A gap may hold a row that has been committed since. The range still keeps the
+	// statement cheap, whatever the planner believes of the table's size.
 	ids := make([]int64, len(rows))
 	for i := range rows {
 		ids[i] = rows[i].ID
 	}
-	return t.queryLane(ctx, lane, statement, nil, ids[0], ids[len(ids)-1], array(ids))
+	return t.queryLane(ctx, lane, inRange+` AND id = ANY ($6::bigint[])`, nil, first, last, array(ids))
 }
 
 // Park takes a row out of its lane, and keeps it with the reason.
