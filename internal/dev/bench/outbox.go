@@ -24,15 +24,15 @@ var (
 
 	outboxRaces = []race{
 		{name: "outbox", title: "Relay a backlog from PostgreSQL", postgres: true, columns: throughput, contestants: []contestant{
-			{"jetbind", 60_000, relayWithJetbind},
-			{"By hand, 1,000 at once, with no care for order", 60_000, relayByHand(publishTogether)},
-			{"By hand, one confirmed publish a row", 6000, relayByHand(publishEach)},
+			{"jetbind", 40_000, relayWithJetbind},
+			{"By hand, 1,000 at once, with no care for order", 40_000, relayByHand(publishTogether)},
+			{"By hand, one confirmed publish a row", 4000, relayByHand(publishEach)},
 		}},
 		{name: "outbox-replicated", title: "Relay a backlog, three replicas with allow_atomic", postgres: true, nodes: 3, columns: throughput,
 			events: jetstream.KindConfig{Stream: atomicStream}, contestants: []contestant{
-				{"jetbind", 30_000, relayWithJetbind},
-				{"By hand, 1,000 at once, with no care for order", 30_000, relayByHand(publishTogether)},
-				{"By hand, one confirmed publish a row", 2000, relayByHand(publishEach)},
+				{"jetbind", 20_000, relayWithJetbind},
+				{"By hand, 1,000 at once, with no care for order", 20_000, relayByHand(publishTogether)},
+				{"By hand, one confirmed publish a row", 1000, relayByHand(publishEach)},
 			}},
 		{name: "outbox-backlog", title: "Relay a long backlog", postgres: true, columns: []column{rate, memory},
 			events: jetstream.KindConfig{Stream: jetstream.StreamConfig{MaxBytes: new(int64(-1))}}, contestants: []contestant{
@@ -79,22 +79,28 @@ func (a *arena) service(ctx context.Context) (s service, err error) {
 }
 
 // backlog commits the messages, and leaves nothing of that work for the relay to wait for.
+// To save time, all but the first 1,000 are copies of those, under IDs of their own.
 func (s service) backlog(ctx context.Context, messages int) error {
-	const perTransaction = 1000
-	for first := 0; first < messages; first += perTransaction {
-		var bulk jetstream.Bulk
-		for i := first; i < min(first+perTransaction, messages); i++ {
-			events[i%len(events)].Add(&bulk, newOrder(i))
-		}
-		err := pgx.BeginFunc(ctx, s.pool, func(tx pgx.Tx) error {
-			_, err := bulk.Publish(ctx, s.box.In(tx, s.Self()))
-			return err
-		})
+	const copyRows = `INSERT INTO jetbind_outbox (format, service, connection, stream, subject, header, data)
+		SELECT format, service, connection, stream, subject,
+			convert_to(replace(convert_from(header, 'UTF8'), 'Nats-Msg-Id: ', 'Nats-Msg-Id: ' || copy), 'UTF8'), data
+		FROM generate_series(1, $1::int / 1000 + 1) AS copy, jetbind_outbox LIMIT $1`
+	var bulk jetstream.Bulk
+	for i := range min(messages, 1000) {
+		events[i%len(events)].Add(&bulk, newOrder(i))
+	}
+	err := pgx.BeginFunc(ctx, s.pool, func(tx pgx.Tx) error {
+		_, err := bulk.Publish(ctx, s.box.In(tx, s.Self()))
 		if err != nil {
 			return err
 		}
+		_, err = tx.Exec(ctx, copyRows, messages-bulk.Len())
+		return err
+	})
+	if err != nil {
+		return err
 	}
-	_, err := s.pool.Exec(ctx, `CHECKPOINT`)
+	_, err = s.pool.Exec(ctx, `CHECKPOINT`)
 	return err
 }
 
