@@ -22,14 +22,15 @@ var layers = []struct{ name, patterns string }{
 	{"code that cannot write", `
 		internal/planner/... binder internal/provision/diff internal/migrate/rules internal/planfile internal/iac
 		provisioning/plan schedule dlq/deadletter
-		internal/backoff internal/configfile internal/endpoint internal/graceful internal/jsoncodec
-		internal/natsconfig internal/payload internal/scheduling/crontab internal/subject internal/text/... internal/wire`},
+		internal/backoff internal/configfile internal/contract internal/endpoint internal/graceful internal/jsoncodec
+		internal/natsconfig internal/payload internal/scheduling/crontab internal/schema
+		internal/subject internal/text/... internal/wire`},
 }
 
 // optional is what a service that imports only jetstream must not link, as parts of import paths.
 var optional = []string{
 	"nats-server", "prometheus", "opentelemetry", "hashicorp/hcl", "database/sql", "jackc", "jsonpath",
-	"ugorji", "html/template", "testify", module + "dlq/console",
+	"ugorji", "protobuf", "jsonschema", "html/template", "testify", module + "dlq/console",
 }
 
 func TestImportsPointDown(t *testing.T) {
