@@ -1,6 +1,10 @@
 package binder
 
-import "github.com/jetbind/jetbind/internal/wire"
+import (
+	"slices"
+
+	"github.com/jetbind/jetbind/internal/wire"
+)
 
 // Code names a kind of finding, such as "filter-uncovered". Codes are stable, so a
 // program may branch on them. docs/findings.md and docs/lint.md explain each one.
@@ -144,9 +148,9 @@ const (
 	CodeNoFlowControl Code = "no-flow-control"
 )
 
-// CanWarn reports whether [Check] can give the code to a warning. Only such a code may
-// be listed under provisioning.ignore_warnings.
-func (c Code) CanWarn() bool { return traits[c].canWarn }
+// CanWarn reports whether [Check] or [CheckContracts] can give the code to a warning.
+// Only such a code may be listed under provisioning.ignore_warnings.
+func (c Code) CanWarn() bool { return traits[c].canWarn || slices.Contains(contractWarnings, c) }
 
 // trait is what the binder needs to know of a code.
 type trait struct {

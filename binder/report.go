@@ -34,13 +34,19 @@ const (
 type Finding struct {
 	Code     Code     `json:"code"`
 	Severity Severity `json:"severity"`
-	// Service is set only by [CheckTogether].
+	// Service is set only by [CheckTogether] and [CheckContracts].
 	Service    string `json:"service,omitempty"`
 	Connection string `json:"connection,omitempty"`
 	// Stream is empty if the finding is about the connection, and Consumer is
 	// empty unless it is about a consumer.
 	Stream   string `json:"stream,omitempty"`
 	Consumer string `json:"consumer,omitempty"`
+	// Subject is set for a finding about a contract. Writer and Reader then name the two
+	// services, where they are known, and Field is the path to the field, if it is about one.
+	Subject string `json:"subject,omitempty"`
+	Writer  string `json:"writer,omitempty"`
+	Reader  string `json:"reader,omitempty"`
+	Field   string `json:"field,omitempty"`
 	// Location is where infrastructure code declares the entity, if it was read from code.
 	Location string `json:"location,omitempty"`
 	// Problem says what is wrong and what would come of it.
@@ -60,6 +66,8 @@ func (f Finding) String() string {
 		place = append(place, "consumer "+f.Stream+"/"+f.Consumer)
 	case f.Stream != "":
 		place = append(place, "stream "+f.Stream)
+	case f.Subject != "":
+		place = append(place, "subject "+f.Subject)
 	}
 	if f.Connection != "" && (f.Connection != "default" || len(place) == 0) {
 		place = append(place, "connection "+f.Connection)

@@ -8,10 +8,10 @@ import (
 	"github.com/jetbind/jetbind/provisioning/plan"
 )
 
-// target is the publications that differ only in their subject, so that one finding
+// target is the publications that go to the same place, so that one finding
 // can list them all.
 type target struct {
-	// Publication has no Subject.
+	// Publication has no Subject and no payloads.
 	plan.Publication
 	subjects []string
 }
@@ -25,6 +25,8 @@ func (c *checker) targets() []target {
 		}
 		sent := p.Subject
 		p.Subject = ""
+		p.Payload = plan.Payload{}
+		p.Reply = plan.Payload{}
 		i := slices.IndexFunc(targets, func(t target) bool { return t.Publication == p })
 		if i < 0 {
 			targets = append(targets, target{p, []string{sent}})

@@ -84,12 +84,12 @@ func registerBatch[T any](m *Module, kind Kind, pattern string, limits BatchLimi
 			h.Mistakes = append(h.Mistakes, "a limit of its batches is negative")
 		}
 	}}
-	m.register(kind, pattern, erased{invoke: batched(limits, fn)}, append(slices.Clip(opts), inBatches))
+	m.register(kind, pattern, batched(limits, fn), append(slices.Clip(opts), inBatches))
 }
 
-func batched[T any](limits BatchLimits, fn func(context.Context, *Batch[T]) error) invoker {
+func batched[T any](limits BatchLimits, fn func(context.Context, *Batch[T]) error) erased {
 	if fn == nil {
-		return nil
+		return erased{}
 	}
 	gatherer := &batch.Gatherer[*Message[T]]{
 		Size: limits.Size, Bytes: limits.Bytes, Wait: limits.Wait,
@@ -102,14 +102,14 @@ func batched[T any](limits BatchLimits, fn func(context.Context, *Batch[T]) erro
 			return err
 		},
 	}
-	return func(ctx context.Context, codec Codec, raw Message[[]byte]) error {
+	return erased{Types: typesOf[T](), invoke: func(ctx context.Context, r *reader, raw Message[[]byte]) error {
 		if raw.ticket == nil {
 			return errors.New("middleware gave a batch handler a new Message; it must pass on the one it got, or a copy")
 		}
-		msg, err := decoded[T](codec, &raw)
+		msg, err := decoded[T](r, &raw)
 		if err != nil {
 			return err
 		}
 		return gatherer.Handle(ctx, raw.ticket, msg, len(raw.Data))
-	}
+	}}
 }

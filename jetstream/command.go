@@ -14,7 +14,7 @@ type Command[Req, Res any] string
 // it returns reaches the caller; of any other error, or a panic, the caller learns
 // only that there was one.
 func (c Command[Req, Res]) Handle(m *Module, fn func(context.Context, *Message[Req]) (Res, error), opts ...HandleOption) {
-	m.register(KindCommand, string(c), erased{invoke: answering(fn)}, opts)
+	m.register(KindCommand, string(c), answering(fn), opts)
 }
 
 // Call sends the request and waits for its result, until ctx ends or, if that

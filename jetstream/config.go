@@ -184,8 +184,8 @@ type TargetConfig struct {
 type TargetKindConfig struct {
 	// SubjectPrefix is the one that the target has configured, if any.
 	SubjectPrefix string `json:"subject_prefix,omitempty"`
-	// Patterns lists what is sent, for the checks and for exported permissions.
-	// It does not limit what can be sent.
+	// Patterns lists what is sent, for the checks and for exported permissions, where
+	// [Module.Sends] does not. It does not limit what can be sent.
 	Patterns []string `json:"patterns,omitempty"`
 }
 

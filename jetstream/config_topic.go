@@ -15,6 +15,8 @@ type TopicConfig struct {
 	// Keep is how long a message stays after every subscription has handled it, for
 	// replays and for subscriptions that are added later. The default is 7 days.
 	Keep *time.Duration `json:"keep,omitempty" min:"0"`
+	// Codec is for publishing and subscribing alike. It defaults to the connection's.
+	Codec Codec `json:"-"`
 }
 
 // SubscriptionConfig configures one subscription to topics. The fields that it shares

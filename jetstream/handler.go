@@ -53,21 +53,19 @@ type handler struct {
 	planner.Handler
 	meta  []byte
 	gates gate.Set
-	// payload is the T of the handler's Message, if it takes single ones.
-	payload reflect.Type
-	key     keyFunc // nil without OrderBy
+	key   keyFunc // nil without OrderBy
 }
 
 // invoker is a handler with its type parameter erased. It takes the message by
 // value, which keeps that off the heap.
-type invoker func(context.Context, Codec, Message[[]byte]) error
+type invoker func(context.Context, *reader, Message[[]byte]) error
 
-// erased is a handler's function without its type parameter.
+// erased is a handler's function without its type parameters, which Types keeps.
 type erased struct {
 	invoke invoker
-	// payload is that parameter, and invokeDecoded takes a *Message of it. They are nil
-	// for a handler of batches or commands.
-	payload       reflect.Type
+	planner.Types
+	// invokeDecoded takes a *Message of the payload's type. It is nil for a handler of
+	// batches or commands.
 	invokeDecoded func(ctx context.Context, msg any, attempt int) error
 }
 
@@ -76,9 +74,9 @@ func typed[T any](fn func(context.Context, *Message[T]) error) erased {
 		return erased{}
 	}
 	return erased{
-		payload: reflect.TypeFor[T](),
-		invoke: func(ctx context.Context, codec Codec, raw Message[[]byte]) error {
-			msg, err := decoded[T](codec, &raw)
+		Types: typesOf[T](),
+		invoke: func(ctx context.Context, r *reader, raw Message[[]byte]) error {
+			msg, err := decoded[T](r, &raw)
 			if err != nil {
 				return err
 			}
@@ -92,9 +90,9 @@ func typed[T any](fn func(context.Context, *Message[T]) error) erased {
 	}
 }
 
-func decoded[T any](codec Codec, raw *Message[[]byte]) (*Message[T], error) {
+func decoded[T any](r *reader, raw *Message[[]byte]) (*Message[T], error) {
 	msg := retype[T](raw)
-	err := payload.Decode(codec, raw.Data, &msg.Data)
+	err := read(r, raw, &msg.Data)
 	if err != nil {
 		return nil, DeadLetter(fmt.Errorf("decode the payload: %w", err))
 	}
@@ -102,13 +100,14 @@ func decoded[T any](codec Codec, raw *Message[[]byte]) (*Message[T], error) {
 }
 
 // answering is [typed] for a command, whose result goes back to its caller.
-func answering[Req, Res any](fn func(context.Context, *Message[Req]) (Res, error)) invoker {
+func answering[Req, Res any](fn func(context.Context, *Message[Req]) (Res, error)) erased {
 	if fn == nil {
-		return nil
+		return erased{}
 	}
-	return func(ctx context.Context, codec Codec, raw Message[[]byte]) error {
+	types := planner.Types{Payload: reflect.TypeFor[Req](), Reply: reflect.TypeFor[Res]()}
+	return erased{Types: types, invoke: func(ctx context.Context, r *reader, raw Message[[]byte]) error {
 		msg := retype[Req](&raw)
-		err := payload.Decode(codec, raw.Data, &msg.Data)
+		err := read(r, &raw, &msg.Data)
 		if err != nil {
 			return &rpc.Fault{Message: rpc.Undecodable + wire.Line(err.Error(), 1024), Cause: err}
 		}
@@ -116,18 +115,18 @@ func answering[Req, Res any](fn func(context.Context, *Message[Req]) (Res, error
 		if err != nil {
 			return err
 		}
-		body, err := payload.Encode(codec, result)
+		body, err := payload.Encode(r.Codec, result)
 		if err != nil {
 			return fmt.Errorf("encode the result: %w", err)
 		}
 		// Middleware may have replaced the context or the message, but hardly both.
 		cmp.Or(raw.reply, dispatch.ReplyIn(ctx)).Give(body)
 		return nil
-	}
+	}}
 }
 
 func (m *Module) register(kind Kind, pattern string, fn erased, opts []HandleOption) {
-	h := handler{Handler: planner.Handler{Kind: kind, Pattern: pattern}, payload: fn.payload}
+	h := handler{Handler: planner.Handler{Kind: kind, Pattern: pattern, Types: fn.Types}}
 	for _, opt := range opts {
 		if opt.apply != nil {
 			opt.apply(&h)
@@ -139,21 +138,21 @@ func (m *Module) register(kind Kind, pattern string, fn erased, opts []HandleOpt
 	m.engine.Handle(h.Handler, engine.Handler{
 		Gates: h.gates, Meta: h.meta, Batches: h.BatchSize > 0,
 		Prepare: func(route engine.Route) func(context.Context, engine.Call) error {
-			handle := calling(m.wrapped(fn.invoke, route.Codec), pattern, route)
+			r := m.newReader(h.Handler, route)
+			handle := calling(m.wrapped(fn.invoke, r), r, pattern, route)
 			if h.Keyed {
 				return decodingOnce(handle, fn)
 			}
 			return handle
 		},
-		PrepareKey: func(route engine.Route) func(engine.Call) (string, error) { return m.keying(h.key, pattern, route) },
+		PrepareKey: func(route engine.Route) func(engine.Call) (string, error) { return m.keying(h, route) },
 	})
 }
 
 // calling returns the function that makes a [Message] of each delivery and invokes the handler.
-func calling(invoke invoker, pattern string, route engine.Route) func(context.Context, engine.Call) error {
-	codec := Codec(route.Codec)
+func calling(invoke invoker, r *reader, pattern string, route engine.Route) func(context.Context, engine.Call) error {
 	return func(ctx context.Context, call engine.Call) error {
-		return invoke(ctx, codec, messageOf(call, pattern, &route))
+		return invoke(ctx, r, messageOf(call, pattern, &route))
 	}
 }
 

@@ -52,12 +52,12 @@ func chain[F any](wrappers []func(F) F, innermost F) F {
 }
 
 // wrapped returns a handler inside the middleware.
-func (m *Module) wrapped(invoke invoker, codec Codec) invoker {
+func (m *Module) wrapped(invoke invoker, r *reader) invoker {
 	if len(m.wrapHandle) == 0 {
 		return invoke
 	}
 	outermost := chain(m.wrapHandle, func(ctx context.Context, msg *Message[[]byte]) error {
-		return invoke(ctx, codec, *msg)
+		return invoke(ctx, r, *msg)
 	})
-	return func(ctx context.Context, _ Codec, msg Message[[]byte]) error { return outermost(ctx, &msg) }
+	return func(ctx context.Context, _ *reader, msg Message[[]byte]) error { return outermost(ctx, &msg) }
 }

@@ -30,12 +30,12 @@ func OrderBy[T any](key func(*Message[T]) string) HandleOption {
 		switch {
 		case key == nil:
 			h.Mistakes = append(h.Mistakes, "the function given to OrderBy is nil")
-		case h.payload != nil && h.payload != own:
-			h.Mistakes = append(h.Mistakes, fmt.Sprintf("it takes a Message[%v], but its OrderBy takes a Message[%v]", h.payload, own))
+		case h.Payload != nil && h.Payload != own:
+			h.Mistakes = append(h.Mistakes, fmt.Sprintf("it takes a Message[%v], but its OrderBy takes a Message[%v]", h.Payload, own))
 		}
-		h.key = func(codec Codec, raw Message[[]byte]) (string, any, error) {
+		h.key = func(r *reader, raw Message[[]byte]) (string, any, error) {
 			raw.Attempt = 0 // It would give one message several keys.
-			msg, err := decoded[T](codec, &raw)
+			msg, err := decoded[T](r, &raw)
 			if err != nil {
 				return "", nil, err
 			}
@@ -45,14 +45,18 @@ func OrderBy[T any](key func(*Message[T]) string) HandleOption {
 }
 
 // keyFunc returns a message's key, and the *Message that it has decoded to find that.
-type keyFunc func(Codec, Message[[]byte]) (key string, decoded any, err error)
+type keyFunc func(*reader, Message[[]byte]) (key string, decoded any, err error)
 
 // keying returns the function that finds the key of each delivery. It keeps the decoded
 // message for the handler, unless there is middleware, which may change the payload.
-func (m *Module) keying(find keyFunc, pattern string, route engine.Route) func(engine.Call) (string, error) {
-	codec, keeps := Codec(route.Codec), len(m.wrapHandle) == 0
+func (m *Module) keying(h handler, route engine.Route) func(engine.Call) (string, error) {
+	keeps := len(m.wrapHandle) == 0
+	if !keeps {
+		h.Validation = nil // What is validated is the payload that the middleware leaves.
+	}
+	r := m.newReader(h.Handler, route)
 	return func(call engine.Call) (string, error) {
-		key, decoded, err := find(codec, messageOf(call, pattern, &route))
+		key, decoded, err := h.key(r, messageOf(call, h.Pattern, &route))
 		if keeps {
 			call.Decoded = decoded
 		}

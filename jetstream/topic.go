@@ -4,6 +4,7 @@ import (
 	"context"
 	"slices"
 
+	"github.com/jetbind/jetbind/internal/planner"
 	"github.com/jetbind/jetbind/internal/send"
 	"github.com/jetbind/jetbind/internal/subject"
 )
@@ -67,15 +68,16 @@ func (t Topic[T]) Cancel(ctx context.Context, via Target, key string) error {
 // Publishable is a contract that is sent to no service in particular: a [Topic] or
 // a [Broadcast].
 type Publishable interface {
-	publication() (Kind, string)
+	publication() planner.Contract
 }
 
-func (t Topic[T]) publication() (Kind, string)     { return KindTopic, string(t) }
-func (b Broadcast[T]) publication() (Kind, string) { return KindBroadcast, string(b) }
+func (t Topic[T]) publication() planner.Contract     { return contractOf[T](KindTopic, string(t)) }
+func (b Broadcast[T]) publication() planner.Contract { return contractOf[T](KindBroadcast, string(b)) }
 
 // Publishes declares what the service publishes, which may have wildcards. That puts
-// the subjects in its plan, and so in its permissions and in the checks across services.
-// It also makes the service an owner of each topic's stream; several services may be.
+// the subjects and their schemas in its plan, and so in its permissions and in the checks
+// across services. It also makes the service an owner of each topic's stream; several
+// services may be.
 //
 // As with Handle, mistakes are returned by Start, after which Publishes panics.
 func (m *Module) Publishes(contracts ...Publishable) { m.PublishesOn("", contracts...) }
@@ -84,8 +86,7 @@ func (m *Module) Publishes(contracts ...Publishable) { m.PublishesOn("", contrac
 func (m *Module) PublishesOn(connection string, contracts ...Publishable) {
 	m.engine.Setup("Publishes", func() {
 		for _, contract := range contracts {
-			kind, pattern := contract.publication()
-			m.planner.Publish(connection, kind, pattern)
+			m.planner.Publish(connection, contract.publication())
 		}
 	})
 }

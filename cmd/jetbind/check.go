@@ -27,7 +27,7 @@ type checkCommand struct {
 }
 
 func (*checkCommand) Help() string {
-	return `The findings are those of a boot, and nothing is changed. Several plans are also checked against each other. With both --nack and a server, it also reports where the server differs from the manifests.
+	return `The findings are those of a boot, and nothing is changed. Several plans are also checked against each other, as are their contracts. With both --nack and a server, it also reports where the server differs from the manifests.
 
 Examples:
 
@@ -67,6 +67,7 @@ func (c *checkCommand) Run(ctx context.Context, t *terminal) error {
 	if err != nil {
 		return err
 	}
+	s.noteUnchecked(t)
 	noteUnprovisioned(t, iac.Merged(s.needs()), snapshot)
 	return c.Report.show(t, s.check(snapshot), fmt.Sprintf("checked %s against %s", s.services(), source))
 }
@@ -85,7 +86,8 @@ func (c *checkCommand) checkOffline(t *terminal) error {
 	var scopes []string
 	for _, s := range systems {
 		if len(s.plans) > 1 {
-			report.Findings = append(report.Findings, binder.CheckTogether(s.plans, nil).Findings...)
+			report.Findings = append(report.Findings, s.checkTogether(nil).Findings...)
+			s.noteUnchecked(t)
 			scopes = append(scopes, s.services())
 		}
 	}
@@ -156,7 +158,7 @@ func (s system) check(snapshot plan.Snapshot) binder.Report {
 	if len(s.plans) == 1 {
 		return binder.Check(s.plans[0], snapshots)
 	}
-	report := binder.CheckTogether(s.plans, snapshots)
+	report := s.checkTogether(snapshots)
 	// These concern the user whom the command logged in as, or the code, and not each service.
 	common := []binder.Code{binder.CodePermissionDenied, binder.CodeRefused, binder.CodeNotApplied}
 	seen := map[binder.Finding]bool{}

@@ -19,10 +19,10 @@ import (
 )
 
 type exportCommand struct {
-	Format string    `arg:"" enum:"terraform,nack,nats,permissions,plan" help:"One of ${enum}."`
+	Format string    `arg:"" enum:"terraform,nack,nats,permissions,plan,asyncapi,mermaid" help:"One of ${enum}."`
 	Plans  planFlags `embed:"" group:"The service"`
 
-	JSON     bool     `help:"Print permissions as JSON, not as a block of the server's config."`
+	JSON     bool     `help:"Print permissions or asyncapi as JSON."`
 	Caller   []string `placeholder:"SERVICE" help:"For permissions: who calls the service's commands in JetStream mode."`
 	Replicas *int     `placeholder:"N" help:"The replicas of each stream whose num_replicas is not stated: 3 by default, 1 for a single server."`
 
@@ -33,7 +33,7 @@ type exportCommand struct {
 }
 
 func (*exportCommand) Help() string {
-	return `The formats terraform, nack and nats hold every stream and consumer; several plans give one file, with a shared stream once. The format permissions is the least that the service's user needs, and plan is the plan file of a --config.
+	return `The formats terraform, nack and nats hold every stream and consumer; several plans give one file, with a shared stream once. The format permissions is the least that the service's user needs, and plan is the plan file of a --config. The format asyncapi describes one service's messages, and mermaid draws who sends what to whom.
 
 Examples:
 
@@ -43,7 +43,9 @@ Examples:
   jetbind export nack --plan orders.plan.json --shared omit > orders.yaml
   jetbind export nack --plan orders.plan.json --plan billing.plan.json --shared only > shared.yaml
   jetbind export permissions --plan orders.plan.json --json
-  jetbind export plan --config orders.yaml --event order.created > orders.plan.json`
+  jetbind export plan --config orders.yaml --event order.created > orders.plan.json
+  jetbind export asyncapi --plan orders.plan.json > orders.asyncapi.yaml
+  jetbind export mermaid --plan orders.plan.json --plan billing.plan.json > system.mmd`
 }
 
 // maxReplicas is the most that a server allows.
@@ -56,7 +58,7 @@ var streamFormats = []string{"terraform", "nack", "nats"}
 func (c *exportCommand) checkFlags() error {
 	holdsStreams := slices.Contains(streamFormats, c.Format)
 	switch {
-	case c.JSON && (c.Format == "terraform" || c.Format == "nack"):
+	case c.JSON && (c.Format == "terraform" || c.Format == "nack" || c.Format == "mermaid"):
 		return fmt.Errorf("the %s export has no JSON form", c.Format)
 	case len(c.Caller) > 0 && c.Format != "permissions":
 		return errors.New("--caller is for the export of permissions")
@@ -81,8 +83,11 @@ func (c *exportCommand) Run(t *terminal) error {
 	if err != nil {
 		return err
 	}
-	if c.Format == "plan" {
+	switch c.Format {
+	case "plan":
 		return c.exportPlan(t)
+	case "asyncapi", "mermaid":
+		return c.exportContracts(t)
 	}
 	s, err := c.Plans.system(t)
 	if err != nil {

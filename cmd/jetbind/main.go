@@ -33,11 +33,12 @@ var errFindings = errors.New("there are findings")
 type commands struct {
 	Version kong.VersionFlag `help:"Show the version."`
 
-	Check  checkCommand  `cmd:"" help:"Prove that a server, Terraform or NACK fits a service."`
-	Export exportCommand `cmd:"" help:"Write a service's infrastructure or permissions."`
-	Lint   lintCommand   `cmd:"" help:"Give design advice on streams and consumers."`
-	Status statusCommand `cmd:"" help:"Show how full the streams are and whether consumers keep up."`
-	Dev    devCommand    `cmd:"" help:"Run a local JetStream server, with a service's infrastructure."`
+	Check     checkCommand     `cmd:"" help:"Prove that a server, Terraform or NACK fits a service."`
+	Contracts contractsCommand `cmd:"" help:"Prove that services can read each other's messages, and that a change keeps it so."`
+	Export    exportCommand    `cmd:"" help:"Write a service's infrastructure or permissions."`
+	Lint      lintCommand      `cmd:"" help:"Give design advice on streams and consumers."`
+	Status    statusCommand    `cmd:"" help:"Show how full the streams are and whether consumers keep up."`
+	Dev       devCommand       `cmd:"" help:"Run a local JetStream server, with a service's infrastructure."`
 
 	DLQ     dlqCommand     `cmd:"" name:"dlq" help:"Find, retry and close dead letters."`
 	Replay  replayCommand  `cmd:"" help:"Give a subscription stored messages again."`
@@ -50,6 +51,7 @@ Examples:
 
   jetbind export terraform --plan orders.plan.json > orders.tf
   jetbind check --plan orders.plan.json --terraform tfplan.json
+  jetbind contracts --plan orders.plan.json --plan payments.plan.json
   jetbind dev --plan orders.plan.json
   jetbind status --watch
   jetbind dlq list --status open

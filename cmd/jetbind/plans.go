@@ -91,7 +91,8 @@ func (f planFlags) planOfConfig() (plan.Plan, error) {
 		}
 	}
 	f.handle(m, on)
-	return m.Plan()
+	p, err := m.Plan()
+	return withoutPayloads(p), err
 }
 
 // handle registers handlers that shape the plan and never run.

@@ -63,7 +63,7 @@ func (c *replayCommand) Run(ctx context.Context, t *terminal) error {
 			return c.tell(t, "would replay", counted)
 		}
 		if !c.Yes {
-			err = t.confirm(nil, describeReplay("replay", counted) + "?")
+			err = t.confirm(nil, describeReplay("replay", counted)+"?")
 			if err != nil {
 				return err
 			}

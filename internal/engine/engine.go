@@ -86,11 +86,11 @@ func (e *Engine) Observe(add func(*Hooks)) {
 	e.Setup("Observe", func() { add(&e.service.hooks) })
 }
 
-// Plan returns the plan for the handlers that are registered so far.
+// Plan returns the plan for the handlers that are registered so far, with its schemas.
 func (e *Engine) Plan() (plan.Plan, error) {
 	e.mu.Lock()
 	defer e.mu.Unlock()
-	return e.service.Planner.Plan()
+	return e.service.Planner.DescribedPlan()
 }
 
 // Start boots the service, and returns once it consumes.

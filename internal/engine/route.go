@@ -8,7 +8,6 @@ import (
 	"github.com/jetbind/jetbind/internal/engine/consume"
 	"github.com/jetbind/jetbind/internal/engine/dispatch"
 	"github.com/jetbind/jetbind/internal/engine/gate"
-	"github.com/jetbind/jetbind/internal/payload"
 	"github.com/jetbind/jetbind/internal/planner"
 	"github.com/jetbind/jetbind/provisioning/plan"
 )
@@ -48,7 +47,8 @@ type Origin struct {
 type Route struct {
 	Origin
 	Prefix string
-	Codec  payload.Codec
+	// Ticks is as in [plan.Policy].
+	Ticks bool
 }
 
 // Call is one message on its way into a handler.
@@ -78,7 +78,7 @@ func (s site) originOf(planned plan.Subscription) Origin {
 }
 
 func (s site) routeOf(planned plan.Subscription) Route {
-	return Route{Origin: s.originOf(planned), Prefix: planned.Prefix, Codec: s.Codec}
+	return Route{Origin: s.originOf(planned), Prefix: planned.Prefix, Ticks: planned.Policy.Ticks}
 }
 
 func (s site) handlerOf(planned plan.Subscription, route plan.Route) Handler {

@@ -22,8 +22,8 @@ func Encode[T any](codec Codec, value T) ([]byte, error) {
 	return codec.Marshal(&value)
 }
 
-// Decode reads data into value. Empty data leaves the value as it is, and a codec
-// that panics gives an error.
+// Decode reads data into value. Empty data leaves the value as it is, unless the codec
+// reads that too. A codec that panics gives an error.
 func Decode[T any](codec Codec, data []byte, value *T) (err error) {
 	raw, isRaw := any(value).(*[]byte)
 	if isRaw {
@@ -31,9 +31,14 @@ func Decode[T any](codec Codec, data []byte, value *T) (err error) {
 		*raw = bytes.Clone(data)
 		return nil
 	}
-	if len(data) == 0 {
+	if len(data) == 0 && !readsEmpty(codec) {
 		return nil
 	}
 	defer graceful.Recover(&err)
 	return codec.Unmarshal(data, value)
+}
+
+func readsEmpty(codec Codec) bool {
+	reader, tells := codec.(interface{ ReadsEmpty() bool })
+	return tells && reader.ReadsEmpty()
 }

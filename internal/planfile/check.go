@@ -38,6 +38,7 @@ func (v *checker) check(p plan.Plan) error {
 		v.unique(key+"name", c.Name, names)
 		v.connection(key, c)
 	}
+	v.schemas(p)
 	if len(v.faults) == 0 {
 		return nil
 	}

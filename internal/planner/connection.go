@@ -58,14 +58,14 @@ type connection struct {
 	dlq           *stream
 	// topics has the streams of the topics that are in use, by first token.
 	topics map[string]*stream
-	// published has the patterns that the code says it publishes.
-	published map[plan.Kind][]string
+	// sent has what the code says it publishes or sends.
+	sent map[sending]Types
 	// buckets are those that the service's code has asked for.
 	buckets []plan.Stream
 }
 
 func newConnection(service, name, path string, in connectionInput) *connection {
-	c := &connection{connectionInput: in, service: service, name: name, path: path, topics: map[string]*stream{}, published: map[plan.Kind][]string{}}
+	c := &connection{connectionInput: in, service: service, name: name, path: path, topics: map[string]*stream{}, sent: map[sending]Types{}}
 	if c.Codec == nil {
 		c.Codec = jsoncodec.Codec{}
 	}

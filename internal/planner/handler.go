@@ -5,6 +5,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/jetbind/jetbind/internal/payload"
 	"github.com/jetbind/jetbind/internal/subject"
 	"github.com/jetbind/jetbind/provisioning/plan"
 )
@@ -15,6 +16,9 @@ type Handler struct {
 	Pattern string
 	// Subscription is the name that a topic's handler gives. Other kinds have one each.
 	Subscription string
+	Types
+	// Validation is nil unless the handler asks for it.
+	Validation *payload.Validation
 	// Connection is empty for the default one.
 	Connection string
 	// Timeout and Retry are nil where the config's apply.

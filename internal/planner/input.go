@@ -85,6 +85,7 @@ type block struct {
 	Keep         *time.Duration
 	Mode         string
 	Patterns     []string
+	Codec        payload.Codec
 	Disabled     bool
 }
 

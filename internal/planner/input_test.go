@@ -85,14 +85,14 @@ func resultsFor(cfg jetstream.Config) []any {
 	for _, kind := range messageKinds {
 		p.Handle(planner.Handler{Kind: kind, Pattern: "a", Announced: true})
 	}
-	p.Publish("", plan.KindTopic, entry+".a")
+	p.Publish("", planner.Contract{Kind: plan.KindTopic, Pattern: entry + ".a"})
 	p.Handle(planner.Handler{Kind: plan.KindTopic, Pattern: entry + ".a", Subscription: entry})
 	whole, err := p.Plan()
 	results, target := []any{whole, err, p.Connections()}, p.Target(entry, "")
 	for _, kind := range messageKinds {
 		results = append(results, target.Destination(kind, "a"))
 	}
-	return append(results, target.Connection, target.Codec, target.CallTimeout)
+	return append(results, target.Destination(plan.KindTopic, entry+".a"), target.Connection, target.Codec, target.CallTimeout)
 }
 
 // leavesOf returns the path to each field below t that is not itself a table.

@@ -2,7 +2,6 @@ package planner
 
 import (
 	"cmp"
-	"maps"
 	"slices"
 	"strings"
 	"time"
@@ -28,11 +27,11 @@ func (p *Planner) Plan() (plan.Plan, error) {
 		planned.UnusedKeys = p.unusedTopicKeys(c)
 		whole.Connections = append(whole.Connections, planned)
 	}
-	for _, service := range slices.Sorted(maps.Keys(p.targets)) {
+	for _, service := range p.addressees() {
 		target := p.Target(service, "")
 		c, planned := p.connections[target.ConnectionIndex], &whole.Connections[target.ConnectionIndex]
 		for _, k := range kinds {
-			sent := c.publications(target, k.name, k.block(p.targets[service].blocks).Patterns)
+			sent := c.publications(target, k.name, p.sentTo(service, k))
 			sent = slices.DeleteFunc(sent, func(again plan.Publication) bool {
 				return slices.ContainsFunc(planned.Publications, func(known plan.Publication) bool {
 					return known.Subject == again.Subject && known.Service == again.Service
@@ -132,8 +131,8 @@ func (c *connection) leftovers(running []plan.Subscription) *plan.Leftovers {
 // declaredPublications lists what the code says that it publishes.
 func (c *connection) declaredPublications(self *Target) []plan.Publication {
 	var publications []plan.Publication
-	for _, kind := range slices.Sorted(maps.Keys(c.published)) {
-		publications = append(publications, c.publications(self, kind, c.published[kind])...)
+	for _, kind := range []plan.Kind{plan.KindBroadcast, plan.KindTopic} {
+		publications = append(publications, c.publications(self, kind, c.declared(c.service, kind))...)
 	}
 	return publications
 }

@@ -66,6 +66,8 @@ type Destination struct {
 	// Replies and Ticks are as in [plan.Publication].
 	Replies bool
 	Ticks   bool
+	// Codec is the target's, unless the topic has its own.
+	Codec payload.Codec
 	// Err says why nothing may be sent there.
 	Err error
 }
@@ -85,6 +87,7 @@ func (t *Target) Destination(kind plan.Kind, pattern string) *Destination {
 	}
 	s := t.connection.newTopicStream(token)
 	to := &Destination{Kind: topics.name, HolderPrefix: s.holderPrefix, Stream: s.name(), Shared: true, Err: checkPublishable(pattern)}
+	to.Codec = t.connection.topicCodec(token, t.Codec)
 	if t.topicCount.Load() < maxCachedTargets {
 		t.topicCount.Add(1)
 		t.topics.Store(token, to)
@@ -138,6 +141,7 @@ func (p *Planner) newTarget(service, connection string) *Target {
 	for _, k := range kinds {
 		ours, theirs := c.preset(k.name), k.block(declared.blocks)
 		to := newDestination(service, ours, theirs)
+		to.Codec = t.Codec
 		t.destinations = append(t.destinations, to)
 		if to.Replies {
 			t.CallTimeout = cmp.Or(theirs.Timeout, ours.config.Timeout, defaultCallTimeout(to))

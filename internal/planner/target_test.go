@@ -7,6 +7,7 @@ import (
 
 	"github.com/stretchr/testify/assert"
 
+	"github.com/jetbind/jetbind/internal/jsoncodec"
 	"github.com/jetbind/jetbind/internal/planner"
 	"github.com/jetbind/jetbind/provisioning/plan"
 )
@@ -20,7 +21,7 @@ connections: {default: {servers: [a]}, eu: {servers: [b], rpc: {timeout: 2s}}}
 targets:
   payments: {connection: eu, events: {subject_prefix: pay}}
   stock: {rpc: {mode: jetstream}}`)
-	assert.Equal(t, &planner.Destination{Kind: plan.KindEvent, Prefix: "ext.", HolderPrefix: "ext._sch.", Stream: "ORDERS"},
+	assert.Equal(t, &planner.Destination{Codec: jsoncodec.Codec{}, Kind: plan.KindEvent, Prefix: "ext.", HolderPrefix: "ext._sch.", Stream: "ORDERS"},
 		p.Target("orders", "").Destination(plan.KindEvent, "a"))
 	assert.Equal(t, "pay.", p.Target("payments", "").Destination(plan.KindEvent, "a").Prefix)
 	assert.Equal(t, "stock__microservice.ev.", p.Target("stock", "").Destination(plan.KindEvent, "a").Prefix)

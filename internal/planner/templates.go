@@ -28,14 +28,14 @@ func (p *Planner) Templates() Templates {
 			}
 		}
 		for _, k := range append([]*kind{topics}, kinds...) {
-			for _, pattern := range c.published[k.name] {
+			for _, pattern := range c.declared(p.service, k.name) {
 				t.add(p.service, k, pattern)
 			}
 		}
 	}
-	for service, target := range p.targets {
+	for _, service := range p.addressees() {
 		for _, k := range kinds {
-			for _, pattern := range k.block(target.blocks).Patterns {
+			for _, pattern := range p.sentTo(service, k) {
 				t.add(service, k, pattern)
 			}
 		}

@@ -113,29 +113,29 @@ func (c *connection) validateTopic(pattern string) error {
 
 // Publish records that the service publishes a topic or a broadcast. The connection
 // is empty for the default one. [Planner.Plan] reports mistakes.
-func (p *Planner) Publish(connection string, kind plan.Kind, pattern string) {
-	err := p.publish(connection, kind, pattern)
+func (p *Planner) Publish(connection string, contract Contract) {
+	err := p.publish(connection, contract)
 	if err != nil {
-		p.mistakes.Add(fmt.Sprintf("published %s %q", kind, pattern), "%v", err)
+		p.mistakes.Add(fmt.Sprintf("published %s %q", contract.Kind, contract.Pattern), "%v", err)
 	}
 }
 
-func (p *Planner) publish(connection string, kind plan.Kind, pattern string) error {
+func (p *Planner) publish(connection string, contract Contract) error {
 	c := p.connection(connection)
 	if c == nil {
 		return fmt.Errorf("connection %q is not one of %s", connection, p.connectionNames())
 	}
-	err := subject.ValidatePattern(pattern)
+	err := subject.ValidatePattern(contract.Pattern)
 	if err != nil {
 		return fmt.Errorf("the pattern is not valid: %w", err)
 	}
-	if kind == topics.name {
-		err = c.ownTopic(pattern)
+	if contract.Kind == topics.name {
+		err = c.ownTopic(contract.Pattern)
 	}
-	if err == nil {
-		c.published[kind] = append(c.published[kind], pattern)
+	if err != nil {
+		return err
 	}
-	return err
+	return c.recordSent(p.service, contract)
 }
 
 // ownTopic makes the service an owner of the stream that a pattern is in.

@@ -86,7 +86,7 @@ func prepare[T any, O AnyOption](to Target, kind plan.Kind, pattern string, data
 	if err != nil {
 		return nil, invalid(err)
 	}
-	e.Msg.Data, err = payload.Encode(to.Planned.Codec, data)
+	e.Msg.Data, err = payload.Encode(e.Destination.Codec, data)
 	if err != nil {
 		return nil, invalid(err)
 	}

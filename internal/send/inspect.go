@@ -15,7 +15,7 @@ func (e *Envelope) Codec() payload.Codec {
 	if e == nil {
 		return jsoncodec.Codec{}
 	}
-	return e.To.Planned.Codec
+	return e.Destination.Codec
 }
 
 // Due returns the time or the delay of a delayed message.

@@ -20,6 +20,8 @@ const (
 
 	MsgID = "Nats-Msg-Id"
 	TTL   = "Nats-TTL"
+	// BodySize is on a message whose body the server has left out, as headers_only asks.
+	BodySize = "Nats-Msg-Size"
 )
 
 // Metadata of streams and consumers.

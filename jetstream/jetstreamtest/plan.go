@@ -19,11 +19,19 @@ import (
 // handlers. If the file is missing or out of date, it is written; but where the
 // environment has CI=true the test fails instead. It needs no server.
 //
+// If the new plan would break a contract of the old one, as by dropping a field, the
+// test fails this once and says so. Readers that are known not to need the field are
+// no reason to hold back: commit the file. See "jetbind contracts".
+//
 // A file that is not a plan of a known version fails the test and is left alone.
 func KeepPlanFile(t testing.TB, m *jetstream.Module, path string) {
 	t.Helper()
 	inCI, _ := strconv.ParseBool(os.Getenv("CI"))
+	earlier := readIfValid(path)
 	wrote, err := keepPlanFile(m, path, !inCI)
+	if wrote || err != nil {
+		tellBreaks(t, m, path, earlier)
+	}
 	switch {
 	case err != nil:
 		t.Errorf("%s: %v", path, err)

@@ -58,6 +58,8 @@ type Plan struct {
 	Service string `json:"service"`
 	// Connections are sorted by name.
 	Connections []Connection `json:"connections"`
+	// Schemas has each schema once, under the name by which a [Payload] refers to it.
+	Schemas map[string]*Schema `json:"schemas,omitempty"`
 }
 
 // Connection is the part of a [Plan] that concerns one NATS system.

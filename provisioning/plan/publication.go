@@ -26,6 +26,10 @@ type Publication struct {
 	// Ticks says that the service only sets schedules, under Holders, and that the
 	// server publishes to Subject.
 	Ticks bool `json:"ticks,omitempty"`
+	// Payload is what the service writes, and Reply what the caller of a command reads.
+	// Both are zero if only the service's config names the subject.
+	Payload Payload `json:"payload,omitzero"`
+	Reply   Payload `json:"reply,omitzero"`
 }
 
 // IsCore reports whether the subject is that of a command in core mode, which no stream takes.

@@ -66,6 +66,11 @@ type Route struct {
 	// Announcement is the subject of the key under which the handler announces
 	// itself in the registry's bucket, if it does.
 	Announcement string `json:"announcement,omitempty"`
+	// Payload is what the handler reads, and Reply what a command's handler writes.
+	Payload Payload `json:"payload,omitzero"`
+	Reply   Payload `json:"reply,omitzero"`
+	// Validates says that a message which lacks a needed field is refused.
+	Validates bool `json:"validates,omitempty"`
 }
 
 // Policy says how a subscription's messages are handled.
