@@ -58,7 +58,7 @@ func (e *CommandError) Is(target error) bool {
 	case strings.HasPrefix(e.Message, rpc.Overloaded):
 		return errors.Is(ErrNoResponder, target)
 	case strings.HasPrefix(e.Message, rpc.TimedOut):
-		return errors.Is(context.DeadlineExceeded, target)
+		return target == context.DeadlineExceeded
 	}
 	return false
 }

@@ -82,10 +82,10 @@ func TestAConfigInTheApplicationsJSON(t *testing.T) {
 	require.NoError(t, json.Unmarshal([]byte(`{"nats": null}`), &got))
 	assert.Equal(t, settings{Port: 80, NATS: want}, got)
 
-	err = json.Unmarshal([]byte("{\n"+`"nats": {"nmae": "a", "auth": {"password": 7}, "events": {"subject_prefix": ""}}}`), &got)
+	err = json.Unmarshal([]byte("{\n"+`"nats": {"named": "a", "auth": {"password": 7}, "events": {"subject_prefix": ""}}}`), &got)
 	require.ErrorIs(t, err, jetstream.ErrInvalidConfig)
 	assert.ErrorContains(t, err, "\n  auth.password: wants a text")
-	assert.ErrorContains(t, err, "\n  nmae: unknown key")
+	assert.ErrorContains(t, err, "\n  named: unknown key")
 	assert.ErrorContains(t, err, "\n  events.subject_prefix: is empty")
 }
 

@@ -6,7 +6,6 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 )
 
@@ -36,6 +35,8 @@ func TestTheTutorialShowsEachOfItsFiles(t *testing.T) {
 		require.NoError(t, err)
 		caption, language := strings.TrimPrefix(name, tutorialFiles+"/"), path.Ext(name)[1:]
 		shown := flatten("`" + caption + "`:\n```" + language + "\n" + string(text) + "```")
-		assert.True(t, strings.Contains(page, shown), "docs/tutorial.md does not show %s as it is", name)
+		if !strings.Contains(page, shown) {
+			t.Errorf("docs/tutorial.md does not show %s as it is", name)
+		}
 	}
 }
