@@ -11,7 +11,21 @@ import (
 	"github.com/jetbind/jetbind/internal/wire"
 )
 
-// caseID names a case. It is part of the stored format, which docs/runbook.md describes.
+// caseID names a case. It is part of the stored format (docs/formats.md), so none of
+// this may change. Its text is {key}-{stamp} or {key}-{stamp}-{tag}, with the stamp in
+// base 36 and the rest in lower-case Crockford base 32.
+//
+// The key is the first 10 bytes of the SHA-256 of "{stream} {consumer} {sequence}". A
+// consumer whose name starts with "{service}__microservice_", and a letter's missing
+// one, counts as "{service}__microservice". A report without a sequence has
+// "{its own stream} / {its own sequence}" and its own time. An expired case has
+// "{stream} {consumer} expired {first sequence}", and the consumer's time of creation.
+//
+// The tag is the first 5 bytes of the SHA-256 of the consumer's name. There is none
+// where the stream and the consumer have the default names of one kind, or for a letter
+// of nestjs-jetstream. A status that is stored without the tag, as the first release
+// stored all, belongs to the case that has the report which it covers, and that ID
+// still finds the case.
 type caseID struct {
 	// stamp is when the message was stored, in Unix milliseconds, and tells the
 	// sequences of a recreated stream from the old ones. It is 0 for a case that

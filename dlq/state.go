@@ -16,7 +16,7 @@ import (
 	"github.com/jetbind/jetbind/internal/link"
 )
 
-// formatVersion is that of states and audit records. docs/runbook.md describes them.
+// formatVersion is that of states and audit records. docs/formats.md describes them.
 const formatVersion = 1
 
 // errConflict means that another desk wrote a state first.

@@ -54,7 +54,8 @@ func (b *Bulk) Publish(ctx context.Context, to Target) ([]Published, error) {
 
 // PublishAtomic stores all the messages, next to each other, or none. They must be
 // at most 1000, for one stream, and not scheduled. The stream needs allow_atomic,
-// and so nats-server 2.12; otherwise the error matches [ErrNotAtomic].
+// and so nats-server 2.12; otherwise the error matches [ErrNotAtomic]. A stream takes
+// 50 such batches at once, and further ones wait their turn.
 //
 // It retries as [Event.Publish] does. If the stream already has one of the IDs,
 // nothing is stored and the error matches [ErrDuplicateID].

@@ -109,7 +109,8 @@ type OrderedConfig struct {
 	// OutageLimit is as in [KindConfig].
 	OutageLimit *time.Duration `json:"outage_limit,omitempty" min:"0"`
 	// Keep is how long a handled message stays in the stream of a service that
-	// starts at "new" or "last". The default is a day. Any other keeps them all.
+	// starts at "new" or "last". The default is a day, and "last" always keeps the
+	// newest message. Any other start keeps them all.
 	Keep *time.Duration `json:"keep,omitempty" min:"0"`
 }
 

@@ -54,6 +54,11 @@ func WithID(id string) SendOption { return SendOption(send.WithID(id)) }
 // WithHeader adds a header. The library's own headers are refused, and so are
 // the server's, but for Nats-Expected-*. So is a value that would not arrive as
 // it is: one with a line break, or with white space around it.
+//
+// A publish with a Nats-Expected-* header that is repeated under its ID is a
+// duplicate, not a conflict. To tell the two apart, the message is sent once more in a
+// form that no stream stores, so a core subscriber to the subject sees it twice. On a
+// replicated stream of nats-server 2.10, only Publish's own retries are told apart.
 func WithHeader(name, value string) SendOption { return SendOption(send.WithHeader(name, value)) }
 
 // WithTTL lets the server delete the message, handled or not, after d, which is

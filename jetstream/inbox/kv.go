@@ -40,6 +40,8 @@ type KVConfig struct {
 	// is the connection's for [NewKV], and [jetstream.Auto] for [OpenKV].
 	Management jetstream.ManagementMode
 	// Replicas is by default 3 on a cluster, or as many as the system allows.
+	// Auto also raises a bucket with one replica, 30 days and 256 MiB to that, unless
+	// Replicas or MaxBytes is set.
 	Replicas int
 	// MaxBytes is by default 256 MiB, which is about two million keys. A full bucket
 	// fails the handlers. Services share a bucket, so Auto may raise its Replicas and
@@ -91,6 +93,10 @@ func NewKV(m *jetstream.Module, cfg KVConfig) (*KV, error) {
 //
 // It creates the bucket if it is missing and Auto, and proves that it keeps keys for
 // long enough. A mistake in cfg matches [jetstream.ErrInvalidConfig].
+//
+// The NATS user needs $KV.{bucket}.>, and STREAM.INFO and DIRECT.GET on KV_{bucket}.
+// Auto also needs INFO, STREAM.CREATE and STREAM.UPDATE. An update of the bucket that
+// fails is only logged.
 func OpenKV(ctx context.Context, nc *nats.Conn, cfg KVConfig) (*KV, error) {
 	cfg.Management = cmp.Or(cfg.Management, jetstream.Auto)
 	box, err := newKV(&cfg)

@@ -19,7 +19,20 @@ import (
 var ErrRecords = errors.New("the body has msgpackr records, not standard maps: give the sender's Packr useRecords: false")
 
 // Codec is a [github.com/jetbind/jetbind/jetstream.Codec]. Its zero value
-// is ready, and safe for concurrent use.
+// is ready, and safe for concurrent use. It differs from JSON in these ways:
+//
+//   - A [time.Time] is read back in UTC, and the zero time is written as nil.
+//   - Keys match only in their exact letter case.
+//   - The tag options omitzero and string are ignored.
+//   - MarshalJSON and MarshalText are not called; MarshalBinary with UnmarshalBinary
+//     is. A struct that has only the former and hides its state, such as big.Int, is
+//     refused, but goes unnoticed inside an any.
+//   - An integer that is read into an any is a uint64 or an int64.
+//   - A JavaScript peer reads an integer beyond 32 bits as a BigInt, so send a float64
+//     where it needs a number. Its Date is a time.Time.
+//
+// A body is refused if it is nested more than 100 deep, claims more than it holds, has
+// bytes after its value, or has an extension other than a timestamp or undefined.
 type Codec struct{}
 
 var handle = newHandle()
