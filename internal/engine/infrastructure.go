@@ -81,6 +81,11 @@ func (i *infrastructure) apply(ctx context.Context, api link.API) (bool, error) 
 func (i *infrastructure) logSummary(changes []plan.Change) {
 	var reserved uint64
 	for _, change := range changes {
+		planned, _ := i.plan.Stream(change.Stream.Name)
+		_, existed := i.lastSnapshot().Streams[planned.Name()]
+		if planned.Awaited && !existed {
+			continue // Nothing is bound yet, and a finding says so.
+		}
 		attrs := []any{"kind", change.Kind}
 		if change.Consumer == nil && change.Action != plan.Bound && change.Action != plan.Postponed {
 			s := change.Stream

@@ -21,7 +21,7 @@ var layers = []struct{ name, patterns string }{
 	{"code that talks to the server", "internal/..."},
 	{"code that cannot write", `
 		internal/planner/... binder internal/provision/diff internal/migrate/rules internal/planfile internal/iac
-		provisioning/plan schedule dlq/deadletter
+		provisioning/plan schedule dlq/deadletter jetstream/msgpack internal/refusal
 		internal/backoff internal/configfile internal/contract internal/endpoint internal/graceful internal/jsoncodec
 		internal/natsconfig internal/payload internal/scheduling/crontab internal/schema
 		internal/subject internal/text/... internal/wire`},
