@@ -14,6 +14,10 @@ import (
 //
 // A []byte payload bypasses it. So does an empty body, which is the zero value, unless
 // the codec has a method "ReadsEmpty() bool" that reports true.
+//
+// The default is JSON, as in encoding/json, except that it does not escape HTML and also
+// reads a time.Time whose text has JSON escapes. If a codec cannot write a command's
+// error, the code and the message go as JSON, which a caller reads under any codec.
 type Codec interface {
 	Marshal(v any) ([]byte, error)
 	Unmarshal(data []byte, v any) error
