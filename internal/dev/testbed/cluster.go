@@ -4,7 +4,6 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"os"
 	"strings"
 	"time"
 )
@@ -43,8 +42,7 @@ func Found(nodes ...*Node) (err error) {
 			return nil
 		}
 		for _, n := range nodes {
-			n.Stop()
-			err := os.RemoveAll(n.store())
+			err := n.Wipe()
 			if err != nil {
 				return err
 			}

@@ -182,3 +182,9 @@ func (n *Node) Stop() {
 	}
 	n.server, n.process = nil, nil
 }
+
+// Wipe stops the node and empties its store, as when its disk is replaced.
+func (n *Node) Wipe() error {
+	n.Stop()
+	return os.RemoveAll(n.store())
+}
