@@ -4,116 +4,142 @@ package main
 
 import (
 	"context"
-	"encoding/json"
 	"errors"
-	"syscall"
+	"fmt"
+	"strings"
+	"time"
 
-	"github.com/nats-io/nats.go"
 	natsjs "github.com/nats-io/nats.go/jetstream"
+
+	"github.com/jetbind/jetbind/internal/backoff"
+	"github.com/jetbind/jetbind/internal/dev/campaign/ledger"
+	"github.com/jetbind/jetbind/internal/dev/campaign/service"
 )
 
-// audit lets the queue drain, stops the service, and balances the ledger. It reads
-// the DLQ with plain nats.go, so that no fault of jetbind's can hide another.
-func (s *site) audit(ctx context.Context) (balance, error) {
-	var left uint64
-	err := insist(ctx, "the queue is empty", func(ctx context.Context) error {
-		stream, err := s.js.Stream(ctx, queue)
-		if err == nil {
-			left = stream.CachedInfo().State.Msgs
-			if left > 0 {
-				err = errors.New("it is not")
-			}
-		}
-		return err
-	})
-	if err != nil && left == 0 {
-		return balance{}, err
-	}
-	for _, r := range s.services {
-		r.stop(syscall.SIGTERM)
-	}
-	reasons, err := s.readDeadLetters(ctx)
-	err = errors.Join(err, s.readEffects(ctx))
-	if err != nil {
-		return balance{}, err
-	}
-	b := s.ledger.balance(s.db != nil)
-	b.stuck, b.reasons = left, reasons
-	return b, nil
-}
+// idleLooks is how often, a second apart, the audit may find no progress before it takes
+// what is left for lost or stuck. That outlasts the default retries, and the watch on health.
+const idleLooks = 130
 
-// readDeadLetters notes each in the ledger, and counts those of sound messages by reason.
-func (s *site) readDeadLetters(ctx context.Context) (map[string]int, error) {
-	stream, err := s.js.Stream(ctx, deadLetters)
-	if err != nil {
-		return nil, err
-	}
-	reasons := map[string]int{}
-	for sequence := range stream.CachedInfo().State.LastSeq {
-		var letter *nats.Msg
-		err := insist(ctx, "a dead letter is read", func(ctx context.Context) (err error) {
-			letter, err = s.readLetter(ctx, sequence+1)
+// audit waits for as long as the remaining work shrinks, and balances the ledger.
+func (s *site) audit(ctx context.Context) (ledger.Balance, error) {
+	calm := time.Now()
+	var closing ledger.Closing
+	for least, idle := -1, 0; idle < idleLooks; idle++ {
+		backoff.Sleep(ctx, time.Second)
+		err := insist(ctx, "the streams and consumers answer", func(ctx context.Context) (err error) {
+			closing, err = s.inspect(ctx, calm)
 			return err
 		})
 		if err != nil {
-			return nil, err
+			return ledger.Balance{}, err
 		}
-		if letter == nil {
+		pending := s.ledger.Balance(closing).Pending()
+		if pending == 0 && time.Since(calm) > cancelDelay {
+			break
+		}
+		if least < 0 || pending < least {
+			least, idle = pending, 0
+		}
+	}
+	err := s.readRows(ctx)
+	closing.RowsRead = true
+	return s.ledger.Balance(closing), err
+}
+
+// inspect finds what the ledger cannot know by itself.
+func (s *site) inspect(ctx context.Context, calm time.Time) (ledger.Closing, error) {
+	c := ledger.Closing{Began: s.began, Calm: calm, Ticking: s.has(ledger.Tick), Crashes: s.fleet.crashed()}
+	for _, r := range s.fleet.of(ledger.Shop) {
+		c.Running = append(c.Running, r.processNumber())
+	}
+	streams, consumers, err := s.survey(ctx)
+	if err != nil {
+		return c, err
+	}
+	c.Leftovers, c.Overfull = leftovers(streams, consumers), overfull(streams)
+	if s.has(ledger.Outbox) && s.load.upgraded.Load() {
+		var rows int
+		err := s.db.QueryRowContext(ctx, `SELECT count(*) FROM jetbind_outbox`).Scan(&rows)
+		if err != nil {
+			return c, err
+		}
+		if rows > 0 {
+			c.Leftovers = append(c.Leftovers, fmt.Sprint(rows, " rows in the outbox"))
+		}
+	}
+	return c, s.letters.readNew(ctx, s.js.Conn(), s.ledger)
+}
+
+// survey lists every stream, and every durable consumer.
+func (s *site) survey(ctx context.Context) (streams []*natsjs.StreamInfo, consumers []*natsjs.ConsumerInfo, err error) {
+	names := s.js.StreamNames(ctx)
+	for name := range names.Name() {
+		stream, failure := s.js.Stream(ctx, name)
+		if failure != nil {
+			err = errors.Join(err, failure)
 			continue
 		}
-		var p posting
-		err = json.Unmarshal(letter.Data, &p)
-		if err != nil {
-			return nil, err
+		streams = append(streams, stream.CachedInfo())
+		if !hasDurables(stream.CachedInfo().Config) {
+			continue
 		}
-		s.ledger.note(p.ID, func(e *entry) { e.deadLettered = true })
-		if !p.Poison {
-			reasons[letter.Header.Get("x-dead-letter-reason")]++
+		list := stream.ListConsumers(ctx)
+		for consumer := range list.Info() {
+			consumers = append(consumers, consumer)
 		}
+		err = errors.Join(err, list.Err())
 	}
-	return reasons, nil
+	return streams, consumers, errors.Join(err, names.Err())
 }
 
-// readLetter returns nil if the sequence has no message. It asks the leader, where a
-// direct get might reach a follower that is behind.
-func (s *site) readLetter(ctx context.Context, sequence uint64) (*nats.Msg, error) {
-	request, _ := json.Marshal(map[string]uint64{"seq": sequence})
-	reply, err := s.js.Conn().RequestWithContext(ctx, "$JS.API.STREAM.MSG.GET."+deadLetters, request)
-	if err != nil {
-		return nil, err
-	}
-	var answer struct {
-		Error   *natsjs.APIError
-		Message struct{ Hdrs, Data []byte }
-	}
-	err = json.Unmarshal(reply.Data, &answer)
-	switch {
-	case err != nil:
-		return nil, err
-	case answer.Error == nil:
-		header, err := nats.DecodeHeadersMsg(answer.Message.Hdrs)
-		return &nats.Msg{Header: header, Data: answer.Message.Data}, err
-	case answer.Error.ErrorCode == natsjs.JSErrCodeMessageNotFound:
-		return nil, nil
-	}
-	return nil, answer.Error
+// hasDurables leaves out the streams that only temporary consumers read. One of those can
+// be on a server that has lost it, and a list then waits for it in vain.
+func hasDurables(stream natsjs.StreamConfig) bool {
+	return !strings.HasSuffix(stream.Name, "_ordered-stream") && !strings.HasSuffix(stream.Name, "_dlq-stream") && !strings.HasPrefix(stream.Name, "JETBIND_")
 }
 
-func (s *site) readEffects(ctx context.Context) error {
+// leftovers describes the work that the servers still hold. Ticks never end, so they are
+// left to the ledger.
+func leftovers(streams []*natsjs.StreamInfo, consumers []*natsjs.ConsumerInfo) (found []string) {
+	isForTicks := func(stream string) bool { return strings.HasSuffix(stream, "_sched-stream") }
+	for _, stream := range streams {
+		if stream.Config.Retention == natsjs.WorkQueuePolicy && stream.State.Msgs > 0 && !isForTicks(stream.Config.Name) {
+			found = append(found, fmt.Sprintf("%d messages in %s, from sequence %d", stream.State.Msgs, stream.Config.Name, stream.State.FirstSeq))
+		}
+	}
+	for _, consumer := range consumers {
+		if (consumer.NumPending > 0 || consumer.NumAckPending > 0) && !isForTicks(consumer.Stream) {
+			found = append(found, fmt.Sprintf("%d waiting and %d unsettled for %s", consumer.NumPending, consumer.NumAckPending, consumer.Name))
+		}
+	}
+	return found
+}
+
+// overfull describes the small log if it is above the level at which it is trimmed.
+func overfull(streams []*natsjs.StreamInfo) string {
+	for _, stream := range streams {
+		if stream.Config.Name == service.SmallLog && stream.State.Msgs > service.SmallLogSize*8/10 {
+			return fmt.Sprintf("it holds %d messages of %d", stream.State.Msgs, service.SmallLogSize)
+		}
+	}
+	return ""
+}
+
+func (s *site) readRows(ctx context.Context) error {
 	if s.db == nil {
 		return nil
 	}
-	rows, err := s.db.QueryContext(ctx, `SELECT id FROM effects`)
+	rows, err := s.db.QueryContext(ctx, `SELECT id, receiver FROM effects`)
 	if err != nil {
 		return err
 	}
 	for rows.Next() {
-		var id int
-		err := rows.Scan(&id)
+		var id, receiver int
+		err := rows.Scan(&id, &receiver)
 		if err != nil {
 			return errors.Join(err, rows.Close())
 		}
-		s.ledger.note(id, func(e *entry) { e.effects++ })
+		s.ledger.Row(id, receiver)
 	}
 	return rows.Err()
 }

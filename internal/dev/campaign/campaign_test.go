@@ -3,44 +3,66 @@
 package main
 
 import (
-	"os"
+	"io"
 	"testing"
 
+	natsjs "github.com/nats-io/nats.go/jetstream"
 	"github.com/stretchr/testify/assert"
-	"github.com/stretchr/testify/require"
 
+	"github.com/jetbind/jetbind/internal/dev/campaign/ledger"
+	"github.com/jetbind/jetbind/internal/dev/campaign/service"
 	"github.com/jetbind/jetbind/jetstream"
 )
 
-func TestMain(m *testing.M) {
-	playIfChild()
-	os.Exit(m.Run())
-}
+// The campaign itself is a step of .ci/run.
 
-// .ci/run has every kind of fault, with the database.
-func TestAFewFaultsLoseNothing(t *testing.T) {
-	require.NoError(t, run(t.Context(), t.Output(), options{seed: 1, messages: 1000, faults: 4, rate: 200, replicas: 2}, jetstream.Auto))
-}
-
-func TestTheLedgerFailsForALossAnEffectTwiceOrAStuckMessage(t *testing.T) {
-	for name, c := range map[string]struct {
-		entry
-		fault string
-	}{
-		"handled":                 {entry: entry{acknowledged: true, runs: 2, effects: 1}},
-		"dead-lettered":           {entry: entry{acknowledged: true, deadLettered: true}},
-		"never acknowledged":      {},
-		"gone":                    {entry{acknowledged: true}, "1 lost [0]"},
-		"acked without an effect": {entry{acknowledged: true, runs: 1}, "1 lost [0]"},
-		"twice":                   {entry{acknowledged: true, effects: 2}, "1 with two effects [0]"},
+func TestBadOptionsAreRefusedBeforeAnythingStarts(t *testing.T) {
+	t.Parallel()
+	for want, o := range map[string]options{
+		"must not be negative":   {mode: jetstream.Auto, rate: -1},
+		"must be auto or manual": {mode: "Auto"},
+		`the fault "flood"`:      {mode: jetstream.Auto, only: "server,flood"},
 	} {
-		l := ledger{entries: []entry{c.entry}}
-		err := l.balance(true).err()
-		if c.fault == "" {
-			assert.NoError(t, err, name)
-		} else {
-			assert.ErrorContains(t, err, c.fault, name)
-		}
+		assert.ErrorContains(t, run(t.Context(), io.Discard, o), want)
 	}
-	assert.ErrorContains(t, balance{stuck: 1}.err(), "1 stuck")
+}
+
+func TestADeckHasEveryFaultThatThePathsAllow(t *testing.T) {
+	t.Parallel()
+	deal := func(seed uint64, paths ...ledger.Path) (keys []string) {
+		s := newSite(options{seed: seed, faults: 200}, io.Discard, "")
+		s.paths = paths
+		for _, f := range s.deal() {
+			keys = append(keys, f.key)
+		}
+		return keys
+	}
+	hand := deal(1, ledger.Event, ledger.Inbox, ledger.Trimmed)
+	assert.Len(t, hand, 200)
+	for _, f := range allFaults() {
+		assert.Contains(t, hand, f.key)
+	}
+	assert.Equal(t, hand, deal(1, ledger.Event, ledger.Inbox, ledger.Trimmed))
+	assert.NotEqual(t, hand, deal(2, ledger.Event, ledger.Inbox, ledger.Trimmed))
+	assert.NotContains(t, deal(1, ledger.Event), "database")
+}
+
+func TestTheAuditSeesWhatTheServersStillHold(t *testing.T) {
+	t.Parallel()
+	stream := func(name string, retention natsjs.RetentionPolicy, messages uint64) *natsjs.StreamInfo {
+		return &natsjs.StreamInfo{Config: natsjs.StreamConfig{Name: name, Retention: retention}, State: natsjs.StreamState{Msgs: messages, FirstSeq: 7}}
+	}
+	streams := []*natsjs.StreamInfo{
+		stream("queue", natsjs.WorkQueuePolicy, 2),
+		stream("drained", natsjs.WorkQueuePolicy, 0),
+		stream("shop_sched-stream", natsjs.WorkQueuePolicy, 1),
+		stream(service.SmallLog, natsjs.LimitsPolicy, service.SmallLogSize),
+	}
+	consumers := []*natsjs.ConsumerInfo{{Name: "behind", NumPending: 3}, {Name: "holding", NumAckPending: 1}, {Name: "idle"}}
+
+	assert.Equal(t, []string{
+		"2 messages in queue, from sequence 7", "3 waiting and 0 unsettled for behind", "0 waiting and 1 unsettled for holding",
+	}, leftovers(streams, consumers))
+	assert.Equal(t, "it holds 1000 messages of 1000", overfull(streams))
+	assert.Empty(t, overfull([]*natsjs.StreamInfo{stream(service.SmallLog, natsjs.LimitsPolicy, service.SmallLogSize/2)}))
 }

@@ -6,193 +6,212 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io"
 	"maps"
+	"math/rand/v2"
 	"os"
 	"slices"
 	"strings"
+	"sync"
 	"syscall"
 	"time"
 
-	toxiproxy "github.com/Shopify/toxiproxy/v2"
-	natsjs "github.com/nats-io/nats.go/jetstream"
-
 	"github.com/jetbind/jetbind/internal/backoff"
-	"github.com/jetbind/jetbind/internal/dev/testbed"
-	"github.com/jetbind/jetbind/jetstream"
+	"github.com/jetbind/jetbind/internal/dev/campaign/ledger"
 )
 
-// fault breaks something, calls last while it is broken, and mends it.
+// fault breaks something, keeps it broken for a while, and mends it.
 type fault struct {
-	name  string
-	cause func(s *site, ctx context.Context, last func()) error
+	// key selects it on the command line.
+	key, name string
+	layer     layer
+	// cards is how often it comes in one deck. The faults that take long have few.
+	cards int
+	needs ledger.Path
+	cause func(blow, context.Context) error
 }
 
+// layer is what a fault breaks. Two faults can come at once if their layers differ.
+type layer int
+
+const (
+	alone layer = iota
+	servers
+	replicas
+	links
+	entities
+)
+
 var faults = []fault{
-	{"kill a server", killServers(1)},
-	{"kill two servers", killServers(2)},
-	{"kill every server", killServers(3)},
-	{"freeze a server", (*site).freezeServer},
-	{"kill a replica", endReplicas(os.Kill, 1)},
-	{"kill every replica", endReplicas(os.Kill, 100)},
-	{"stop a replica", endReplicas(syscall.SIGTERM, 1)},
-	{"step the stream's leader down", stepDown("STREAM.LEADER.STEPDOWN." + queue)},
-	{"step the consumer's leader down", stepDown("CONSUMER.LEADER.STEPDOWN." + queue + "." + consumer)},
-	{"cut a replica's links", (*site).cutLinks},
-	{"slow a replica's links", (*site).slowLinks},
-	{"delete the consumer", (*site).deleteConsumer},
-	{"fill the DLQ", (*site).fillDLQ},
+	{key: "server", name: "kill a server", layer: servers, cards: 4, cause: killServers(1)},
+	{key: "servers", name: "kill two servers", layer: servers, cards: 2, cause: killServers(2)},
+	{key: "cluster", name: "kill every server", layer: servers, cards: 2, cause: killServers(3)},
+	{key: "freeze-server", name: "freeze a server", layer: servers, cards: 3, cause: blow.freezeServer},
+	{key: "disk", name: "restart a server with an empty disk", layer: servers, cards: 3, cause: blow.emptyDisk},
+	{key: "replica", name: "kill a replica", layer: replicas, cards: 6, cause: endReplicas(os.Kill, 1)},
+	{key: "replicas", name: "kill every replica", layer: replicas, cards: 3, cause: endReplicas(os.Kill, 4)},
+	{key: "stop", name: "stop a replica", layer: replicas, cards: 6, cause: endReplicas(syscall.SIGTERM, 1)},
+	{key: "freeze-replica", name: "freeze a replica", layer: replicas, cards: 3, cause: blow.freezeReplica},
+	{key: "deploy", name: "deploy a new handler", cards: 3, cause: blow.deployHandler},
+	{key: "away", name: "keep a subscriber away", cards: 1, cause: blow.keepSubscriberAway},
+	{key: "killer", name: "send a message that kills its process", cards: 1, cause: blow.sendKiller},
+	{key: "cut", name: "cut a replica's links", layer: links, cards: 6, cause: blow.cutLinks},
+	{key: "slow", name: "slow a replica's links", layer: links, cards: 6, cause: blow.slowLinks},
+	{key: "stall", name: "stall a replica's link", cards: 2, cause: blow.stallLink},
+	{key: "database", name: "take the database away", cards: 1, needs: ledger.Inbox, cause: blow.takeDatabaseAway},
+	{key: "stream-leader", name: "step a stream's leader down", layer: entities, cards: 8, cause: blow.stepStreamDown},
+	{key: "consumer-leader", name: "step a consumer's leader down", layer: entities, cards: 8, cause: blow.stepConsumerDown},
+	{key: "consumer", name: "delete a consumer", layer: entities, cards: 4, cause: blow.deleteConsumer},
+	{key: "dlq", name: "fill the DLQ", cards: 3, cause: blow.fillDLQ},
+	{key: "log", name: "fill a stream", cards: 4, needs: ledger.Trimmed, cause: blow.fillLog},
 }
+
+// twoAtOnce and upgrade are apart from the others, since one draws on them and the other
+// can only come first.
+var (
+	twoAtOnce = fault{key: "two", name: "two at once", cards: 10, cause: blow.causeTwo}
+	upgrade   = fault{name: "upgrade from " + lastRelease, cause: blow.upgradeServices}
+)
+
+func allFaults() []fault { return append(slices.Clone(faults), twoAtOnce) }
+
+func faultKeys() string {
+	var keys []string
+	for _, f := range allFaults() {
+		keys = append(keys, f.key)
+	}
+	return strings.Join(keys, ",")
+}
+
+func faultsByKey(list string) (chosen []fault, err error) {
+	all := allFaults()
+	for key := range strings.FieldsFuncSeq(list, func(r rune) bool { return r == ',' }) {
+		i := slices.IndexFunc(all, func(f fault) bool { return f.key == key })
+		if i < 0 {
+			return nil, fmt.Errorf("-only names the fault %q, which is none of %s", key, faultKeys())
+		}
+		chosen = append(chosen, all[i])
+	}
+	return chosen, nil
+}
+
+// deal draws faults from shuffled decks.
+func (s *site) deal() (hand []fault) {
+	var deck []fault
+	for _, f := range allFaults() {
+		if s.has(f.needs) {
+			deck = append(deck, slices.Repeat([]fault{f}, f.cards)...)
+		}
+	}
+	for len(hand) < s.faults {
+		hand = append(hand, pick(s.random, deck, s.faults-len(hand))...)
+	}
+	return hand
+}
+
+// wreak causes each fault as soon as the system has recovered from the one before.
+func (s *site) wreak(ctx context.Context, hand []fault) error {
+	if s.elections > 0 {
+		return s.compareElections(ctx)
+	}
+	if len(hand) == 0 {
+		hand = s.deal()
+	}
+	if s.released != "" {
+		hand = slices.Insert(hand, 0, upgrade)
+	}
+	for i, f := range hand {
+		if !s.has(f.needs) {
+			s.say("LEFT OUT: %s, which needs the path %v", f.name, f.needs)
+			continue
+		}
+		// Twenty faults take about as long as a message's default retries.
+		s.load.stubborn.Store(len(hand)-i > 20)
+		s.say("%s %d/%d: %s", time.Now().Format(time.TimeOnly), i+1, len(hand), f.name)
+		err := s.suffer(ctx, f)
+		if err != nil {
+			return fmt.Errorf("fault %d, %s: %w", i+1, f.name, err)
+		}
+	}
+	return nil
+}
+
+func (s *site) suffer(ctx context.Context, f fault) error {
+	err := f.cause(s.newBlow(s.random), ctx)
+	if err != nil {
+		return err
+	}
+	mended := time.Now()
+	err = s.awaitRecovery(ctx)
+	if err != nil {
+		return err
+	}
+	took := time.Since(mended)
+	s.recoveries[f.name] = append(s.recoveries[f.name], took)
+	s.say("\trecovered in %.1fs", took.Seconds())
+	// The next fault must not take the only node that has the latest messages.
+	return s.awaitCluster()
+}
+
+// blow is one occurrence of a fault. It has its own source of chance, so that two at once
+// do not disturb each other's draws.
+type blow struct {
+	*site
+	dice   *rand.Rand
+	length time.Duration
+}
+
+func (s *site) newBlow(from *rand.Rand) blow {
+	return blow{site: s, dice: rand.New(rand.NewPCG(from.Uint64(), 0)), length: time.Duration(200+from.IntN(2800)) * time.Millisecond}
+}
+
+// last waits for a multiple of the blow's length, which is up to 3 s.
+func (b blow) last(ctx context.Context, times int) { backoff.Sleep(ctx, time.Duration(times)*b.length) }
+
+func (b blow) causeTwo(ctx context.Context) error {
+	var pair []fault
+	for _, f := range pick(b.dice, faults, len(faults)) {
+		if f.layer != alone && len(pair) < 2 && (len(pair) == 0 || pair[0].layer != f.layer) {
+			pair = append(pair, f)
+		}
+	}
+	b.say("\t%s, and %s", pair[0].name, pair[1].name)
+	var both sync.WaitGroup
+	errs := make([]error, len(pair))
+	for i, f := range pair {
+		own := b.newBlow(b.dice)
+		both.Go(func() { errs[i] = f.cause(own, ctx) })
+	}
+	both.Wait()
+	return errors.Join(errs...)
+}
+
+func pick[T any](random *rand.Rand, from []T, n int) []T {
+	from = slices.Clone(from)
+	random.Shuffle(len(from), func(i, j int) { from[i], from[j] = from[j], from[i] })
+	return from[:min(n, len(from))]
+}
+
+func pickOne[T any](random *rand.Rand, from []T) T { return from[random.IntN(len(from))] }
 
 // recoveries has, for each kind of fault, the times from its mending to [site.awaitRecovery].
 type recoveries map[string][]time.Duration
 
-// wreak causes every kind of fault once, in a seeded order, before it repeats one.
-func (s *site) wreak(ctx context.Context, out io.Writer, count int) (recoveries, error) {
-	took := recoveries{}
-	var deck []int
-	for n := 1; n <= count; n++ {
-		if len(deck) == 0 {
-			deck = s.random.Perm(len(faults))
-		}
-		f, length := faults[deck[0]], time.Duration(200+s.random.IntN(2800))*time.Millisecond
-		deck = deck[1:]
-		began := time.Now()
-		err := f.cause(s, ctx, func() { backoff.Sleep(ctx, length) })
-		mended := time.Now()
-		if err == nil {
-			err = s.awaitRecovery(ctx)
-		}
-		recovery := time.Since(mended)
-		// The next fault must not take the only node that has the latest messages.
-		err = errors.Join(err, s.awaitCluster())
-		if err != nil {
-			return nil, fmt.Errorf("fault %d, %s: %w", n, f.name, err)
-		}
-		took[f.name] = append(took[f.name], recovery)
-		_, _ = fmt.Fprintf(out, "%s %s %d/%d: %s; recovered in %.1fs\n", began.Format(time.TimeOnly), s.mode, n, count, f.name, recovery.Seconds())
+func (r recoveries) count() (n int) {
+	for _, times := range r {
+		n += len(times)
 	}
-	return took, nil
+	return n
 }
 
 func (r recoveries) String() string {
-	text := fmt.Sprintf("%-34s %9s %9s %9s\n", "recovery from", "faults", "median", "longest")
+	var text strings.Builder
+	fmt.Fprintf(&text, "%-40s %6s %9s %9s\n", "recovery from", "faults", "median", "longest")
 	for _, name := range slices.Sorted(maps.Keys(r)) {
-		times := slices.Sorted(slices.Values(r[name]))
-		text += fmt.Sprintf("  %-32s %9d %8.1fs %8.1fs\n", name, len(times), times[len(times)/2].Seconds(), times[len(times)-1].Seconds())
+		fmt.Fprintf(&text, "%-40s %6d %8.1fs %8.1fs\n", name, len(r[name]), median(r[name]).Seconds(), slices.Max(r[name]).Seconds())
 	}
-	return text
+	return text.String()
 }
 
-func pick[T any](s *site, from []T, n int) []T {
-	from = slices.Clone(from)
-	s.random.Shuffle(len(from), func(i, j int) { from[i], from[j] = from[j], from[i] })
-	return from[:min(n, len(from))]
-}
-
-func outage[T any](victims []T, breakOne func(T), last func(), mend func(T) error) (err error) {
-	for _, victim := range victims {
-		breakOne(victim)
-	}
-	last()
-	for _, victim := range victims {
-		err = errors.Join(err, mend(victim))
-	}
-	return err
-}
-
-func killServers(n int) func(*site, context.Context, func()) error {
-	return func(s *site, _ context.Context, last func()) error {
-		return outage(pick(s, s.nodes, n), (*testbed.Node).Stop, last, (*testbed.Node).Start)
-	}
-}
-
-// freezeServer is a partition: nothing is closed, and nothing is answered.
-func (s *site) freezeServer(_ context.Context, last func()) error {
-	node := pick(s, s.nodes, 1)[0]
-	err := node.Signal(syscall.SIGSTOP)
-	for range 3 { // long enough, at times, for an election
-		last()
-	}
-	return errors.Join(err, node.Signal(syscall.SIGCONT))
-}
-
-func endReplicas(how os.Signal, n int) func(*site, context.Context, func()) error {
-	return func(s *site, _ context.Context, last func()) error {
-		return outage(pick(s, s.services, n), func(r *replica) { r.stop(how) }, last, (*replica).start)
-	}
-}
-
-func stepDown(endpoint string) func(*site, context.Context, func()) error {
-	return func(s *site, ctx context.Context, _ func()) error {
-		return insist(ctx, "the leader steps down", func(ctx context.Context) error {
-			reply, err := s.js.Conn().RequestWithContext(ctx, "$JS.API."+endpoint, nil)
-			if err == nil && !strings.Contains(string(reply.Data), `"success":true`) {
-				err = errors.New(string(reply.Data))
-			}
-			return err
-		})
-	}
-}
-
-func (s *site) cutLinks(_ context.Context, last func()) error {
-	return outage(pick(s, s.services, 1)[0].links, (*toxiproxy.Proxy).Stop, last, (*toxiproxy.Proxy).Start)
-}
-
-func (s *site) slowLinks(ctx context.Context, last func()) (err error) {
-	toxic := fmt.Sprintf(`{"name": "slow", "type": "latency", "stream": %q, "attributes": {"latency": %d}}`,
-		pick(s, []string{"upstream", "downstream"}, 1)[0], 100+s.random.IntN(1400))
-	mending := outage(pick(s, s.services, 1)[0].links, func(link *toxiproxy.Proxy) {
-		_, refusal := link.Toxics.AddToxicJson(strings.NewReader(toxic))
-		err = errors.Join(err, refusal)
-	}, last, func(link *toxiproxy.Proxy) error { return link.Toxics.RemoveToxic(ctx, "slow") })
-	return errors.Join(err, mending)
-}
-
-// deleteConsumer leaves the mending to an Auto service.
-func (s *site) deleteConsumer(ctx context.Context, last func()) error {
-	err := insist(ctx, "the consumer is deleted", func(ctx context.Context) error {
-		err := s.js.DeleteConsumer(ctx, queue, consumer)
-		if !errors.Is(err, natsjs.ErrConsumerNotFound) {
-			return err
-		}
-		return nil
-	})
-	if err != nil || s.mode == jetstream.Auto {
-		return err
-	}
-	last()
-	return s.provide(ctx)
-}
-
-// fillDLQ leaves the DLQ room for a few more letters, and has more than that fail.
-func (s *site) fillDLQ(ctx context.Context, last func()) error {
-	const room = 50 // a limit below what it holds would evict
-	limit := func(of func(held uint64) int64) error {
-		return insist(ctx, "the DLQ's limit is changed", func(ctx context.Context) error {
-			stream, err := s.js.Stream(ctx, deadLetters)
-			if err == nil {
-				info := stream.CachedInfo()
-				info.Config.MaxMsgs = of(info.State.Msgs)
-				_, err = s.js.UpdateStream(ctx, info.Config)
-			}
-			return err
-		})
-	}
-	err := limit(func(held uint64) int64 { return int64(held) + room })
-	if err != nil {
-		return err
-	}
-	poison := make([]posting, 3*room)
-	for i := range poison {
-		poison[i] = s.newPosting(true)
-	}
-	err = errors.Join(s.publish(ctx, poison...), await(ctx, patience, "dead letters are blocked", func() bool {
-		return slices.ContainsFunc(s.services, func(r *replica) bool {
-			h := r.health()
-			return len(h.Connections) > 0 && h.Connections[0].BlockedDeadLetters > 0
-		})
-	}))
-	last()
-	return errors.Join(err, limit(func(uint64) int64 { return -1 }))
+func median(times []time.Duration) time.Duration {
+	return slices.Sorted(slices.Values(times))[len(times)/2]
 }
