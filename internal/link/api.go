@@ -38,6 +38,13 @@ func (a API) Subject(endpoint string) string {
 // Call sends request to an endpoint as JSON, and decodes the answer into response.
 // Either may be nil. If the server refuses, the error is a [*natsjs.APIError].
 func (a API) Call(ctx context.Context, endpoint string, request, response any) error {
+	return a.call(ctx, a.Request, endpoint, request, response)
+}
+
+// requester is [Link.Request] or [Link.ask].
+type requester func(context.Context, *nats.Msg, time.Duration) (*nats.Msg, error)
+
+func (a API) call(ctx context.Context, send requester, endpoint string, request, response any) error {
 	msg := &nats.Msg{Subject: a.Subject(endpoint)}
 	if request != nil {
 		data, err := json.Marshal(request)
@@ -46,7 +53,7 @@ func (a API) Call(ctx context.Context, endpoint string, request, response any) e
 		}
 		msg.Data = data
 	}
-	reply, err := a.Request(ctx, msg, apiTimeout)
+	reply, err := send(ctx, msg, apiTimeout)
 	switch {
 	case errors.Is(err, nats.ErrNoResponders) && a.Domain != "":
 		return fmt.Errorf("%w in domain %q: check the domain's name and the leaf node's link", ErrNoJetStream, a.Domain)
@@ -99,7 +106,7 @@ func (a API) Account(ctx context.Context) (*natsjs.AccountInfo, error) {
 
 func get[T any](ctx context.Context, a API, endpoint string) (*T, error) {
 	var info T
-	err := a.Call(ctx, endpoint, nil, &info)
+	err := a.call(ctx, a.ask, endpoint, nil, &info)
 	if err != nil {
 		return nil, err
 	}

@@ -39,19 +39,19 @@ func (e *IncompleteError) Unwrap() error { return ErrIncomplete }
 // StreamsFor names the streams that have a subject overlapping pattern, whether
 // or not they answer.
 func (a API) StreamsFor(ctx context.Context, pattern string) ([]string, error) {
-	return list(ctx, a, "STREAM.NAMES", pattern, func(name string) string { return name })
+	return list(ctx, a, a.ask, "STREAM.NAMES", pattern, func(name string) string { return name })
 }
 
 // Streams lists the streams by name. If some do not answer, it returns the
 // others together with an [IncompleteError].
 func (a API) Streams(ctx context.Context) ([]*natsjs.StreamInfo, error) {
-	return list(ctx, a, "STREAM.LIST", "", func(s *natsjs.StreamInfo) string { return s.Config.Name })
+	return list(ctx, a, a.Request, "STREAM.LIST", "", func(s *natsjs.StreamInfo) string { return s.Config.Name })
 }
 
 // Consumers lists a stream's consumers by name. If some do not answer, it returns
 // the others together with an [IncompleteError].
 func (a API) Consumers(ctx context.Context, stream string) ([]*natsjs.ConsumerInfo, error) {
-	return list(ctx, a, "CONSUMER.LIST."+stream, "", func(c *natsjs.ConsumerInfo) string { return c.Name })
+	return list(ctx, a, a.Request, "CONSUMER.LIST."+stream, "", func(c *natsjs.ConsumerInfo) string { return c.Name })
 }
 
 type listRequest struct {
@@ -103,13 +103,13 @@ func RequireLeader(stream *natsjs.StreamInfo) error {
 }
 
 // list reads every page of an endpoint, and returns the entries sorted by name.
-func list[T any](ctx context.Context, a API, endpoint, pattern string, nameOf func(T) string) ([]T, error) {
+func list[T any](ctx context.Context, a API, send requester, endpoint, pattern string, nameOf func(T) string) ([]T, error) {
 	found := map[string]T{}
 	seen := map[string]bool{}
 	gapless := true
 	for offset := 0; ; {
 		var p page[T]
-		err := a.Call(ctx, endpoint, listRequest{offset, pattern}, &p)
+		err := a.call(ctx, send, endpoint, listRequest{offset, pattern}, &p)
 		if err != nil {
 			return nil, err
 		}

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+	"sync"
 	"time"
 
 	"github.com/nats-io/nats.go"
@@ -22,13 +23,18 @@ const (
 	// stagedRetry is how long a cluster may hold a message's ID without the message,
 	// before the message is given a new ID.
 	stagedRetry = time.Second
+	// inquiryWait is how long the next try waits to learn whether there is a stream.
+	inquiryWait = 100 * time.Millisecond
 )
 
 // Republish goes on with a publish whose first try failed with err.
 func (a API) Republish(ctx context.Context, msg *nats.Msg, err error) (Ack, error) {
 	ctx, cancel := WithDefaultTimeout(ctx)
 	defer cancel()
+	ctx, endInquiry := context.WithCancel(ctx)
 	r := retry{api: a, msg: msg}
+	defer r.inquirer.Wait()
+	defer endInquiry()
 	delay := backoff.Backoff{Min: 20 * time.Millisecond, Max: 500 * time.Millisecond}
 	var ack Ack
 	for {
@@ -66,6 +72,14 @@ type retry struct {
 	resent bool
 	// These are when the waits for blindRetry and stagedRetry began, or zero.
 	blindSince, stagedSince time.Time
+	// inquiry is nil unless the server is being asked which streams take the subject.
+	inquiry  chan takers
+	inquirer sync.WaitGroup
+}
+
+type takers struct {
+	names []string
+	err   error
 }
 
 // judge returns the error to give up with, or nil if another try may succeed.
@@ -118,7 +132,7 @@ func (r *retry) findEarlierCopy(ctx context.Context, conflict error) (Ack, error
 // unheard says that the server reported no subscriber, rather than timing out.
 func (r *retry) judgeSilence(ctx context.Context, unheard bool) error {
 	if r.blindSince.IsZero() {
-		names, err := r.api.StreamsFor(ctx, r.msg.Subject)
+		names, err := r.inquire(ctx)
 		switch {
 		case err == nil && len(names) == 0:
 			return fmt.Errorf("%w: has the receiving service started, and does its prefix match? For a topic, name it in Module.Publishes", ErrNoStream)
@@ -131,6 +145,27 @@ func (r *retry) judgeSilence(ctx context.Context, unheard bool) error {
 		return fmt.Errorf("%w: none answered for %v", ErrNoStream, blindRetry)
 	}
 	return nil
+}
+
+// inquire asks which streams take the subject. The answer needs the cluster's own leader,
+// whose election can take longer than the stream's, so the tries do not wait for it: a
+// slow one is [nats.ErrTimeout] now, and is returned by a later call.
+func (r *retry) inquire(ctx context.Context) ([]string, error) {
+	if r.inquiry == nil {
+		inquiry, subject := make(chan takers, 1), r.msg.Subject
+		r.inquiry = inquiry
+		r.inquirer.Go(func() {
+			names, err := r.api.StreamsFor(ctx, subject)
+			inquiry <- takers{names, err}
+		})
+	}
+	select {
+	case found := <-r.inquiry:
+		r.inquiry = nil
+		return found.names, found.err
+	case <-time.After(inquiryWait):
+		return nil, nats.ErrTimeout
+	}
 }
 
 // outliveStagedID gets past clusters before 2.12, which keep the ID of a message

@@ -1,0 +1,70 @@
+package network_test
+
+import (
+	"context"
+	"strings"
+	"sync/atomic"
+	"testing"
+
+	"github.com/nats-io/nats.go"
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/jetbind/jetbind/internal/dev/e2e"
+)
+
+// A cluster drops the requests that arrive during an election. To choose which ones,
+// these tests answer for a domain that no server has.
+
+func TestAReadThatAnElectionDropsIsSentAgain(t *testing.T) {
+	t.Parallel()
+	w := e2e.NewWorld(t)
+	api := e2e.LinkTo(t, w.Nodes[0].URL(), "electing")
+	var reads, writes atomic.Int32
+	_, err := api.Conn.Subscribe(api.Subject(">"), func(msg *nats.Msg) {
+		if strings.Contains(msg.Subject, "PURGE") {
+			writes.Add(1)
+			return
+		}
+		isDropped := reads.Add(1) <= 2
+		if !isDropped {
+			assert.NoError(t, msg.Respond([]byte(`{"name": "billing"}`)))
+		}
+	})
+	require.NoError(t, err)
+	ctx, cancel := context.WithCancel(t.Context())
+	purged := make(chan error)
+	go func() { purged <- api.Call(ctx, "STREAM.PURGE.orders", nil, nil) }()
+	e2e.Eventually(t, "the write is sent", func() bool { return writes.Load() > 0 })
+
+	consumer, err := api.Consumer(ctx, "orders", "billing")
+	require.NoError(t, err)
+	assert.Equal(t, "billing", consumer.Name)
+	cancel()
+	assert.Error(t, <-purged)
+	assert.EqualValues(t, 1, writes.Load(), "a write is never repeated")
+}
+
+func TestAPublishDoesNotWaitForTheClustersOwnLeader(t *testing.T) {
+	t.Parallel()
+	w := e2e.NewWorld(t)
+	api := e2e.LinkTo(t, w.Nodes[0].URL(), "electing")
+	var inquiries atomic.Int32
+	_, err := api.Conn.Subscribe(api.Subject("STREAM.NAMES"), func(*nats.Msg) {
+		isFirst := inquiries.Add(1) == 1
+		if !isFirst {
+			return
+		}
+		// The stream has its leader now, while the question stays unanswered.
+		_, err := api.Conn.Subscribe("orders.placed", func(msg *nats.Msg) {
+			assert.NoError(t, msg.Respond([]byte(`{"stream": "orders", "seq": 7}`)))
+		})
+		assert.NoError(t, err)
+	})
+	require.NoError(t, err)
+
+	ack, err := api.Publish(t.Context(), &nats.Msg{Subject: "orders.placed"})
+	require.NoError(t, err)
+	assert.EqualValues(t, 7, ack.Sequence)
+	assert.Less(t, inquiries.Load(), int32(10), "the publish waited until the question had been given up")
+}
