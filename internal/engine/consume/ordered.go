@@ -22,6 +22,10 @@ const orderedBatch = 512
 // movingStarts would mean a later message if they were asked for again.
 var movingStarts = []natsjs.DeliverPolicy{natsjs.DeliverNewPolicy, natsjs.DeliverLastPolicy, natsjs.DeliverLastPerSubjectPolicy}
 
+// createPatience is how long the tries to create a consumer wait, but for the last, which
+// waits as long as any request so that a slow link gets through.
+var createPatience = []time.Duration{time.Second, time.Second, 2 * time.Second}
+
 var errGap = errors.New("a message was lost on its way from the server")
 
 // Ordered is the source of messages that one replica handles in sequence. It reads
@@ -62,7 +66,6 @@ type Ordered struct {
 // Open creates a consumer at the reader's position in stream.
 func (o *Ordered) Open(ctx context.Context, stream *natsjs.StreamInfo) error {
 	config := o.Config
-	config.Name += nuid.Next()
 	config.ReplayPolicy = natsjs.ReplayInstantPolicy // keepOriginalGap does the pacing.
 	renumbered := o.placed && o.isRenumbered(stream)
 	if renumbered {
@@ -91,7 +94,23 @@ func (o *Ordered) Open(ctx context.Context, stream *natsjs.StreamInfo) error {
 	return nil
 }
 
-func createEphemeral(ctx context.Context, api link.API, stream string, config natsjs.ConsumerConfig) (*natsjs.ConsumerInfo, error) {
+// createEphemeral takes the config's name for a prefix. A cluster may place the consumer on
+// a server that has died, and then never answers. So a try that goes unanswered is soon
+// followed by another under a new name, which is placed anew. What it leaves expires.
+func createEphemeral(ctx context.Context, api link.API, stream string, config natsjs.ConsumerConfig) (info *natsjs.ConsumerInfo, err error) {
+	for _, patience := range createPatience {
+		try, cancel := context.WithTimeout(ctx, patience)
+		info, err = createUnderNewName(try, api, stream, config)
+		cancel()
+		if !errors.Is(err, context.DeadlineExceeded) || ctx.Err() != nil {
+			return info, err
+		}
+	}
+	return createUnderNewName(ctx, api, stream, config)
+}
+
+func createUnderNewName(ctx context.Context, api link.API, stream string, config natsjs.ConsumerConfig) (*natsjs.ConsumerInfo, error) {
+	config.Name += nuid.Next()
 	endpoint := "CONSUMER.CREATE." + stream + "." + config.Name
 	if config.FilterSubject != "" {
 		endpoint += "." + config.FilterSubject

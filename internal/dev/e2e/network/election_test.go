@@ -1,16 +1,19 @@
 package network_test
 
 import (
+	"cmp"
 	"context"
 	"strings"
 	"sync/atomic"
 	"testing"
 
 	"github.com/nats-io/nats.go"
+	natsjs "github.com/nats-io/nats.go/jetstream"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
 	"github.com/jetbind/jetbind/internal/dev/e2e"
+	"github.com/jetbind/jetbind/internal/engine/consume"
 )
 
 // A cluster drops the requests that arrive during an election. To choose which ones,
@@ -67,4 +70,21 @@ func TestAPublishDoesNotWaitForTheClustersOwnLeader(t *testing.T) {
 	require.NoError(t, err)
 	assert.EqualValues(t, 7, ack.Sequence)
 	assert.Less(t, inquiries.Load(), int32(10), "the publish waited until the question had been given up")
+}
+
+func TestAnOrderedConsumerThatIsPlacedOnADeadServerIsMadeAgain(t *testing.T) {
+	t.Parallel()
+	w := e2e.NewWorld(t)
+	api := e2e.LinkTo(t, w.Nodes[0].URL(), "electing")
+	var onDeadServer string
+	_, err := api.Conn.Subscribe(api.Subject("CONSUMER.CREATE.>"), func(msg *nats.Msg) {
+		onDeadServer = cmp.Or(onDeadServer, msg.Subject)
+		if msg.Subject != onDeadServer {
+			assert.NoError(t, msg.Respond([]byte(`{"num_pending": 0}`)))
+		}
+	})
+	require.NoError(t, err)
+
+	reader := consume.Ordered{API: api, Config: natsjs.ConsumerConfig{Name: "reader"}, CaughtUp: func() {}}
+	assert.NoError(t, reader.Open(t.Context(), &natsjs.StreamInfo{Config: natsjs.StreamConfig{Name: "log"}}))
 }
