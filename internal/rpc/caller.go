@@ -22,6 +22,10 @@ import (
 // ErrNoResponder means that no service takes the command.
 var ErrNoResponder = errors.New("no service answers the command")
 
+// resendLimit is for how long a command is sent again when its stream does not confirm it.
+// A command stream remembers an ID for 30 s, and a copy that came later would run again.
+const resendLimit = 20 * time.Second
+
 // Caller sends commands over one connection, and matches the replies to them. It does
 // not use the link's requests, which end at the first answer: a command that a stream
 // also captures is answered twice, by the stream and then by the handler.
@@ -53,6 +57,8 @@ type call struct {
 	inbox   *inbox
 	// answers has room for a stream's ack and the reply.
 	answers chan answer
+	// stopResending is nil unless the command is being sent again. Caller.mu guards it.
+	stopResending func()
 }
 
 // answer is a message or an error.
@@ -156,10 +162,14 @@ func (c *Caller) onReply(msg *nats.Msg) {
 		token = msg.Header.Get(wire.CorrelationID)
 	}
 	c.mu.Lock()
+	defer c.mu.Unlock()
 	waiting := c.pending[token]
-	c.mu.Unlock()
-	if waiting != nil {
-		waiting.notify(answer{msg: msg})
+	if waiting == nil {
+		return
+	}
+	waiting.notify(answer{msg: msg})
+	if waiting.stopResending != nil {
+		waiting.stopResending()
 	}
 }
 
@@ -258,7 +268,10 @@ func (c *Caller) Store(ctx context.Context, msg *nats.Msg) (link.Ack, *nats.Msg,
 	defer c.end(waiting)
 	msg.Header.Set(wire.CorrelationID, waiting.token)
 	msg.Header.Set(wire.ReplyTo, c.stored.subject)
-	ack, err := c.api.Publish(ctx, msg)
+	ack, err := c.api.PublishOnce(ctx, msg)
+	if err != nil {
+		ack, err = c.resend(ctx, waiting, msg, err)
+	}
 	switch {
 	case errors.Is(err, link.ErrNoStream):
 		return ack, nil, fmt.Errorf("%w in jetstream mode: %w", ErrNoResponder, err)
@@ -269,4 +282,25 @@ func (c *Caller) Store(ctx context.Context, msg *nats.Msg) (link.Ack, *nats.Msg,
 	}
 	reply, err := waiting.next(ctx)
 	return ack, reply, err
+}
+
+// resend goes on with a command whose first try failed with err. A reply proves that the
+// command was stored, so it ends the tries with no error and an empty ack.
+func (c *Caller) resend(ctx context.Context, waiting *call, msg *nats.Msg, err error) (link.Ack, error) {
+	resending, stop := context.WithTimeout(ctx, resendLimit)
+	defer stop()
+	c.mu.Lock()
+	waiting.stopResending = stop
+	c.mu.Unlock()
+	if len(waiting.answers) > 0 {
+		return link.Ack{}, nil
+	}
+	ack, err := c.api.Republish(resending, msg, err)
+	switch {
+	case err == nil, len(waiting.answers) > 0:
+		return ack, nil
+	case resending.Err() != nil && ctx.Err() == nil:
+		return ack, fmt.Errorf("its stream did not confirm the command within %v, so it may or may not run: %w", resendLimit, err)
+	}
+	return ack, err
 }

@@ -6,6 +6,7 @@ import (
 	"strings"
 	"sync/atomic"
 	"testing"
+	"time"
 
 	"github.com/nats-io/nats.go"
 	natsjs "github.com/nats-io/nats.go/jetstream"
@@ -14,6 +15,8 @@ import (
 
 	"github.com/jetbind/jetbind/internal/dev/e2e"
 	"github.com/jetbind/jetbind/internal/engine/consume"
+	"github.com/jetbind/jetbind/internal/rpc"
+	"github.com/jetbind/jetbind/internal/wire"
 )
 
 // A cluster drops the requests that arrive during an election. To choose which ones,
@@ -87,4 +90,32 @@ func TestAnOrderedConsumerThatIsPlacedOnADeadServerIsMadeAgain(t *testing.T) {
 
 	reader := consume.Ordered{API: api, Config: natsjs.ConsumerConfig{Name: "reader"}, CaughtUp: func() {}}
 	assert.NoError(t, reader.Open(t.Context(), &natsjs.StreamInfo{Config: natsjs.StreamConfig{Name: "log"}}))
+}
+
+// A stream forgets a command's ID after 30 s, and would store a later copy to run again.
+func TestACommandThatIsNotConfirmedIsNotSentForLong(t *testing.T) {
+	t.Parallel()
+	w := e2e.NewWorld(t)
+	api := e2e.LinkTo(t, w.Nodes[0].URL(), "electing")
+	caller := rpc.NewCaller(api, "shop")
+	defer caller.Close()
+	var answered atomic.Int32
+	_, err := api.Conn.Subscribe("stock.*", func(msg *nats.Msg) {
+		if msg.Subject == "stock.answered" {
+			answered.Add(1)
+			assert.NoError(t, api.Conn.PublishMsg(&nats.Msg{Subject: msg.Header.Get(wire.ReplyTo), Header: msg.Header, Data: []byte("12")}))
+		}
+	})
+	require.NoError(t, err)
+	ctx, cancel := context.WithTimeout(t.Context(), 3*time.Minute)
+	defer cancel()
+
+	_, reply, err := caller.Store(ctx, nats.NewMsg("stock.answered"))
+	require.NoError(t, err)
+	assert.Equal(t, "12", string(reply.Data))
+	assert.EqualValues(t, 1, answered.Load(), "the reply proves that it was stored")
+
+	_, _, err = caller.Store(ctx, nats.NewMsg("stock.unanswered"))
+	assert.ErrorIs(t, err, context.DeadlineExceeded)
+	assert.ErrorContains(t, err, "did not confirm the command within 20s")
 }
