@@ -11,7 +11,8 @@ const (
 	// ever. All that a crash leaves behind is the count of deliveries, which rises for
 	// every message that was held. So after a crash, those that were delivered this often
 	// run one at a time, oldest first. The harmless ones are then acked, which makes the
-	// killer the oldest, and the oldest is given up if the crashes still go on.
+	// killer the oldest, and the oldest is given up if the crashes still go on. The
+	// deliveries that a [Note] accounts for were no crashes, and do not count.
 	suspectFrom = 6
 	killerFrom  = 10
 )
@@ -29,8 +30,19 @@ type Survey struct {
 type Note struct {
 	// Serial is that of the term's last delivery.
 	Serial uint64 `json:"serial"`
+	// Harmless is how many deliveries of each message up to Sequence ended in no crash.
+	Harmless int    `json:"harmless,omitempty"`
+	Sequence uint64 `json:"sequence,omitempty"`
 	// Failed is by sequence.
 	Failed map[uint64]Failed `json:"failed,omitempty"`
+}
+
+// unexplained is how many of a message's deliveries the note does not account for.
+func (n Note) unexplained(sequence uint64, deliveries int) int {
+	if sequence > n.Sequence {
+		return deliveries
+	}
+	return deliveries - n.Harmless
 }
 
 // Failed is the progress of a message through its retries.
@@ -96,8 +108,9 @@ func (t *Term[T]) openIfWhole(now time.Duration) {
 		if known && m.Deliveries > 1 { // After a rewind, a message starts afresh.
 			m.Failures, m.due = failed.Failures, now+failed.Wait
 		}
-		m.suspect = t.fence.crashed && m.Deliveries >= suspectFrom
-		m.Killer = t.fence.crashed && m.Deliveries >= killerFrom && i == 0
+		unexplained := t.fence.note.unexplained(m.Sequence, m.Deliveries)
+		m.suspect = t.fence.crashed && unexplained >= suspectFrom
+		m.Killer = t.fence.crashed && unexplained >= killerFrom && i == 0
 		t.schedule.add(m)
 	}
 }
@@ -105,13 +118,16 @@ func (t *Term[T]) openIfWhole(now time.Duration) {
 func (t *Term[T]) note(now time.Duration) Note {
 	if t.fence.missing > 0 { // It has run nothing, so what it was told still holds.
 		note := t.fence.note
+		note.Harmless++
+		note.Sequence = t.newest
 		if !t.fence.crashed {
 			note.Serial = t.serial
 		}
 		return note
 	}
-	note := Note{Serial: t.serial, Failed: map[uint64]Failed{}}
+	note := Note{Serial: t.serial, Sequence: t.newest, Failed: map[uint64]Failed{}}
 	for _, m := range t.held {
+		note.Harmless = max(note.Harmless, m.Deliveries)
 		if m.Failures > 0 {
 			note.Failed[m.Sequence] = Failed{Failures: m.Failures, Wait: max(m.due-now, 0)}
 		}

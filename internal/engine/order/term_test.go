@@ -157,6 +157,27 @@ func TestOnlyTheMessageThatKillsItsProcessIsGivenUp(t *testing.T) {
 	assert.Equal(t, []uint64{killer}, givenUp)
 }
 
+func TestHandoversDoNotCountTowardALaterCrash(t *testing.T) {
+	t.Parallel()
+	const handovers = 12
+	// An election can end a term before its fence has opened.
+	for name, unacked := range map[string]int{"open": 1, "fenced": 2} {
+		var note order.Note
+		for i := range handovers {
+			d := begin(order.Survey{Serial: uint64(i), Sequence: 2, Unacked: unacked}, note)
+			d.give(1, "a", i+1)
+			d.Retire()
+			_, note = d.HandBack(0)
+		}
+		isGivenUpAfter := func(crashes int) bool {
+			d := begin(order.Survey{Serial: 100, Sequence: 2, Unacked: 1}, note)
+			return d.give(1, "a", handovers+crashes+1).Killer
+		}
+		assert.False(t, isGivenUpAfter(8), name)
+		assert.True(t, isGivenUpAfter(9), name)
+	}
+}
+
 func TestOneLeaseThatRunsOutEndsTheTerm(t *testing.T) {
 	t.Parallel()
 	d := begin(order.Survey{}, order.Note{})
