@@ -1,0 +1,39 @@
+package ownership_test
+
+import (
+	"context"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	natsjs "github.com/nats-io/nats.go/jetstream"
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/jetbind/jetbind/internal/dev/e2e"
+	"github.com/jetbind/jetbind/internal/dev/testbed"
+	"github.com/jetbind/jetbind/provisioning"
+)
+
+// A migration recreates the consumers that it has listed, so one that it cannot see would be lost.
+func TestMigrationDoesNotGoOnWithoutAConsumerThatIsOffline(t *testing.T) {
+	t.Parallel()
+	e := newEstate(e2e.NewCluster(t), t, "orders")
+	e.apply(e.yaml(false, "retention: limits", ""))
+	e.fill(1, 3)
+	e.addConsumer(natsjs.ConsumerConfig{Durable: "frail", Replicas: 1})
+	created, host := e.Stream(e.name).Created, e.Consumer(e.name, "frail").Cluster.Leader
+	e.Nodes[slices.IndexFunc(e.Nodes, func(n *testbed.Node) bool { return n.Name == host })].Stop()
+
+	needs := e.plan(e.yaml(true, "retention: limits, storage: memory", ""))
+	e2e.Eventually(t, "the migration says what it waits for", func() bool {
+		ctx, cancel := context.WithTimeout(t.Context(), 3*time.Second)
+		defer cancel()
+		_, err := provisioning.Apply(ctx, e.Conn(), needs)
+		require.Error(t, err)
+		return strings.Contains(err.Error(), "offline or not answering: frail")
+	})
+	assert.WithinDuration(t, created, e.Stream(e.name).Created, time.Millisecond)
+	assert.EqualValues(t, 3, e.Stream(e.name).State.Msgs)
+}
