@@ -127,7 +127,7 @@ func TestAnOfflineConsumerStopsTheTrimming(t *testing.T) {
 			return false
 		}
 		consumers := report.Streams[0].Consumers
-		return consumers[0].State == status.OK && consumers[1] == status.Consumer{Name: "single", State: status.Unavailable}
+		return consumers[0].State == status.OK && assert.ObjectsAreEqual(status.Consumer{Name: "single", State: status.Unavailable}, consumers[1])
 	})
 }
 
