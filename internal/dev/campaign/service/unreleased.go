@@ -23,8 +23,8 @@ const (
 	Trimmed  jetstream.Topic[ledger.Message] = SmallLog + ".measured"
 )
 
+// SmallLog is a stream that holds only SmallLogSize messages.
 const (
-	// SmallLog is a stream that holds only SmallLogSize messages.
 	SmallLog     = "sensors"
 	SmallLogSize = 1000
 )
