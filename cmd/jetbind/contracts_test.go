@@ -146,7 +146,7 @@ func BenchmarkContractsOf200Plans(b *testing.B) {
 			for b.Loop() {
 				var stdout strings.Builder
 				run(b.Context(), append([]string{"contracts"}, args...), nil, &stdout, io.Discard)
-				require.Regexp(b, "^checked 5000 pairs .*: no findings\n$", stdout.String())
+				require.Regexp(b, "^checked 5,000 pairs .*: no findings\n$", stdout.String())
 			}
 		})
 	}

@@ -27,7 +27,7 @@ type (
 		V T `json:",omitempty"`
 	}
 	inString[T any] struct {
-		V T `json:",string"`
+		V T `json:",string"` //nolint:staticcheck // T is always a type that takes the option.
 	}
 	chain[T any] struct {
 		V    T
@@ -61,9 +61,9 @@ func TestEachMismatchIsFoundAndItsNearMissIsNot(t *testing.T) {
 	}{
 		{struct{ A, B int }{}, struct{ A int }{}, ""},
 		{struct{ A int }{}, struct{ A, B int }{}, "missing B"},
-		{struct{ Id int }{}, struct{ ID int }{}, ""},
-		{struct{ Id string }{}, struct{ ID int }{}, "undecodable ID"},
-		{struct{ ID int }{}, struct{ ID, Id int }{}, "missing Id"},
+		{struct{ Userid int }{}, struct{ UserID int }{}, ""},
+		{struct{ Userid string }{}, struct{ UserID int }{}, "undecodable UserID"},
+		{struct{ UserID int }{}, struct{ UserID, Userid int }{}, "missing Userid"},
 		{struct{}{}, of[*int]{}, ""},
 		{struct{}{}, omitted[int]{}, ""},
 		{struct{}{}, struct{ *Note }{}, ""},
@@ -103,7 +103,7 @@ func TestEachMismatchIsFoundAndItsNearMissIsNot(t *testing.T) {
 
 func TestTheReadingDecidesWhatIsNeeded(t *testing.T) {
 	t.Parallel()
-	assert.Equal(t, "missing ID", compare(t, struct{ Id int }{}, struct{ ID int }{}, schema.Reading{}))
+	assert.Equal(t, "missing UserID", compare(t, struct{ Userid int }{}, struct{ UserID int }{}, schema.Reading{}))
 	assert.Equal(t, "absent V", compare(t, omitted[int]{}, of[int]{}, schema.Reading{Validates: true}))
 	assert.Equal(t, "absent V", compare(t, omitted[*int]{}, of[int]{}, schema.Reading{Validates: true}))
 	assert.Empty(t, compare(t, omitted[int]{}, omitted[int]{}, schema.Reading{Validates: true}))

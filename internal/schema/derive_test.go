@@ -49,7 +49,7 @@ type (
 		Stamp    `json:"stamp"`
 		Shadowed bool
 		Skipped  int `json:"-"`
-		Dash     int `json:"-,"`
+		Dash     int `json:"-,"` //nolint:staticcheck // This odd name is what is tested.
 	}
 
 	// Money has its own form, and says which.
