@@ -42,7 +42,7 @@ func (e entity) checkOrder() {
 			Fix:     e.editConsumer(func(c *natsjs.ConsumerConfig) { c.BackOff = nil }),
 		})
 	}
-	if c.PinnedTTL > c.AckWait && c.AckWait > 0 && e.Action == plan.Bound {
+	if c.PinnedTTL > max(c.AckWait, wanted.PinnedTTL) && e.Action == plan.Bound {
 		e.warn(Finding{
 			Code:    CodeTakeoverSlow,
 			Problem: "when a replica dies, all keys wait for its pin to expire, which takes longer than ack_wait",

@@ -34,15 +34,16 @@ func TestWhatCannotKeepOrderIsAMistake(t *testing.T) {
 		"more than one takes a log":                  {"events: {partitions: 2}", ordered},
 		"must be at most 64":                         {"broadcast: {partitions: 65}", ordered},
 		"needs the DLQ":                              {"dlq: {disabled: true}", ordered},
-		"ack_extension.interval: has no effect":      {"events: {ack_extension: {interval: 1s}}", ordered},
+		"default.partitions":                         {"subscriptions: {default: {partitions: 2}}", ordered},
 		"ends like that of a partition":              {"events: {consumer: {durable_name: part_1of2}}", ordered},
 	} {
 		cfg, err := jetstream.ParseConfig([]byte("name: orders\nservers: [nats://localhost]\n" + c.yaml))
 		require.NoError(t, err)
 		m, err := jetstream.NewModule(cfg)
-		require.NoError(t, err)
-		c.register(m)
-		_, err = m.Plan()
+		if err == nil {
+			c.register(m)
+			_, err = m.Plan()
+		}
 		require.ErrorIs(t, err, jetstream.ErrInvalidConfig, mistake)
 		require.ErrorContains(t, err, mistake)
 	}

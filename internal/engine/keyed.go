@@ -31,6 +31,7 @@ type team struct {
 type teams struct {
 	mu     sync.Mutex
 	byName map[string]team
+	closed bool
 }
 
 // teamOf makes a subscription's team when the first of its partitions asks.
@@ -40,6 +41,9 @@ func (w *workload) teamOf(s plan.Subscription) (team, error) {
 	t, exists := w.teams.byName[s.Name]
 	if exists {
 		return t, nil
+	}
+	if w.teams.closed { // Its stream has appeared during the stop.
+		return team{}, context.Canceled
 	}
 	on := wire.RosterSubject(s.Stream, s.Consumer.Name())
 	members, err := roster.Join(w.api, on, s.Partitions(), func(denial error) {
@@ -63,6 +67,7 @@ func (w *workload) teamOf(s plan.Subscription) (team, error) {
 func (all *teams) close() {
 	all.mu.Lock()
 	defer all.mu.Unlock()
+	all.closed = true
 	for _, t := range all.byName {
 		t.roster.Close()
 		t.crew.Close()

@@ -89,7 +89,6 @@ func (s *subscription) checkOrder(problems *configfile.Problems, c *connection, 
 		{keepsOrder && hasBatches, "", "a batch handler cannot have OrderBy, or share a subscription with a handler that has it"},
 		{keepsOrder && isQueue && c.DLQ.Disabled, "",
 			"OrderBy on a workqueue needs the DLQ, or a message that has failed for good would hold up its key for ever"},
-		{keepsOrder && s.config.AckExtension.Interval != 0, ".ack_extension.interval", "has no effect with OrderBy, where it follows from consumer.ack_wait"},
 		{keepsOrder && looksLikePartition > 1, "", "the name of its consumer ends like that of a partition, as in _1of2; choose another"},
 	})
 }

@@ -52,4 +52,7 @@ func (c *connection) checkDefaultSubscription(problems *configfile.Problems) {
 	if statedIn(c.Subscriptions[defaultSubscription].Consumer).has("durable_name") {
 		problems.Add(c.path+"subscriptions.default.consumer.durable_name", "each subscription needs a consumer of its own; set this under the subscription's name")
 	}
+	if c.Subscriptions[defaultSubscription].Partitions > 1 {
+		problems.Add(c.path+"subscriptions.default.partitions", "a subscription's number cannot be changed in passing; set this under the subscription's name")
+	}
 }

@@ -30,7 +30,9 @@ func New(cfg jetstream.Config, journal *log.Logger) (*Service, error) {
 		return nil, err
 	}
 	s := &Service{Module: m, journal: journal}
-	contracts.OrderPlaced.Subscribe(m, "pack", s.pack)
+	// One customer's orders are packed in turn, and those of different customers at once.
+	byCustomer := jetstream.OrderBy(func(msg *jetstream.Message[contracts.Order]) string { return msg.Data.Customer })
+	contracts.OrderPlaced.Subscribe(m, "pack", s.pack, byCustomer)
 	contracts.PaymentReceived.Subscribe(m, "ship", s.ship)
 	return s, nil
 }

@@ -38,6 +38,7 @@ func Plans() *rapid.Generator[plan.Plan] {
 		if !slices.Contains(kinds, plan.KindBroadcast) {
 			cfg.Broadcast.Stream = jetstream.StreamConfig{} // or the plan has the stream without a consumer
 		}
+		cfg.Broadcast.Partitions = oneOf(t, "partitions", 1, 3)
 		cfg.Subscriptions = maybe(t, "subscriptions", rapid.MapOfN(words, subscriptionConfigs, 1, 2))
 		hasDLQ := cfg.DLQ != nil && !cfg.DLQ.Disabled
 		if hasDLQ {
@@ -45,7 +46,7 @@ func Plans() *rapid.Generator[plan.Plan] {
 		}
 		m, err := jetstream.NewModule(cfg)
 		require.NoError(t, err)
-		handle(t, m, kinds)
+		handle(t, m, kinds, cfg.Broadcast.Partitions > 0)
 		subscribe(t, m, cfg.Subscriptions)
 		p, err := m.Plan()
 		require.NoError(t, err)
@@ -161,13 +162,17 @@ func metadata(t *rapid.T) map[string]string {
 	return maybe(t, "metadata", rapid.MapOfN(words, texts, 1, 2))
 }
 
-func handle(t *rapid.T, m *jetstream.Module, kinds []plan.Kind) {
+func handle(t *rapid.T, m *jetstream.Module, kinds []plan.Kind, keyed bool) {
 	accept := func(context.Context, *jetstream.Message[int]) error { return nil }
 	answer := func(context.Context, *jetstream.Message[int]) (int, error) { return 0, nil }
 	options := oneOf(t, "meta", []jetstream.HandleOption{jetstream.WithMeta("meta")})
+	var ordering []jetstream.HandleOption
+	if keyed {
+		ordering = append(ordering, jetstream.OrderBy(func(msg *jetstream.Message[int]) string { return msg.Subject }))
+	}
 	register := map[plan.Kind]func(string){
 		plan.KindEvent:     func(p string) { jetstream.Event[int](p).Handle(m, accept, options...) },
-		plan.KindBroadcast: func(p string) { jetstream.Broadcast[int](p).Handle(m, accept) },
+		plan.KindBroadcast: func(p string) { jetstream.Broadcast[int](p).Handle(m, accept, ordering...) },
 		plan.KindOrdered:   func(p string) { jetstream.Ordered[int](p).Handle(m, accept) },
 		plan.KindSchedule:  func(p string) { jetstream.Recurring[int](p).Handle(m, accept) },
 		plan.KindCommand:   func(p string) { jetstream.Command[int, int](p).Handle(m, answer) },

@@ -6,6 +6,9 @@ import (
 	"github.com/jetbind/jetbind/internal/engine/order"
 )
 
+// maxIdle is how many workers wait for work. Any more end.
+const maxIdle = 512
+
 // Crew is the workers that the partitions of one subscription share. They are made on
 // demand, and take the oldest message first, whichever partition it is of.
 type Crew struct {
@@ -84,10 +87,11 @@ func (c *Crew) serve() {
 		for len(c.queue) > 0 && c.running < c.concurrency {
 			c.runNext()
 		}
-		if !c.closed {
-			c.idle++
-			c.work.Wait()
+		if c.closed || c.idle >= maxIdle {
+			break
 		}
+		c.idle++
+		c.work.Wait()
 	}
 	c.mu.Unlock()
 }

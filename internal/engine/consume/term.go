@@ -159,8 +159,12 @@ func (t *term) step() time.Duration {
 }
 
 func (t *term) retire() {
-	if t.state.Phase() == order.Lapsed {
+	if t.state.Phase() == order.Lapsed && t.handlers.Err() == nil {
 		t.cancelHandlers()
+		if t.out.Load() > 0 && !t.halted.Load() {
+			t.Log.Warn("this replica may have lost its right to its keys, so their handlers are cancelled and will run again",
+				"consumer", t.Binding().Consumer.Name)
+		}
 	}
 	if t.retired {
 		return

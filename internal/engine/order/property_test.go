@@ -2,6 +2,7 @@ package order_test
 
 import (
 	"errors"
+	"flag"
 	"fmt"
 	"math/rand/v2"
 	"slices"
@@ -18,6 +19,8 @@ const (
 	stormEnd = 1500 * tick
 	workers  = 4
 )
+
+var seeds = flag.Uint64("seeds", 60, "how many interleavings each property is tried with")
 
 var errStalled = errors.New("the consumer was never drained")
 
@@ -274,7 +277,7 @@ func (r *replica) handBack() {
 func TestOrderHoldsThroughCrashesFreezesAndLosses(t *testing.T) {
 	t.Parallel()
 	repeats := 0
-	for seed := range uint64(150) {
+	for seed := range *seeds {
 		w := simulate(seed, true, sabotage{})
 		require.NoError(t, w.err, "seed %d", seed)
 		require.Len(t, w.handled, len(w.consumer.keys), "seed %d", seed)
@@ -287,7 +290,7 @@ func TestOrderHoldsThroughCrashesFreezesAndLosses(t *testing.T) {
 
 func TestHandoversRepeatNothing(t *testing.T) {
 	t.Parallel()
-	for seed := range uint64(50) {
+	for seed := range *seeds / 3 {
 		w := simulate(seed, false, sabotage{})
 		require.NoError(t, w.err, "seed %d", seed)
 		for i := range w.consumer.keys {

@@ -31,7 +31,7 @@ const (
 	// silenceLimit is how long a replica is counted after it was last heard.
 	silenceLimit = 3 * beatInterval
 	// greeting is how long a newcomer listens before it claims anything.
-	greeting = 100 * time.Millisecond
+	greeting = 50 * time.Millisecond
 )
 
 // Member is what a replica says of itself.
