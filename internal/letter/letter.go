@@ -63,6 +63,10 @@ func serviceID(l Letter) string {
 	return fmt.Sprintf("%s:%s:%d:%d", l.Stream, l.Service, l.Sequence, l.StoredAt.UnixNano())
 }
 
+// InEveryPartition starts the reason of a message whose key is not known. Each partition
+// of its subscription gives up on it, and that is one failure.
+const InEveryPartition = "in every partition: "
+
 // repeats reports whether a letter tells of the same failure as a stored one with its
 // ID. It need not, since a message can fail again when its consumer is rewound.
 func repeats(letter, stored nats.Header) bool {
@@ -70,7 +74,8 @@ func repeats(letter, stored nats.Header) bool {
 	// A process that dies between the letter and the ack gets the message once more.
 	isRedelivery := l.Attempts > s.Attempts && l.Terminated == s.Terminated && l.Reason == s.Reason
 	isLoss := letter.Get(headerVersion) == lossVersion
-	return isLoss || l.Consumer == "" || l.FailedAt.Equal(s.FailedAt) || isRedelivery || strings.Contains(l.Reason, NeverSettled)
+	isShared := l.Consumer == "" || strings.HasPrefix(l.Reason, InEveryPartition)
+	return isLoss || isShared || l.FailedAt.Equal(s.FailedAt) || isRedelivery || strings.Contains(l.Reason, NeverSettled)
 }
 
 // ownHeader has the headers that say why and where the message failed.

@@ -45,6 +45,8 @@ func isConsumed(s specimen) bool { return s.subscription.Consumer != nil }
 func isQueue(s specimen) bool    { return s.Config.Retention == natsjs.WorkQueuePolicy }
 func isDLQ(s specimen) bool      { return s.Role == plan.DeadLetters }
 
+func keepsOrder(s specimen) bool { return s.subscription.Policy.Order != nil }
+
 func states(field string) func(specimen) bool {
 	return func(s specimen) bool { return s.States(field) }
 }
@@ -89,11 +91,13 @@ var breakages = []breakage{
 		func(s specimen) { s.consumer().HeadersOnly = true }},
 	{"inactive_threshold", "consumer-expires", isConsumed,
 		func(s specimen) { s.consumer().InactiveThreshold = time.Hour }},
-	{"priority_policy", "order-unsafe", func(s specimen) bool { return s.subscription.Policy.Order != nil },
+	{"priority_policy", "order-unsafe", keepsOrder,
 		func(s specimen) {
 			s.consumer().PriorityPolicy, s.consumer().PriorityGroups, s.consumer().PinnedTTL = natsjs.PriorityPolicyNone, nil, 0
 		}},
-	{"max_deliver", "exhausted-unseen", func(s specimen) bool { return isConsumed(s) && !isQueue(s) },
+	{"max_deliver", "exhausted-unseen", func(s specimen) bool { return !keepsOrder(s) && isConsumed(s) && !isQueue(s) },
+		func(s specimen) { s.consumer().MaxDeliver = 3 }},
+	{"max_deliver", "order-unsafe", keepsOrder,
 		func(s specimen) { s.consumer().MaxDeliver = 3 }},
 }
 

@@ -18,6 +18,9 @@ import (
 func (p *Dispatcher) deadLetter(ctx context.Context, d *consume.Delivery, result Result) consume.Settlement {
 	result.Outcome = DeadLettered
 	l := p.letter(d.Binding, d.Stored(), result)
+	if p.Partitioned && (d.KeyErr != nil || result.Pattern == "") {
+		l.Reason = letter.InEveryPartition + l.Reason
+	}
 	if p.Recheck != nil && d.Header["x-dead-letter-reason"] != nil {
 		p.Recheck()
 	}
@@ -73,7 +76,7 @@ func (p *Dispatcher) letter(b *consume.Binding, m link.Stored, result Result) le
 		Terminated: VerdictOf(result.Err) == DeadLettered,
 	}
 	if p.Partitioned {
-		l.Consumer = wire.WholeConsumer(l.Consumer) // A message without a known key fails in each, and that is one case.
+		l.Consumer = wire.WholeConsumer(l.Consumer) // A retry goes to whichever partition has the key by then.
 	}
 	if p.Private {
 		l.Consumer = "" // All the replicas fail alike, and that is one case.

@@ -275,6 +275,35 @@ func keepsALongHandlerAlive(t *testing.T, w *e2e.World) {
 
 func TestALongHandlerIsKeptAlive(t *testing.T) { keepsALongHandlerAlive(t, newWorld(t)) }
 
+func TestAHandlerThatOutlastsItsKeepAliveIsCancelledAndRunAgain(t *testing.T) {
+	w := newWorld(t)
+	var calls trail
+	var hasHung atomic.Bool
+	m := serve(w, "events: {ack_extension: {max_duration: 100ms}, consumer: {ack_wait: 3s}}", calls.then(func(ctx context.Context, _ *jetstream.Message[step]) error {
+		if hasHung.CompareAndSwap(false, true) {
+			<-ctx.Done()
+		}
+		return ctx.Err()
+	}))
+	sendEvents(w, "a1 a2")
+	w.WaitDrained(m)
+	assert.Equal(t, "a1#1 a1#1 a2#1", calls.of("a"))
+}
+
+func TestARateLimitHoldsBackStartsAndUsesUpNoAttempt(t *testing.T) {
+	w := newWorld(t)
+	var calls trail
+	var valve jetstream.Valve
+	valve.SetRate(0.001) // The first message has the one token.
+	m := serve(w, "", calls.then(nil), jetstream.WithValve(&valve))
+	sendEvents(w, "a1 b1 a2")
+	calls.await(t, "a1#1")
+	e2e.HoldsFor(t, 300*time.Millisecond, "no other starts", func() bool { return len(calls.All()) == 1 })
+	valve.SetRate(20)
+	w.WaitDrained(m)
+	assert.Equal(t, "a1#1 a2#1 b1#1", calls.of("a")+" "+calls.of("b"))
+}
+
 func TestAStopAtItsDeadlineLeavesTheKeyToTheNextReplica(t *testing.T) {
 	w := newWorld(t)
 	var calls trail
