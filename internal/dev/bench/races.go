@@ -8,6 +8,8 @@ import (
 	"fmt"
 	"time"
 
+	"github.com/nats-io/nats.go"
+
 	"github.com/jetbind/jetbind/internal/jsoncodec"
 	"github.com/jetbind/jetbind/jetstream"
 )
@@ -73,6 +75,23 @@ var races = []race{
 			{"jetbind", 40_000, drain(instant, withJetbind(1))},
 			{"`Consume`, 64 workers, `encoding/json`", 40_000, drain(instant, withConsume(json.Unmarshal))},
 		}},
+	{name: "keyed", title: "Order per key, 1,024 keys, 5 ms handler, concurrency 512", columns: throughput, events: keyedQueue, contestants: []contestant{
+		{"`OrderBy`", 150_000, drainInOrder(1, keyedWork)},
+		{"No order", 150_000, drain(load{work: keyedWork}, withJetbind(1))},
+		{"64 consumers, one message at a time", 12_800, drainSerially},
+	}},
+	{name: "keyed-noop", title: "Order per key, no-op handler", columns: throughput, contestants: []contestant{
+		{"`OrderBy`", 150_000, drainInOrder(1, 0)},
+		{"No order", 150_000, drain(instant, withJetbind(1))},
+	}},
+	{name: "partitions", title: "Order per key on a log, one replica, 5 ms handler", columns: throughput, events: keyedLog, contestants: []contestant{
+		{"4 partitions", 60_000, drainInOrder(4, keyedWork)},
+		{"1 partition", 150_000, drainInOrder(1, keyedWork)},
+	}},
+	{name: "takeover", title: "Order per key, until another replica goes on", columns: []column{duration}, contestants: []contestant{
+		{"After a kill", 20_000, takeOver(func(_ *jetstream.Module, nc *nats.Conn) { nc.Close() })},
+		{"After a stop", 20_000, takeOver(func(m *jetstream.Module, _ *nats.Conn) { _ = m.Stop(context.Background()) })},
+	}},
 	{name: "latency", title: "Publish to handler, one message at a time", columns: latency, contestants: []contestant{
 		{"jetbind", 1500, trickle(withJetbind(1))},
 		{"`Consume`, 64 workers", 1500, trickle(withConsume(json.Unmarshal))},
