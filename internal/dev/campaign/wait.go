@@ -30,15 +30,20 @@ func await(ctx context.Context, what string, condition func() bool) error {
 	return fmt.Errorf("gave up waiting until %s", what)
 }
 
-// insist repeats a request to a cluster that may be electing.
+// insist repeats a request to a cluster that may be electing. A try that runs out of time
+// gives the next one more, since the cause may be a slow machine.
 func insist(ctx context.Context, what string, try func(context.Context) error) error {
-	ctx, cancel := context.WithTimeout(ctx, patience*pollInterval)
+	ctx, cancel := context.WithTimeout(ctx, 2*patience*pollInterval)
 	defer cancel()
+	limit := 3 * time.Second
 	var last error
 	err := await(ctx, what, func() bool {
-		ctx, cancel := context.WithTimeout(ctx, 3*time.Second)
+		ctx, cancel := context.WithTimeout(ctx, limit)
 		defer cancel()
 		last = try(ctx)
+		if ctx.Err() != nil {
+			limit += limit / 2
+		}
 		return last == nil
 	})
 	if err != nil {
