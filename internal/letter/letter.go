@@ -1,4 +1,4 @@
-// Package letter is the stored format of a dead letter. docs/dead-letters.md
+// Package letter is the stored format of a dead letter. docs/formats.md
 // describes it; every later version of jetbind must read what this one writes.
 package letter
 
