@@ -301,10 +301,11 @@ var cases = []findingCase{
 		func(s *site) {
 			s.fault(plan.Ignored, &plan.Change{Action: plan.Updated, Stream: *s.stream, Fields: plan.Fields{{Name: "no_ack", Wanted: false}}})
 		}},
-	{"error bucket-unusable", "forgetful", "nats stream edit KV_keys --max-age=1h0m0s",
+	{"error bucket-unusable", "forgetful", "nats kv edit keys --ttl=1h0m0s",
 		(*site).bucket, func(s *site) { s.others[0].MaxAge = time.Minute }},
-	{"error bucket-unusable", "written once", "nats stream edit KV_keys --no-discard-per-subject",
+	{"error bucket-unusable", "written once", "fix:    nats kv edit keys",
 		(*site).bucket, func(s *site) { s.others[0].DiscardNewPerSubject = true }},
+	{"error stream-missing", "a bucket", "nats kv add keys --ttl=2h0m0s --history=1", (*site).bucket, func(s *site) { s.others = nil }},
 	{"error bucket-unusable", "tiny", "too small", (*site).bucket, func(s *site) { s.others[0].MaxMsgSize = 16 }},
 	{"error bucket-unusable", "silent", "confirms no publish", (*site).bucket, func(s *site) { s.others[0].NoAck = true }},
 	{"error order-unsafe", "not pinned", "wanted: priority_policy pinned_client",

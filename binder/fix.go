@@ -81,6 +81,10 @@ func (c *checker) advise(change plan.Change) string {
 
 // adviseCommand words a change as a command of the nats CLI, where that can make it.
 func (c *checker) adviseCommand(change plan.Change) string {
+	bucketCommand, isForBucket := c.adviseBucket(change)
+	if isForBucket {
+		return bucketCommand
+	}
 	noun, names := "stream", []string{change.Stream.Name}
 	if change.Consumer != nil {
 		noun = "consumer"

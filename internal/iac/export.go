@@ -63,6 +63,9 @@ func newStream(sharers []plan.Stream, subscriptions []plan.Subscription) Stream 
 	}
 	s := Stream{Stream: plan.Merge(sharers...), sharers: sharers, subscriptions: subscriptions}
 	s.Config.Metadata = unmarked(s.Config.Metadata)
+	if s.Role == plan.Bucket {
+		s.Config.DenyDelete = true // Every tool that edits a bucket sets this, and it cannot be taken back.
+	}
 	return s
 }
 

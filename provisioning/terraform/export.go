@@ -62,12 +62,11 @@ func Export(w io.Writer, c plan.Connection) error {
 }
 
 func addStream(file *hclwrite.Body, s plan.Stream) error {
-	schema, config := streams, s.Config
+	schema := streams
 	if s.Role == plan.Bucket {
 		schema = buckets
-		config.DenyDelete = true // The provider sets it on every bucket.
 	}
-	settings, err := schema.express(schema.of(config), config)
+	settings, err := schema.express(schema.of(s.Config), s.Config)
 	body := addResource(file, streamAddress(s))
 	write(body, settings)
 	body.AppendNewline()
