@@ -92,7 +92,7 @@ func (r *resource) read(n *yaml.Node) error {
 		return err
 	}
 	if len(r.object.Name) > maxObjectName || !objectName.MatchString(r.object.Name) || !isString(member(member(n, "metadata"), "name")) {
-		return errors.New("Kubernetes refuses its metadata.name: it must be text of lower-case letters, digits, hyphens and dots")
+		return mistakeAt(member(n, "metadata"), "Kubernetes refuses its metadata.name: it must be text of lower-case letters, digits, hyphens and dots")
 	}
 	return r.identify()
 }
