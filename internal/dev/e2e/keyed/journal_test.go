@@ -3,6 +3,7 @@
 package keyed_test
 
 import (
+	"errors"
 	"fmt"
 	"log"
 	"os"
@@ -33,8 +34,8 @@ type entry struct {
 func (e entry) appendTo(path string) {
 	file, err := os.OpenFile(path, os.O_APPEND|os.O_CREATE|os.O_WRONLY, 0o600)
 	if err == nil {
-		defer file.Close()
 		_, err = fmt.Fprintf(file, "%s %s %q %d %d\n", e.What, e.Replica, e.Key, e.N, time.Now().UnixNano())
+		err = errors.Join(err, file.Close())
 	}
 	if err != nil {
 		log.Panic(err)

@@ -18,10 +18,9 @@ import (
 	"github.com/jetbind/jetbind/provisioning/plan"
 )
 
-const (
-	walked     jetstream.Topic[step] = "steps.walked"
-	ledgerYAML                       = "name: accounting\nsubscriptions: {ledger: {partitions: 2, retry: [10ms]}}"
-)
+const walked jetstream.Topic[step] = "steps.walked"
+
+const ledgerYAML = "name: accounting\nsubscriptions: {ledger: {partitions: 2, retry: [10ms]}}"
 
 func ledger(w *e2e.World, handle stepHandler) *jetstream.Module {
 	m := w.Module(ledgerYAML)
