@@ -209,6 +209,10 @@ func TestPagesSayWhenTheyAreEmptyFaultyOrCutOff(t *testing.T) {
 	}
 	expect("cases?reason=boom", http.StatusServiceUnavailable, `href="cases?reason=boom">Try again`)
 	require.NoError(t, s.world.Nodes[0].Start())
-	require.Eventually(t, s.Conn().IsConnected, time.Minute, time.Millisecond)
+	// The desk learns of the reconnect a moment after nats.go has made it.
+	require.Eventually(t, func() bool {
+		status, _ := s.request("lag", nil)
+		return status == http.StatusOK
+	}, time.Minute, 10*time.Millisecond)
 	expect("lag", http.StatusOK, "jobs__microservice_ev-consumer")
 }

@@ -13,6 +13,7 @@ import (
 
 	"github.com/jetbind/jetbind/internal/embedded"
 	"github.com/jetbind/jetbind/internal/link"
+	"github.com/jetbind/jetbind/internal/subject"
 	"github.com/jetbind/jetbind/internal/wire"
 )
 
@@ -100,10 +101,38 @@ func newSite(t *testing.T, config natsjs.StreamConfig, denied ...string) site {
 
 func (s site) publish(subject string, n int) {
 	s.t.Helper()
+	before, pendingBefore := s.counts(subject)
 	for range n {
 		_, err := s.js.Publish(s.t.Context(), subject, nil)
 		require.NoError(s.t, err)
 	}
+	// A consumer counts a message only a moment after the stream has confirmed it.
+	require.Eventually(s.t, func() bool {
+		stored, pending := s.counts(subject)
+		for name, was := range pendingBefore {
+			if pending[name] < was+stored-before {
+				return false
+			}
+		}
+		return true
+	}, time.Minute, time.Millisecond)
+}
+
+// counts returns how many messages the stream holds, and how many wait for each
+// consumer that takes the subject.
+func (s site) counts(published string) (stored int, pending map[string]int) {
+	stream, err := s.js.Stream(s.t.Context(), "S")
+	require.NoError(s.t, err)
+	pending = map[string]int{}
+	for name := range stream.ConsumerNames(s.t.Context()).Name() {
+		c, err := stream.Consumer(s.t.Context(), name)
+		require.NoError(s.t, err)
+		info := c.CachedInfo()
+		if info.Config.FilterSubject == "" || subject.Contains(info.Config.FilterSubject, published) {
+			pending[name] = int(info.NumPending)
+		}
+	}
+	return int(stream.CachedInfo().State.Msgs), pending
 }
 
 func (s site) schedule(subject string, after time.Duration) {

@@ -31,7 +31,14 @@ func TestAPausedValveLeavesTheMessagesInTheirStream(t *testing.T) {
 		loop := awaitDegradation(t, m, true).Connections[0].Loops[0]
 		assert.Equal(t, jetstream.LoopPaused, loop.State)
 		assert.Contains(t, loop.Reason, "valve")
-		e2e.Eventually(t, "no pull waits", func() bool { return w.Consumer(e2e.EventStream, e2e.EventConsumer).NumWaiting == 0 })
+		// A pull that was decided on just before the pause may still be on its way to the server.
+		pulledAt := time.Now()
+		e2e.Eventually(t, "no pull has waited for as long as one can", func() bool {
+			if w.Consumer(e2e.EventStream, e2e.EventConsumer).NumWaiting > 0 {
+				pulledAt = time.Now()
+			}
+			return time.Since(pulledAt) > time.Second
+		})
 		w.Publish(m, round+1)
 		e2e.HoldsFor(t, 300*time.Millisecond, "nothing is fetched", func() bool {
 			return w.Consumer(e2e.EventStream, e2e.EventConsumer).Delivered.Consumer == uint64(round)

@@ -438,7 +438,7 @@ func TestMigrationThatCannotBeDoneTouchesNothing(t *testing.T) {
 		"TooSmall": {from: "retention: limits", to: "storage: memory, max_msgs: 2", complaint: "more than max_msgs"},
 		"NoRoom": {to: "storage: memory", complaint: "refuses the new config",
 			edit: func(c *jetstream.Config) { c.Events.Stream.MaxBytes = new(int64(1 << 40)) }},
-		"RivalConsumer": {from: "retention: limits", to: "retention: workqueue", complaint: "refuses consumer",
+		"RivalConsumer": {from: "retention: limits", to: "retention: workqueue", complaint: "consumer audit already receives",
 			arrange: func(e *estate) { e.addConsumer(natsjs.ConsumerConfig{Durable: "audit"}) }},
 	} {
 		tests[name] = func(t *testing.T) {
