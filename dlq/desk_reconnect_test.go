@@ -17,6 +17,7 @@ func TestWhatExpiredWhileTheConnectionWasCutIsReported(t *testing.T) {
 	link := w.NewSeverableLink()
 	var seen e2e.Recorder[e2e.Order]
 	m := w.ServeOrders(yaml, seen.Handle, link.Use)
+	e2e.Eventually(t, "a pull waits", func() bool { return w.Consumer(e2e.EventStream, e2e.EventConsumer).NumWaiting > 0 })
 	link.Stop()
 	e2e.AwaitReadiness(t, m, false)
 	e2e.Eventually(t, "no pull waits", func() bool { return w.Consumer(e2e.EventStream, e2e.EventConsumer).NumWaiting == 0 })

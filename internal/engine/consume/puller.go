@@ -185,7 +185,11 @@ func (p *puller) send(slot *pull, r pullRequest) {
 		sent:     now(),
 	}
 	body, _ := json.Marshal(r)
-	_ = p.api.Conn.PublishRequest(p.subject, slot.reply, body) // a lost pull shows as silence
+	// nats.go would keep a pull until the reconnect, and so fetch messages before the
+	// rebind has looked at the stream. One that is not sent, or is lost, shows as silence.
+	if p.api.Conn.IsConnected() {
+		_ = p.api.Conn.PublishRequest(p.subject, slot.reply, body)
+	}
 }
 
 // receive accounts for something from the inbox. It returns a delivery, or the

@@ -19,7 +19,9 @@ import (
 // A migration recreates the consumers that it has listed, so one that it cannot see would be lost.
 func TestMigrationDoesNotGoOnWithoutAConsumerThatIsOffline(t *testing.T) {
 	t.Parallel()
-	e := newEstate(e2e.NewCluster(t), t, "orders")
+	w := e2e.NewCluster(t)
+	w.Needs(11) // An older server fails the migration too, but with an error that names no consumer.
+	e := newEstate(w, t, "orders")
 	e.apply(e.yaml(false, "retention: limits", ""))
 	e.fill(1, 3)
 	e.addConsumer(natsjs.ConsumerConfig{Durable: "frail", Replicas: 1})
