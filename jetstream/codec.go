@@ -40,13 +40,23 @@ type reader struct {
 	*payload.Reader
 	// ticks says that they are ticks, whose schedule need not have a payload.
 	ticks bool
+	// failed reports a failure of the codec, and returns it as an [ErrCodec].
+	failed func(error) error
 }
 
 func (m *Module) newReader(h planner.Handler, route engine.Route) *reader {
-	return &reader{payload.NewReader(m.planner.CodecOf(h), h.Payload, h.Validation), route.Ticks}
+	return &reader{
+		Reader: payload.NewReader(m.planner.CodecOf(h), h.Payload, h.Validation),
+		ticks:  route.Ticks,
+		failed: func(err error) error { return m.engine.CodecFailed(route.Connection, err) },
+	}
 }
 
 func read[T any](r *reader, raw *Message[[]byte], value *T) error {
 	hasNoBodyOnPurpose := len(raw.Data) == 0 && (r.ticks || raw.Header[wire.BodySize] != nil)
-	return payload.Read(r.Reader, raw.Data, hasNoBodyOnPurpose, value)
+	err := payload.Read(r.Reader, raw.Data, hasNoBodyOnPurpose, value)
+	if err != nil {
+		return r.failed(err)
+	}
+	return nil
 }

@@ -16,7 +16,7 @@ func healthOf(h engine.Health) Health {
 func connectionHealthOf(h engine.ConnectionHealth) ConnectionHealth {
 	return ConnectionHealth{
 		Name: h.Name, Critical: h.Critical, Ready: h.Ready, Degraded: h.Degraded, Reason: h.Reason,
-		Connected: h.Connected, Server: h.Server, BlockedDeadLetters: h.BlockedDeadLetters, Findings: h.Findings,
+		Connected: h.Connected, Server: h.Server, Latency: h.Latency, BlockedDeadLetters: h.BlockedDeadLetters, Findings: h.Findings,
 		Loops: convertAll(h.Subscriptions, loopHealthOf), Warnings: convertAll(h.Warnings, warningOf),
 	}
 }
@@ -60,4 +60,12 @@ func converting[From, To any](hook func(To), convert func(From) To) func(From) {
 		return nil
 	}
 	return func(event From) { hook(convert(event)) }
+}
+
+// errorHook is [converting] for a hook that takes a connection and an error.
+func errorHook(hook func(connection string, err error)) func(engine.ConnectionError) {
+	if hook == nil {
+		return nil
+	}
+	return func(e engine.ConnectionError) { hook(e.Connection, e.Err) }
 }

@@ -25,6 +25,9 @@ var (
 	ErrInvalidSubject = planner.ErrInvalidSubject
 	// ErrInvalidMessage means a payload, header or option that cannot be sent.
 	ErrInvalidMessage = link.ErrInvalid
+	// ErrCodec means that a message or a command's result could not be encoded or
+	// decoded, or that a handler's validation refused the decoded payload.
+	ErrCodec = engine.ErrCodec
 	// ErrNoStream means that no stream takes the subject.
 	ErrNoStream = link.ErrNoStream
 	// ErrStreamFull means that the stream, or its account, is at a limit.

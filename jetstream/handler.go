@@ -117,7 +117,7 @@ func answering[Req, Res any](fn func(context.Context, *Message[Req]) (Res, error
 		}
 		body, err := payload.Encode(r.Codec, result)
 		if err != nil {
-			return fmt.Errorf("encode the result: %w", err)
+			return fmt.Errorf("encode the result: %w", r.failed(err))
 		}
 		// Middleware may have replaced the context or the message, but hardly both.
 		cmp.Or(raw.reply, dispatch.ReplyIn(ctx)).Give(body)

@@ -50,6 +50,10 @@ type ConnectionHealth struct {
 	Connected bool   `json:"connected"`
 	// Server is the host and port that it is, or was last, connected to.
 	Server string `json:"server,omitempty"`
+	// Latency is how long the server took to answer the latest ping, which is sent
+	// every 5 s and queues behind the connection's other traffic. It is 0 if that ping
+	// got no answer, or if none has been answered since the connection came up.
+	Latency time.Duration `json:"latency_ns,omitempty"`
 	// BlockedDeadLetters counts the messages that wait for the DLQ to take them.
 	BlockedDeadLetters int          `json:"blocked_dead_letters,omitempty"`
 	Loops              []LoopHealth `json:"loops,omitempty"`

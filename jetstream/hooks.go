@@ -25,6 +25,9 @@ type Hooks struct {
 	OnSchedule func(ScheduleChange)
 	// OnError is told of errors that the server reports outside any request.
 	OnError func(connection string, err error)
+	// OnCodecError is told of each [ErrCodec] while the Module runs, in a handler's
+	// message or in a send. For a send it runs on the sender's goroutine.
+	OnCodecError func(connection string, err error)
 }
 
 // Outcome is what became of one delivery.
@@ -97,8 +100,7 @@ func (m *Module) Observe(hooks Hooks) {
 		all.Result.Add(converting(hooks.OnResult, resultOf))
 		all.Schedule.Add(converting(hooks.OnSchedule, scheduleChangeOf))
 		all.Finding.Add(hooks.OnFinding)
-		if hooks.OnError != nil {
-			all.ServerError.Add(func(e engine.ServerError) { hooks.OnError(e.Connection, e.Err) })
-		}
+		all.ServerError.Add(errorHook(hooks.OnError))
+		all.CodecError.Add(errorHook(hooks.OnCodecError))
 	})
 }

@@ -41,6 +41,8 @@ type connection struct {
 	line atomic.Pointer[line]     // nil until the first connect, and again after the run
 	work atomic.Pointer[workload] // that of the latest boot, or nil
 
+	latency atomic.Int64 // of the latest ping in nanoseconds, or 0 if that is not known
+
 	mu        sync.Mutex
 	server    string
 	up        bool
@@ -163,6 +165,7 @@ func (c *connection) prepare(ctx context.Context) error {
 	})
 	c.work.Store(w)
 	w.chores.run(func(ctx context.Context) { c.watchLameDuck(ctx, open, w) })
+	c.watchLatency(open.api, w.chores)
 	return c.bootError(w.prepare(ctx))
 }
 
@@ -225,7 +228,7 @@ func (c *connection) onAsyncError(err error) {
 		level = slog.LevelDebug // Some of these are optional, and whoever needs one says so.
 	}
 	c.log.Log(c.life, level, "NATS reported an error", "error", err)
-	c.service.hooks.ServerError.call(c.log, ServerError{Connection: c.Name, Err: err})
+	c.service.hooks.ServerError.call(c.log, ConnectionError{Connection: c.Name, Err: err})
 }
 
 // observe follows the connection going down and, when event is nil, coming back.
@@ -245,6 +248,9 @@ func (c *connection) observe(event error) {
 	c.mu.Unlock()
 	if !changed {
 		return
+	}
+	if !up {
+		c.latency.Store(0) // The next server may be another.
 	}
 	h := c.health()
 	h.Connected = up // The connection may have changed again already.

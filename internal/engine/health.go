@@ -24,6 +24,7 @@ type Health struct {
 type ConnectionHealth struct {
 	Name, Server, Reason                 string
 	Critical, Connected, Ready, Degraded bool
+	Latency                              time.Duration
 	BlockedDeadLetters                   int
 	Subscriptions                        []SubscriptionHealth
 	Warnings                             []Warning
@@ -83,7 +84,9 @@ func (c *connection) health() ConnectionHealth {
 	c.mu.Unlock()
 	h.Findings = c.infrastructure.lastFindings()
 	h.Connected, _ = c.state()
-	if !h.Connected {
+	if h.Connected {
+		h.Latency = time.Duration(c.latency.Load())
+	} else {
 		fault = cmp.Or(fault, outage)
 	}
 

@@ -16,14 +16,15 @@ type Hooks struct {
 	Result       Hook[Result]
 	Finding      Hook[binder.Finding]
 	Schedule     Hook[ScheduleChange]
-	ServerError  Hook[ServerError]
+	ServerError  Hook[ConnectionError]
+	CodecError   Hook[ConnectionError]
 }
 
 // ScheduleChange tells what reconciling did with a declared schedule.
 type ScheduleChange struct{ Connection, Pattern, Action string }
 
-// ServerError is an error that a server reported outside any request.
-type ServerError struct {
+// ConnectionError is an error, and the connection that it concerns.
+type ConnectionError struct {
 	Connection string
 	Err        error
 }

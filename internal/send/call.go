@@ -45,6 +45,7 @@ func Call[Res, Req any, O AnyOption](ctx context.Context, to Target, kind plan.K
 	}
 	err = payload.Decode(to.Planned.Codec, e.call.reply.Data, &result)
 	if err != nil {
+		err = to.Conns.CodecFailed(to.Planned.Connection, err)
 		return none, fmt.Errorf("call %s: %w: decode the reply: %w", e.Msg.Subject, link.ErrInvalid, err)
 	}
 	return result, nil

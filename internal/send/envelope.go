@@ -88,7 +88,7 @@ func prepare[T any, O AnyOption](to Target, kind plan.Kind, pattern string, data
 	}
 	e.Msg.Data, err = payload.Encode(e.Destination.Codec, data)
 	if err != nil {
-		return nil, invalid(err)
+		return nil, invalid(to.Conns.CodecFailed(to.Planned.Connection, err))
 	}
 	// The ticks of a schedule inherit its headers, and must not all have one ID.
 	if !e.Destination.Ticks {

@@ -47,6 +47,9 @@ type Conns interface {
 	// Sender returns the connection with an index in the plan, or why nothing can be
 	// sent on it. The error matches [ErrNotRunning] unless the service is running.
 	Sender(connectionIndex int) (*Conn, error)
+	// CodecFailed reports a payload that could not be encoded or decoded, which no
+	// middleware sees. It returns the error to pass on.
+	CodecFailed(connection string, cause error) error
 }
 
 // transport takes an envelope that has come through the middleware.

@@ -65,10 +65,15 @@ func TestAnOutageFailsReadinessAndOnlyAClosedConnectionLiveness(t *testing.T) {
 		return [2]int{live, ready}
 	}
 	assert.Equal(t, [2]int{200, 200}, statuses())
+	e2e.Eventually(t, "the latency is known", func() bool {
+		_, h := probe(t, m.Readiness())
+		return h.Connections[0].Latency > 0
+	})
 	w.Nodes[0].Stop()
 	e2e.Eventually(t, "it is live and not ready", func() bool { return statuses() == [2]int{200, 503} })
 	_, h := probe(t, m.Readiness())
 	assert.Equal(t, jetstream.LoopRecovering, h.Connections[0].Loops[0].State)
+	assert.Zero(t, h.Connections[0].Latency, "there is no latency without a connection")
 	nc.Close()
 	e2e.Eventually(t, "it is not live", func() bool { return statuses() == [2]int{503, 503} })
 }
