@@ -1,5 +1,6 @@
 # Prometheus rules for the metrics of this package. Every replica reports its
 # consumers' lag, so those rules take the maximum over the instances.
+# If you set Config.Prefix, replace the prefix of every metric's name below.
 groups:
   - name: jetbind
     rules:

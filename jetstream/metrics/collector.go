@@ -17,7 +17,7 @@ import (
 const pollTimeout = 2 * time.Second
 
 func gauge(name, help string, labels ...string) *prometheus.Desc {
-	return prometheus.NewDesc(prefix+name, help, append([]string{"connection"}, labels...), nil)
+	return prometheus.NewDesc(name, help, append([]string{"connection"}, labels...), nil)
 }
 
 var (
@@ -45,37 +45,37 @@ var (
 type collector struct {
 	module   *jetstream.Module
 	subjects subjects
+	faults   faults
 	faulted  sync.Map // the loops that have yet to recover
 
-	received, processed, unhandled, deadLetters        *prometheus.CounterVec
-	published, timeouts, recovered, errors, pollErrors *prometheus.CounterVec
-	handling, publishing, calling                      *prometheus.HistogramVec
-	vectors                                            []prometheus.Collector
+	received, processed, unhandled, deadLetters *prometheus.CounterVec
+	published, timeouts, recovered, pollErrors  *prometheus.CounterVec
+	handling, publishing, calling               *prometheus.HistogramVec
+	vectors                                     []prometheus.Collector
 }
 
-func newCollector(m *jetstream.Module, buckets []float64) *collector {
-	c := &collector{module: m}
+func newCollector(m *jetstream.Module, cfg Config) *collector {
+	c := &collector{module: m, faults: newFaults()}
 	counter := func(name, help string, labels ...string) *prometheus.CounterVec {
-		v := prometheus.NewCounterVec(prometheus.CounterOpts{Name: prefix + name, Help: help}, labels)
+		v := prometheus.NewCounterVec(prometheus.CounterOpts{Name: name, Help: help}, labels)
 		c.vectors = append(c.vectors, v)
 		return v
 	}
-	histogram := func(name, help string, labels ...string) *prometheus.HistogramVec {
-		v := prometheus.NewHistogramVec(prometheus.HistogramOpts{Name: prefix + name, Help: help, Buckets: buckets}, labels)
+	histogram := func(name, help string, buckets []float64, labels ...string) *prometheus.HistogramVec {
+		v := prometheus.NewHistogramVec(prometheus.HistogramOpts{Name: name, Help: help, Buckets: cfg.buckets(buckets)}, labels)
 		c.vectors = append(c.vectors, v)
 		return v
 	}
 	c.received = counter("messages_received_total", "Deliveries that reached a handler.", "stream", "subject", "kind", "subscription")
 	c.processed = counter("messages_processed_total", "Handler runs that have ended.", "stream", "subject", "kind", "subscription", "status")
-	c.handling = histogram("handler_duration_seconds", "How long handlers ran.", "stream", "subject", "kind", "subscription", "status")
+	c.handling = histogram("handler_duration_seconds", "How long handlers ran.", cfg.HandlerBuckets, "stream", "subject", "kind", "subscription", "status")
 	c.unhandled = counter("messages_unhandled_total", "Deliveries that no handler matches.", "subject")
 	c.deadLetters = counter("messages_dead_letter_total", "Messages that failed for good.", "stream", "subject", "subscription")
 	c.published = counter("publish_total", "Publishes that have ended.", "subject", "kind", "status")
-	c.publishing = histogram("publish_duration_seconds", "How long publishes took, with their retries.", "subject", "kind", "status")
-	c.calling = histogram("rpc_duration_seconds", "How long calls took.", "subject", "status")
+	c.publishing = histogram("publish_duration_seconds", "How long publishes took, with their retries.", cfg.PublishBuckets, "subject", "kind", "status")
+	c.calling = histogram("rpc_duration_seconds", "How long calls took.", cfg.CallBuckets, "subject", "status")
 	c.timeouts = counter("rpc_timeout_total", "Commands whose deadline passed.", "subject", "side")
 	c.recovered = counter("consumer_recovered_total", "Faults from which a loop has recovered.", "kind", "subscription")
-	c.errors = prometheus.NewCounterVec(prometheus.CounterOpts{Name: prefix + "errors_total", Help: "Faults outside handlers and sends."}, []string{"context"})
 	c.pollErrors = counter("metrics_poll_errors_total", "Scrapes at which a stream did not answer.", "target")
 	return c
 }

@@ -8,49 +8,34 @@ import (
 	"fmt"
 	"time"
 
-	"github.com/prometheus/client_golang/prometheus"
-
 	"github.com/jetbind/jetbind/jetstream"
 )
 
-const (
-	prefix    = "jetstream_"
-	unmatched = "<unmatched>"
-)
+const unmatched = "<unmatched>"
 
-// Config says where the metrics go. The zero value works.
-type Config struct {
-	// Registerer defaults to the global one. For several Modules in one registry,
-	// tell them apart with [prometheus.WrapRegistererWith].
-	Registerer prometheus.Registerer
-	// Buckets are those of the durations, in seconds. The default goes from 1 ms to 60 s.
-	Buckets []float64
-}
-
-// Install measures m. Like [jetstream.Module.Use], it panics once m has been started.
+// Install measures m. A mistake in cfg gives an error that matches
+// [jetstream.ErrInvalidConfig]. Like [jetstream.Module.Use], it panics once m has been started.
 func Install(m *jetstream.Module, cfg Config) error {
-	if cfg.Registerer == nil {
-		cfg.Registerer = prometheus.DefaultRegisterer
+	err := cfg.validate()
+	if err != nil {
+		return err
 	}
-	if cfg.Buckets == nil {
-		cfg.Buckets = []float64{.001, .005, .01, .025, .05, .1, .25, .5, 1, 2.5, 5, 10, 30, 60}
-	}
-	for i := 1; i < len(cfg.Buckets); i++ {
-		if !(cfg.Buckets[i-1] < cfg.Buckets[i]) { // Prometheus would panic at the first message.
-			return fmt.Errorf("%w: the metrics' buckets must rise", jetstream.ErrInvalidConfig)
-		}
-	}
-	c := newCollector(m, cfg.Buckets)
+	c := newCollector(m, cfg)
+	registerer := cfg.registerer()
 	// The counter of errors is registered in the usual way, so that a second Install is refused.
-	err := cfg.Registerer.Register(c.errors)
+	err = registerer.Register(c.faults.vector)
 	if err == nil {
-		err = cfg.Registerer.Register(sparse{c.collect})
+		err = registerer.Register(sparse{c.collect})
 	}
 	if err != nil {
 		return fmt.Errorf("register the metrics: %w", err)
 	}
 	m.Use(jetstream.Middleware{Handle: c.handle, Send: c.send})
-	m.Observe(jetstream.Hooks{OnResult: c.onResult, OnLoop: c.onLoop, OnState: c.onState, OnConnection: c.onConnection, OnError: c.onError})
+	m.Observe(jetstream.Hooks{
+		OnResult: c.onResult, OnLoop: c.onLoop, OnState: c.onState, OnConnection: c.onConnection,
+		OnError:      func(string, error) { c.faults.server.Inc() },
+		OnCodecError: func(string, error) { c.faults.codec.Inc() },
+	})
 	return nil
 }
 
@@ -64,11 +49,15 @@ func (c *collector) handle(next jetstream.HandlerFunc) jetstream.HandlerFunc {
 		c.received.WithLabelValues(stream, pattern, kind, subscription).Inc()
 		began := time.Now()
 		status := "error" // This stands if next panics.
+		var err error
 		defer func() {
+			if status == "error" && !errors.Is(err, jetstream.ErrCodec) {
+				c.faults.handler.Inc()
+			}
 			c.processed.WithLabelValues(stream, pattern, kind, subscription, status).Inc()
 			c.handling.WithLabelValues(stream, pattern, kind, subscription, status).Observe(time.Since(began).Seconds())
 		}()
-		err := next(ctx, msg)
+		err = next(ctx, msg)
 		status = handlerStatus(err)
 		if isCall(msg.Kind) && errors.Is(ctx.Err(), context.DeadlineExceeded) {
 			c.timeouts.WithLabelValues(pattern, "server").Inc()
@@ -96,24 +85,40 @@ func (c *collector) send(next jetstream.SendFunc) jetstream.SendFunc {
 		began := time.Now()
 		receipt, err := next(ctx, out)
 		took := time.Since(began).Seconds()
-		status := "success"
-		if err != nil {
-			status = "error"
+		if isCall(out.Kind) {
+			c.countCall(subject, took, err)
+		} else {
+			c.countPublish(subject, string(out.Kind), took, err)
 		}
-		if !isCall(out.Kind) {
-			c.published.WithLabelValues(subject, string(out.Kind), status).Inc()
-			c.publishing.WithLabelValues(subject, string(out.Kind), status).Observe(took)
-			return receipt, err
-		}
-		if errors.Is(err, context.DeadlineExceeded) {
-			status = "timeout"
-			c.timeouts.WithLabelValues(subject, "client").Inc()
-		} else if errors.Is(err, context.Canceled) {
-			status = "cancelled"
-		}
-		c.calling.WithLabelValues(subject, status).Observe(took)
 		return receipt, err
 	}
+}
+
+func (c *collector) countPublish(subject, kind string, seconds float64, err error) {
+	status := "success"
+	if err != nil {
+		status = "error"
+		c.faults.publish.Inc()
+	}
+	c.published.WithLabelValues(subject, kind, status).Inc()
+	c.publishing.WithLabelValues(subject, kind, status).Observe(seconds)
+}
+
+func (c *collector) countCall(subject string, seconds float64, err error) {
+	status := "error"
+	_, wasAnswered := errors.AsType[*jetstream.CommandError](err)
+	switch {
+	case err == nil:
+		status = "success"
+	case errors.Is(err, context.DeadlineExceeded):
+		status = "timeout"
+		c.timeouts.WithLabelValues(subject, "client").Inc()
+	case errors.Is(err, context.Canceled):
+		status = "cancelled"
+	case !wasAnswered:
+		c.faults.publish.Inc()
+	}
+	c.calling.WithLabelValues(subject, status).Observe(seconds)
 }
 
 func (c *collector) onResult(r jetstream.Result) {
@@ -155,7 +160,7 @@ func (c *collector) onLoop(l jetstream.LoopHealth) {
 	case jetstream.LoopRecovering, jetstream.LoopWaiting:
 		_, known := c.faulted.LoadOrStore(key, true)
 		if !known {
-			c.errors.WithLabelValues("consume").Inc()
+			c.faults.consume.Inc()
 		}
 	default:
 		_, known := c.faulted.LoadAndDelete(key)
@@ -167,8 +172,6 @@ func (c *collector) onLoop(l jetstream.LoopHealth) {
 
 func (c *collector) onConnection(h jetstream.ConnectionHealth) {
 	if !h.Connected {
-		c.errors.WithLabelValues("connection").Inc()
+		c.faults.connection.Inc()
 	}
 }
-
-func (c *collector) onError(string, error) { c.errors.WithLabelValues("server").Inc() }

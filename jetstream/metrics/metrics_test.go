@@ -38,8 +38,15 @@ type service struct {
 	registry *prometheus.Registry
 }
 
-// newService does with each message what its payload says.
 func newService(t *testing.T) service {
+	t.Helper()
+	s := unstartedService(t, metrics.Config{})
+	s.Server.Start(s.Module)
+	return s
+}
+
+// unstartedService does with each message what its payload says.
+func unstartedService(t *testing.T, measuring metrics.Config) service {
 	t.Helper()
 	s := service{Server: jetstreamtest.NewServer(t), t: t, registry: prometheus.NewPedanticRegistry()}
 	cfg := s.Config("orders")
@@ -48,7 +55,8 @@ func newService(t *testing.T) service {
 	var err error
 	s.Module, err = jetstream.NewModule(cfg)
 	require.NoError(t, err)
-	require.NoError(t, metrics.Install(s.Module, metrics.Config{Registerer: s.registry}))
+	measuring.Registerer = s.registry
+	require.NoError(t, metrics.Install(s.Module, measuring))
 	jetstream.Event[string]("order.*").Handle(s.Module, func(_ context.Context, msg *jetstream.Message[string]) error {
 		if msg.Data == "panic" {
 			panic("boom")
@@ -64,7 +72,6 @@ func newService(t *testing.T) service {
 	require.NoError(t, s.Attach(jetstream.Task{Name: "outbox", Run: func(context.Context) {}, Health: func() jetstream.TaskHealth {
 		return jetstream.TaskHealth{Backlog: 3, Oldest: 1500 * time.Millisecond, Parked: 2, Warning: "it is stuck"}
 	}}))
-	s.Server.Start(s.Module)
 	return s
 }
 
@@ -134,6 +141,8 @@ func TestHandlingAndSendingAreCounted(t *testing.T) {
 		`publish_duration_seconds_count{kind="event",status="error",subject="a"} 1`,
 		`rpc_duration_seconds_count{status="success",subject="quote"} 1`,
 		`rpc_timeout_total{side="server",subject="quote"} 1`,
+		`errors_total{context="handler"} 3`, // Two panics and the slow command, but no verdict.
+		`errors_total{context="publish"} 1`,
 		`stream_messages{connection="default",stream="orders__microservice_dlq-stream"} 3`,
 	)
 }
@@ -147,7 +156,7 @@ func TestACallThatTimesOutIsCounted(t *testing.T) {
 	defer cancel()
 	_, err = quote.Call(ctx, s.Target("deaf"), "")
 	require.ErrorIs(t, err, context.DeadlineExceeded)
-	s.await(`rpc_timeout_total{side="client",subject="quote"} 1`, `rpc_duration_seconds_count{status="timeout",subject="quote"} 1`)
+	s.await(`rpc_timeout_total{side="client",subject="quote"} 1`, `rpc_duration_seconds_count{status="timeout",subject="quote"} 1`, `errors_total{context="publish"} 0`)
 }
 
 func TestSubjectsWithIDsMakeABoundedNumberOfSeries(t *testing.T) {

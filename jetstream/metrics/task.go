@@ -7,7 +7,7 @@ import (
 )
 
 func taskGauge(name, help string) *prometheus.Desc {
-	return prometheus.NewDesc(prefix+"task_"+name, help, []string{"task"}, nil)
+	return prometheus.NewDesc("task_"+name, help, []string{"task"}, nil)
 }
 
 var (
