@@ -7,6 +7,7 @@ import (
 	"os"
 	"regexp"
 	"slices"
+	"strings"
 	"testing"
 	"time"
 
@@ -128,22 +129,36 @@ func TestEachFaultIsFoundAndItsNearMissIsNot(t *testing.T) {
 	}
 }
 
-func captures(t *testing.T, file, expression string) (all []string) {
+func captures(t *testing.T, file, expression string) []string {
 	t.Helper()
 	text, err := os.ReadFile(file)
 	require.NoError(t, err)
-	for _, match := range regexp.MustCompile(expression).FindAllSubmatch(text, -1) {
-		all = append(all, string(match[1]))
+	return capturesIn(t, string(text), expression)
+}
+
+func capturesIn(t *testing.T, text, expression string) (all []string) {
+	t.Helper()
+	for _, match := range regexp.MustCompile(expression).FindAllStringSubmatch(text, -1) {
+		all = append(all, match[1])
 	}
 	require.NotEmpty(t, all)
 	return all
 }
 
+// documentedCodes returns the codes that the manual lists for Check, and those for Lint.
+func documentedCodes(t *testing.T) (findings, advice []string) {
+	t.Helper()
+	page, err := os.ReadFile("../docs/findings.md")
+	require.NoError(t, err)
+	checkPart, lintPart, _ := strings.Cut(string(page), "## Lint")
+	const row = "(?m)^\\| `([a-z]+(?:-[a-z]+)*)` \\|"
+	return capturesIn(t, checkPart, row), capturesIn(t, lintPart, row)
+}
+
 func TestEveryCodeHasACaseAndIsDocumented(t *testing.T) {
 	t.Parallel()
-	documented := captures(t, "../docs/findings.md", "(?m)^\\| `([a-z]+(?:-[a-z]+)*)` \\|")
+	documented, advice := documentedCodes(t)
 	codes := captures(t, "code.go", `Code = "(.+)"`)
-	advice := captures(t, "../docs/lint.md", "(?m)^\\| `([a-z]+(?:-[a-z]+)*)` \\|")
 	assert.Subset(t, codes, advice)
 	codes = slices.DeleteFunc(codes, func(code string) bool { return slices.Contains(advice, code) && !slices.Contains(documented, code) })
 	assert.ElementsMatch(t, codes, slices.Compact(slices.Sorted(slices.Values(documented))))

@@ -1,14 +1,12 @@
 package binder_test
 
 import (
-	"os"
 	"slices"
 	"testing"
 	"time"
 
 	natsjs "github.com/nats-io/nats.go/jetstream"
 	"github.com/stretchr/testify/assert"
-	"github.com/stretchr/testify/require"
 
 	"github.com/jetbind/jetbind/binder"
 	"github.com/jetbind/jetbind/provisioning/plan"
@@ -33,8 +31,7 @@ func (d design) lint() binder.Report {
 
 func TestEachLintRuleFiresAndItsNearMissDoesNot(t *testing.T) {
 	t.Parallel()
-	manual, err := os.ReadFile("../docs/lint.md")
-	require.NoError(t, err)
+	_, advice := documentedCodes(t)
 	for _, c := range []struct {
 		code            string
 		nearMiss, fault func(*design)
@@ -76,6 +73,6 @@ func TestEachLintRuleFiresAndItsNearMissDoesNot(t *testing.T) {
 		report := d.lint()
 		assert.Equal(t, []string{"warning " + c.code}, verdicts(report))
 		assert.False(t, slices.ContainsFunc(report.Findings, func(f binder.Finding) bool { return f.Fix == "" }), c.code)
-		assert.Contains(t, string(manual), "| `"+c.code+"` |")
+		assert.Contains(t, advice, c.code)
 	}
 }

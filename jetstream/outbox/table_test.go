@@ -70,9 +70,9 @@ func TestManualTakesTheTablesOfTheManualAndNoOthers(t *testing.T) {
 	assert.ErrorContains(t, refusal, "is Manual")
 	assert.Zero(t, s.count("pg_tables WHERE schemaname = current_schema"))
 
-	page, err := os.ReadFile("../../docs/outbox.md")
+	page, err := os.ReadFile("../../docs/formats.md")
 	require.NoError(t, err)
-	for _, statement := range regexp.MustCompile(`(?s)CREATE (UNLOGGED )?TABLE.*?\n\)`).FindAllString(string(page), -1) {
+	for _, statement := range regexp.MustCompile(`(?s)CREATE (UNLOGGED )?TABLE jetbind_outbox.*?\n\)`).FindAllString(string(page), -1) {
 		require.Error(t, refusal)
 		assert.Contains(t, strings.ReplaceAll(refusal.Error(), `"`, ""), statement, "the manual must show what Auto would create")
 		s.exec(statement)

@@ -10,7 +10,7 @@ import (
 	"github.com/jetbind/jetbind/jetstream/postgres"
 )
 
-// These statements are a stored format, which docs/outbox.md describes. A change that
+// These statements are a stored format, which docs/formats.md describes. A change that
 // an older relay would misread needs a new value of format.
 const (
 	format = 1
