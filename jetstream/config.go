@@ -155,8 +155,8 @@ type ProvisioningConfig struct {
 	AllowDestructiveMigration *bool `json:"allow_destructive_migration,omitempty"`
 	// PruneFilters lets Auto narrow a consumer's filters to today's handlers.
 	PruneFilters *bool `json:"prune_filters,omitempty"`
-	// PreflightStorageCheck makes sure that the account has room for every Auto
-	// stream before any is created.
+	// PreflightStorageCheck makes it an error if the account's limits may not be read.
+	// Where they can be read, they are always checked before any stream is created.
 	PreflightStorageCheck *bool `json:"preflight_storage_check,omitempty"`
 	// IgnoreWarnings lists the codes of warnings to leave out.
 	IgnoreWarnings []string `json:"ignore_warnings,omitempty"`

@@ -27,10 +27,14 @@ func LoadConfig(path string) (Config, error) {
 
 // ParseConfig reads a [Config] from at most 1 MiB of YAML or JSON.
 //
-// Durations are written as 30s or 7d, and sizes as 512MiB. In a value, ${VAR} is
-// taken from the environment, where it must be set. ${VAR:-default} gives the default
-// if the variable is unset or empty, and $${VAR} is that text. Inside {} or [], such a
-// value needs quotes. One that could be misread, such as the duration 6M, is refused.
+// Durations are written as 30s or 7d, and sizes as 512MiB; MB is a power of 1000. A
+// single value stands for a list of one. A value that could be misread, such as the
+// duration 6M, is refused.
+//
+// In a value, ${VAR} is taken from the environment, where it must be set.
+// ${VAR:-default} gives the default if the variable is unset or empty, and
+// ${VAR-default} only if it is unset; a default ends at the first "}". $${VAR} is that
+// text itself. Inside {} or [], such a value needs quotes.
 //
 // The error matches [ErrInvalidConfig] and lists every fault with its line.
 // Rules between keys are left to [NewModule], so that code can add to the result.

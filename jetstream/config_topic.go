@@ -12,8 +12,9 @@ type TopicConfig struct {
 	Management ManagementMode `json:"management,omitempty" oneof:"auto manual"`
 	// Stream is by default named after the token, and takes "{token}.>".
 	Stream StreamConfig `json:"stream,omitzero"`
-	// Keep is how long a message stays after every subscription has handled it, for
-	// replays and for subscriptions that are added later. The default is 7 days.
+	// Keep is the age up to which a message stays although every subscription has handled
+	// it, for replays and for subscriptions that are added later. The default is 7 days.
+	// A stream that is nearly full gives up handled messages sooner.
 	Keep *time.Duration `json:"keep,omitempty" min:"0"`
 	// Codec is for publishing and subscribing alike. It defaults to the connection's.
 	Codec Codec `json:"-"`

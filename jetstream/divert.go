@@ -65,7 +65,8 @@ func (m *Module) Divert(to Target, store func(context.Context, []Prepared) error
 //
 // On nats-server 2.12 and later it sends up to 1000 messages at a time to a stream that
 // has allow_atomic or only one replica, if it may read the stream's info. Otherwise it
-// waits for each.
+// waits for each. Messages that went together keep a Nats-Batch-* or a
+// Nats-Expected-Last-Msg-Id header.
 func (m *Module) Forward(ctx context.Context, messages []Prepared) (sent int, err error) {
 	converted := make([]send.Prepared, len(messages))
 	for i, p := range messages {

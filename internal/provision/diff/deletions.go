@@ -25,7 +25,8 @@ func WholeBacklog(info natsjs.StreamInfo) plan.Backlog {
 }
 
 // Deletions lists what a change to a stream would delete of its backlog. The
-// server applies a new limit at once, whatever the discard policy.
+// server applies a new limit at once, whatever the discard policy. It has no
+// conditional update, so what is published after found was read is not protected.
 func Deletions(change plan.Change, found plan.FoundStream) []plan.Conflict {
 	backlog := WholeBacklog(found.StreamInfo)
 	if found.Backlog != nil {
