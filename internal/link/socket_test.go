@@ -23,6 +23,9 @@ func tcpPair(t *testing.T) (near, far net.Conn) {
 	require.NoError(t, err)
 	far, err = listener.Accept()
 	require.NoError(t, err)
+	// Left alone, the kernel grows its buffers until a test's writes no longer stall.
+	require.NoError(t, near.(*net.TCPConn).SetWriteBuffer(256<<10))
+	require.NoError(t, far.(*net.TCPConn).SetReadBuffer(256<<10))
 	return near, far
 }
 

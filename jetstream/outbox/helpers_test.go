@@ -127,13 +127,16 @@ func (s *shop) stored(stream string) (msgs []natsjs.Msg) {
 	}
 	reader, err := s.JS.CreateConsumer(s.T.Context(), stream, natsjs.ConsumerConfig{AckPolicy: natsjs.AckNonePolicy})
 	require.NoError(s.T, err)
-	batch, err := reader.Fetch(total)
-	require.NoError(s.T, err)
-	for msg := range batch.Messages() {
-		msgs = append(msgs, msg)
-	}
+	// On a cluster, the first pull can come before the connected server knows the way to the reader.
+	e2e.Eventually(s.T, "every message is read", func() bool {
+		batch, err := reader.Fetch(total - len(msgs))
+		require.NoError(s.T, err)
+		for msg := range batch.Messages() {
+			msgs = append(msgs, msg)
+		}
+		return len(msgs) == total
+	})
 	require.NoError(s.T, s.JS.DeleteConsumer(s.T.Context(), stream, reader.CachedInfo().Name))
-	require.Len(s.T, msgs, total)
 	return msgs
 }
 
