@@ -27,12 +27,26 @@ const (
 	inquiryWait = 100 * time.Millisecond
 )
 
-// Republish goes on with a publish whose first try failed with err.
+// ErrInDoubt means that a message may have been stored, and that sending it again could
+// store a second copy.
+var ErrInDoubt = errors.New("a cluster before server 2.12 could store it twice, so it was not sent again")
+
+// Republish goes on with a publish whose first try failed with err. Where it must choose,
+// it risks a second copy of the message rather than none.
 func (a API) Republish(ctx context.Context, msg *nats.Msg, err error) (Ack, error) {
+	return a.republish(ctx, &retry{api: a, msg: msg}, err)
+}
+
+// RepublishUnique is [API.Republish] for a message that must not be stored twice. Rather
+// than risk that, it returns [ErrInDoubt].
+func (a API) RepublishUnique(ctx context.Context, msg *nats.Msg, err error) (Ack, error) {
+	return a.republish(ctx, &retry{api: a, msg: msg, unique: true}, err)
+}
+
+func (a API) republish(ctx context.Context, r *retry, err error) (Ack, error) {
 	ctx, cancel := WithDefaultTimeout(ctx)
 	defer cancel()
 	ctx, endInquiry := context.WithCancel(ctx)
-	r := retry{api: a, msg: msg}
 	defer r.inquirer.Wait()
 	defer endInquiry()
 	delay := backoff.Backoff{Min: 20 * time.Millisecond, Max: 500 * time.Millisecond}
@@ -55,6 +69,9 @@ func (a API) Republish(ctx context.Context, msg *nats.Msg, err error) (Ack, erro
 		if err != nil {
 			return Ack{}, err
 		}
+		if r.unique && r.risksCopy() {
+			return Ack{}, ErrInDoubt
+		}
 		ack, err = a.PublishOnce(ctx, r.msg)
 		if err == nil {
 			break
@@ -68,6 +85,8 @@ func (a API) Republish(ctx context.Context, msg *nats.Msg, err error) (Ack, erro
 type retry struct {
 	api API
 	msg *nats.Msg
+	// unique says that no copy is better than two.
+	unique bool
 	// resent says that an earlier try may have been stored.
 	resent bool
 	// These are when the waits for blindRetry and stagedRetry began, or zero.
@@ -80,6 +99,14 @@ type retry struct {
 type takers struct {
 	names []string
 	err   error
+}
+
+// risksCopy reports whether another try could store the message a second time. In a cluster
+// before 2.12, a new leader takes messages before it knows the IDs of those that its
+// predecessor left in the log.
+func (r *retry) risksCopy() bool {
+	connected := r.api.server.Load()
+	return r.resent && connected.clustered && connected.version.Below(12)
 }
 
 // judge returns the error to give up with, or nil if another try may succeed.

@@ -16,12 +16,14 @@ type server struct {
 	version    natsconfig.Version
 	domain     string
 	jetStream  bool
+	clustered  bool
 	maxPayload int
 }
 
 func serverOf(nc *nats.Conn) *server {
 	s := &server{url: nc.ConnectedUrl(), domain: nc.ConnectedDomain(), maxPayload: int(nc.MaxPayload())}
 	s.jetStream, _ = nc.ConnectedServerJetStream()
+	s.clustered = nc.ConnectedClusterName() != ""
 	_, _ = fmt.Sscanf(nc.ConnectedServerVersion(), "2.%d", &s.version) // An unknown version stays 0.
 	return s
 }

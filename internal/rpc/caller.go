@@ -295,10 +295,15 @@ func (c *Caller) resend(ctx context.Context, waiting *call, msg *nats.Msg, err e
 	if len(waiting.answers) > 0 {
 		return link.Ack{}, nil
 	}
-	ack, err := c.api.Republish(resending, msg, err)
+	ack, err := c.api.RepublishUnique(resending, msg, err)
+	if errors.Is(err, link.ErrInDoubt) {
+		<-resending.Done() // Only a reply can settle the doubt.
+	}
 	switch {
 	case err == nil, len(waiting.answers) > 0:
 		return ack, nil
+	case errors.Is(err, link.ErrInDoubt) && ctx.Err() != nil:
+		return ack, ctx.Err()
 	case resending.Err() != nil && ctx.Err() == nil:
 		return ack, fmt.Errorf("its stream did not confirm the command within %v, so it may or may not run: %w", resendLimit, err)
 	}

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"os"
 	"path/filepath"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"testing"
@@ -14,6 +15,7 @@ import (
 
 	"github.com/jetbind/jetbind/internal/dev/e2e"
 	"github.com/jetbind/jetbind/internal/dev/testbed"
+	"github.com/jetbind/jetbind/internal/link"
 	"github.com/jetbind/jetbind/jetstream"
 )
 
@@ -94,6 +96,41 @@ func TestStoredCommandRunsOnceThroughAKilledServer(t *testing.T) {
 	callers.Wait()
 	assert.EqualValues(t, calls, runs.Load())
 	assert.Empty(t, w.DeadLetters(m))
+}
+
+// A leader without followers writes each try to its log, and cannot confirm it.
+func TestStoredCommandRunsOnceThroughALostQuorum(t *testing.T) {
+	t.Parallel()
+	w := e2e.NewCluster(t)
+	if w.Minor() >= 12 {
+		t.Skip("needs a nats-server before 2.12")
+	}
+	m := w.Module(storedCommands, e2e.Quietly)
+	e2e.DoubleCommand.Handle(m, e2e.DoubleIt)
+	w.Start(m)
+	leader := w.Stream(commandStream).Cluster.Leader
+	caller := w.Module("name: gateway\n"+storedCommands, func(cfg *jetstream.Config) {
+		i := slices.IndexFunc(w.Nodes, func(n *testbed.Node) bool { return n.Name == leader })
+		cfg.Servers = []string{w.Nodes[i].URL()}
+	})
+	w.Start(caller)
+	followers := slices.DeleteFunc(slices.Clone(w.Nodes), func(n *testbed.Node) bool { return n.Name == leader })
+	for _, node := range followers {
+		node.Stop()
+	}
+
+	ctx, cancel := context.WithTimeout(t.Context(), 3*link.AckTimeout)
+	defer cancel()
+	_, err := e2e.DoubleCommand.Call(ctx, caller.Target("orders"), 21)
+	require.ErrorIs(t, err, context.DeadlineExceeded)
+	for _, node := range followers {
+		require.NoError(t, node.Start())
+	}
+	e2e.Eventually(t, "a later command is answered", func() bool {
+		_, err := e2e.PatientCall(t, e2e.DoubleCommand, caller.Target("orders"), 1)
+		return err == nil
+	})
+	assert.LessOrEqual(t, w.Stream(commandStream).State.LastSeq, uint64(2), "each is stored at most once")
 }
 
 func TestCommandResultSurvivesMiddlewareOrIsAnError(t *testing.T) {
