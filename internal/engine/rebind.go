@@ -22,7 +22,7 @@ var harmfulToConsume = []binder.Code{binder.CodeDLQLoop, binder.CodeHoldersConsu
 
 // rebind proves one stream, and the given subscriptions on it, again after a fault.
 // Auto puts back what is missing. It rewrites no setting, which a newer replica may
-// have changed on purpose.
+// have changed on purpose, except for limits that a NestJS service has written.
 func (i *infrastructure) rebind(ctx context.Context, api link.API, stream string, subscriptions ...plan.Subscription) (plan.Snapshot, error) {
 	part := i.part(stream, subscriptions)
 	for applied := false; ; applied = true {

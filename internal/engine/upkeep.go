@@ -2,6 +2,7 @@ package engine
 
 import (
 	"context"
+	"fmt"
 	"slices"
 	"time"
 
@@ -11,6 +12,7 @@ import (
 	"github.com/jetbind/jetbind/internal/engine/trim"
 	"github.com/jetbind/jetbind/internal/migrate"
 	"github.com/jetbind/jetbind/internal/natsconfig"
+	"github.com/jetbind/jetbind/internal/provision/diff"
 	"github.com/jetbind/jetbind/internal/vitals"
 	"github.com/jetbind/jetbind/internal/wire"
 	"github.com/jetbind/jetbind/provisioning/plan"
@@ -21,6 +23,8 @@ const (
 	// causeExpired that of one that a limit has deleted unhandled messages.
 	causeUntrimmed = "untrimmed"
 	causeExpired   = "expired"
+	// causeRewritten is that of a warning that the limits of a NestJS service cannot be undone.
+	causeRewritten = "rewritten"
 
 	expiryInterval = 30 * time.Second
 	// expiryLookTimeout is how long a DLQ that is slow to take the record of a loss
@@ -59,6 +63,9 @@ func (w *workload) watchVitals(stream plan.Stream) {
 			return err
 		}
 	}
+	if stream.Management == plan.Auto {
+		options.OnRead = func(ctx context.Context, live natsjs.StreamConfig) { w.undoRewriting(ctx, stream, live) }
+	}
 	origins := map[string]Origin{"": w.originOfStream(stream)}
 	for _, s := range w.plan.SubscriptionsOn(stream.Name()) {
 		if s.Consumer != nil {
@@ -68,6 +75,19 @@ func (w *workload) watchVitals(stream plan.Stream) {
 	}
 	warn := func(p vitals.Problem) { w.warnings.set(origins[p.Consumer], p.Cause, p.Text) }
 	w.chores.run(func(ctx context.Context) { vitals.Watch(ctx, w.api, options, warn) })
+}
+
+// undoRewriting puts back the limits of a shared stream after the boot of a NestJS
+// service. Left until our own next boot, they would delete an hour-old backlog.
+func (w *workload) undoRewriting(ctx context.Context, stream plan.Stream, live natsjs.StreamConfig) {
+	text := ""
+	if diff.WasRewrittenByNest(stream, live) {
+		_, err := w.infrastructure.rebind(ctx, w.api, stream.Name())
+		if err != nil {
+			text = fmt.Sprintf("a NestJS service has given stream %s limits that delete unhandled messages, and they cannot be put back: %s", stream.Name(), brief(err))
+		}
+	}
+	w.warnings.set(w.originOfStream(stream), causeRewritten, text)
 }
 
 func (w *workload) trim(stream plan.Stream) {

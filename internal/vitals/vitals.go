@@ -52,6 +52,8 @@ type Options struct {
 	// OnMissing is called by [Watch] when the stream does not exist. It returns nil if
 	// that is no problem, or no longer one. Without it, a missing stream is a problem.
 	OnMissing func(context.Context) error
+	// OnRead, unless it is nil, is called by [Watch] with the stream's config at each look.
+	OnRead func(context.Context, natsjs.StreamConfig)
 	// Unread says that the messages are needed although no consumer reads them, as
 	// dead letters are.
 	Unread bool

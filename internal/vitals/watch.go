@@ -25,6 +25,9 @@ func Watch(ctx context.Context, api link.API, o Options, warn func(Problem)) {
 		if ctx.Err() != nil || errors.Is(err, link.ErrDisconnected) {
 			continue // Health already shows a lost connection.
 		}
+		if err == nil && o.OnRead != nil {
+			o.OnRead(ctx, e.report.Stream.Config)
+		}
 		if link.IsNotFound(err) && o.OnMissing != nil {
 			err = o.OnMissing(ctx)
 		}

@@ -107,7 +107,8 @@ type Connection struct {
 
 // Essentials returns the connection as it is to be mended while the service runs.
 // Applying it creates what is missing and widens what the handlers need, but
-// rewrites no setting, which a newer replica may have changed on purpose.
+// rewrites no setting, which a newer replica may have changed on purpose. The one
+// exception is the limits that a NestJS service has written over a shared stream.
 func (c Connection) Essentials() Connection {
 	c.EssentialsOnly = true
 	return c

@@ -7,7 +7,6 @@ import (
 	natsjs "github.com/nats-io/nats.go/jetstream"
 
 	"github.com/jetbind/jetbind/internal/natsconfig"
-	"github.com/jetbind/jetbind/internal/wire"
 	"github.com/jetbind/jetbind/provisioning/plan"
 )
 
@@ -66,7 +65,10 @@ var (
 func (s Stream) withPresentDefaults(found plan.FoundStream) natsjs.StreamConfig {
 	live := found.Config
 	next := live
-	if s.hasFormerDefaults(live) {
+	switch {
+	case WasRewrittenByNest(s.Stream, live):
+		next = s.withLimitsPutBack(live)
+	case s.hasFormerDefaults(live):
 		natsconfig.Copy(&next, s.Config, movedFields...)
 		next.MaxAge = natsconfig.Looser(live.MaxAge, next.MaxAge)
 		if next.MaxBytes > 0 && found.State.Bytes > uint64(next.MaxBytes) {
@@ -74,10 +76,6 @@ func (s Stream) withPresentDefaults(found plan.FoundStream) natsjs.StreamConfig 
 		}
 		if live.AllowMsgSchedules {
 			next = withoutSizeLimits(next)
-		}
-		if s.wasRewrittenByNest(live) {
-			// Its next boot would undo this too, and each change of replicas copies the stream.
-			next.Replicas = live.Replicas
 		}
 		NoteShortfall(&next, s.Shortfall)
 	}
@@ -94,22 +92,12 @@ func (s Stream) hasFormerDefaults(live natsjs.StreamConfig) bool {
 	if !known || isStated || s.EssentialsOnly || live.Mirror != nil || len(live.Sources) > 0 {
 		return false
 	}
-	if s.wasRewrittenByNest(live) {
-		return true
-	}
 	former.Replicas = 1
 	if live.AllowMsgSchedules {
 		former = withoutSizeLimits(former)
 	}
 	// A stream with a shortfall got its one replica from a later release, for want of room.
 	return agree(live, former, formerFields) && live.Metadata[shortfallKey] == ""
-}
-
-// wasRewrittenByNest recognises a shared log after the boot of a NestJS service,
-// which writes the former limits over ours but leaves the keep mark.
-func (s Stream) wasRewrittenByNest(live natsjs.StreamConfig) bool {
-	limits := []string{"retention", "discard", "max_age", "max_bytes", "max_msgs", "max_msgs_per_subject"}
-	return s.Shared && s.Role == plan.Log && live.Metadata[wire.Keep] != "" && agree(live, formerStreams[s.Kind], limits)
 }
 
 // agree reports whether the named fields are the same in both configs.

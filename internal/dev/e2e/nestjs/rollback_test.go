@@ -60,17 +60,63 @@ func TestNestBootsOnTheStreamsThatWeCreate(t *testing.T) {
 	})
 }
 
-func TestTheSharedStreamIsPutBackAfterNestRewritesIt(t *testing.T) {
+// nestSharedStreams returns the broadcast stream as each version of Nest writes it.
+func nestSharedStreams(t *testing.T) (released, recorded natsjs.StreamConfig) {
+	streams := nestTopology(t, "orders").Streams
+	recorded = streams[slices.IndexFunc(streams, func(s natsjs.StreamConfig) bool { return s.Name == e2e.SharedLog })]
+	released = recorded
+	released.MaxBytes, released.MaxMsgs, released.MaxMsgsPerSubject = 2<<30, 10_000_000, 1_000_000
+	return released, recorded
+}
+
+func assertLimitsArePutBack(w *e2e.World, nest natsjs.StreamConfig) {
+	w.T.Helper()
+	live := w.Stream(e2e.SharedLog).Config
+	assert.Equal(w.T, []any{natsjs.DiscardNew, time.Duration(0), int64(-1), "1h0m0s"},
+		[]any{live.Discard, live.MaxAge, live.MaxMsgsPerSubject, live.Metadata[wire.Keep]})
+	assert.Equal(w.T, []int64{nest.MaxBytes, nest.MaxMsgs}, []int64{live.MaxBytes, live.MaxMsgs}, "no limit is lowered")
+}
+
+func TestTheSharedStreamIsPutBackAtBootAfterNestRewritesIt(t *testing.T) {
 	t.Parallel()
 	w := e2e.NewWorld(t)
 	w.Provide(w.NeedsOfEveryKind(""))
-	recorded := nestTopology(t, "orders").Streams
-	require.Nil(t, rewriteAsNest(w, recorded[slices.IndexFunc(recorded, func(s natsjs.StreamConfig) bool { return s.Name == e2e.SharedLog })]))
-	require.Equal(t, time.Hour, w.Stream(e2e.SharedLog).Config.MaxAge)
+	released, recorded := nestSharedStreams(t)
+	for _, yaml := range []string{"", "broadcast: {stream: {num_replicas: 1}}"} {
+		for _, nest := range []natsjs.StreamConfig{released, recorded} {
+			require.Nil(t, rewriteAsNest(w, nest))
+			require.Equal(t, time.Hour, w.Stream(e2e.SharedLog).Config.MaxAge)
+			w.Provide(w.NeedsOfEveryKind(yaml))
+			assertLimitsArePutBack(w, nest)
+		}
+	}
 
+	released.MaxAge = 2 * time.Hour
+	require.Nil(t, rewriteAsNest(w, released))
 	w.Provide(w.NeedsOfEveryKind(""))
-	live := w.Stream(e2e.SharedLog).Config
-	assert.Equal(t, []any{natsjs.DiscardNew, time.Duration(0), "1h0m0s"}, []any{live.Discard, live.MaxAge, live.Metadata[wire.Keep]})
+	assert.Equal(t, released.MaxAge, w.Stream(e2e.SharedLog).Config.MaxAge, "limits that somebody has chosen stay")
+}
+
+func TestARunningServicePutsTheSharedStreamBack(t *testing.T) {
+	t.Parallel()
+	w := e2e.NewWorld(t)
+	w.Start(newNestService(w, "orders").Module)
+	released, _ := nestSharedStreams(t)
+	require.Nil(t, rewriteAsNest(w, released))
+	e2e.Eventually(t, "the max_age is gone", func() bool { return w.Stream(e2e.SharedLog).Config.MaxAge == 0 })
+	assertLimitsArePutBack(w, released)
+}
+
+func TestAServiceThatMayNotPutTheSharedStreamBackWarns(t *testing.T) {
+	t.Parallel()
+	w := e2e.NewWorld(t, e2e.LoginLimitedTo(`publish: {deny: ["$JS.API.STREAM.UPDATE.>"]}`))
+	m := newNestService(w, "orders", e2e.AsLimitedUser).Module
+	w.Start(m)
+	released, _ := nestSharedStreams(t)
+	require.Nil(t, rewriteAsNest(w, released))
+	e2e.Eventually(t, "health has the warning", func() bool {
+		return slices.ContainsFunc(m.Health().Connections[0].Warnings, func(w jetstream.Warning) bool { return w.Cause == "rewritten" })
+	})
 }
 
 func TestNestBootsOnItsBroadcastConsumerAfterWeChangedTheFilters(t *testing.T) {
