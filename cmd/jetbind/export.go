@@ -1,10 +1,8 @@
 package main
 
 import (
-	"bytes"
 	"errors"
 	"fmt"
-	"io"
 	"slices"
 
 	natsjs "github.com/nats-io/nats.go/jetstream"
@@ -29,7 +27,7 @@ type exportCommand struct {
 	Shared       string    `enum:"include,omit,only" default:"include" help:"What to do with the streams that services share: include them, omit them, or write only them."`
 	SharedStream []string  `placeholder:"NAME" help:"A stream to count as shared, besides those that every service uses."`
 	NackMode     nack.Mode `placeholder:"MODE" help:"For nack: how NACK runs, legacy or control-loop. Only a JetStream domain needs it."`
-	MovedFrom    string    `placeholder:"FILE" help:"For terraform: the output of \"terraform show -json\" for the state of an earlier export. Adds the blocks that keep its resources."`
+	MovedFrom    term      `placeholder:"FILE" help:"For terraform: the output of \"terraform show -json\" for a state that has the resources under other labels. Adds the blocks that move them."`
 }
 
 func (*exportCommand) Help() string {
@@ -151,18 +149,16 @@ func (c *exportCommand) choosePart(needs plan.Connection) (plan.Connection, erro
 	return needs, nil
 }
 
-// exportTerraform prints nothing unless all went well: resources without their moved
-// blocks would destroy what is deployed.
 func (c *exportCommand) exportTerraform(t *terminal, needs plan.Connection) error {
-	var source bytes.Buffer
-	err := terraform.Export(&source, needs)
-	if err == nil && c.MovedFrom != "" {
-		_, err = readFile(t, c.MovedFrom, func(state io.Reader) (any, error) { return nil, terraform.ExportMoves(&source, needs, state) })
+	if c.MovedFrom == "" {
+		return terraform.Export(t.stdout, needs)
 	}
+	state, err := t.open(string(c.MovedFrom))
 	if err != nil {
 		return err
 	}
-	return t.print(source.String())
+	defer closeInput(state)
+	return terraform.ExportOver(t.stdout, needs, state)
 }
 
 func (c *exportCommand) exportPlan(t *terminal) error {

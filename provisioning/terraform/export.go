@@ -16,7 +16,6 @@ import (
 // A module may have only one required_providers block, so this one brings none.
 const preamble = `# Written by jetbind for the provider nats-io/jetstream, 0.4.0 or later.
 # Durations are in seconds.
-# To replace an export that has other labels, write this one with --moved-from.
 `
 
 // Export writes every stream and consumer of c, Auto or Manual, as Terraform
@@ -27,13 +26,43 @@ const preamble = `# Written by jetbind for the provider nats-io/jetstream, 0.4.0
 // they are when other resources come and go. A stream has prevent_destroy. If c has a
 // consumer but does not own its stream, that is taken to be declared elsewhere.
 //
+// The first release gave other labels, so the export ends with the blocks that keep
+// Terraform from destroying those resources. For labels of your own, use [ExportOver].
+//
 // Unless the service's config states otherwise, a stream has three replicas and a
 // broadcast stream has interest retention. A log that would fill with handled
 // messages is an error, which names the limit to state.
 func Export(w io.Writer, c plan.Connection) error {
-	declared, err := iac.Streams(c)
+	source, err := declarations(c)
 	if err != nil {
 		return err
+	}
+	_, err = w.Write(append(source, formerBlocks(c)...))
+	return err
+}
+
+// ExportOver is [Export] for a module that has some of the entities already, under any
+// labels. It adds the blocks that move each to its new address, without which Terraform
+// would destroy it. The state is the output of `terraform show -json`.
+func ExportOver(w io.Writer, c plan.Connection, state io.Reader) error {
+	source, err := declarations(c)
+	if err != nil {
+		return err
+	}
+	moves := hclwrite.NewEmptyFile()
+	err = addMovesFrom(moves.Body(), c, state)
+	if err != nil {
+		return fmt.Errorf("read the state: %w", err)
+	}
+	_, err = w.Write(append(source, moves.Bytes()...))
+	return err
+}
+
+// declarations returns the source of the resources.
+func declarations(c plan.Connection) ([]byte, error) {
+	declared, err := iac.Streams(c)
+	if err != nil {
+		return nil, err
 	}
 	file := hclwrite.NewEmptyFile()
 	var problems []error
@@ -51,14 +80,13 @@ func Export(w io.Writer, c plan.Connection) error {
 		}
 	}
 	if len(problems) > 0 {
-		return errors.Join(problems...)
+		return nil, errors.Join(problems...)
 	}
 	head := preamble
 	if c.Domain != "" {
 		head += fmt.Sprintf("# The provider has no domain setting: connect it to a server of domain %q.\n", c.Domain)
 	}
-	_, err = w.Write(append([]byte(head), file.Bytes()...))
-	return err
+	return append([]byte(head), file.Bytes()...), nil
 }
 
 func addStream(file *hclwrite.Body, s plan.Stream) error {
@@ -91,6 +119,11 @@ func addConsumer(file *hclwrite.Body, c iac.Consumer, all map[iac.Entity]address
 	}
 	write(body, settings)
 	return err
+}
+
+func addBlock(file *hclwrite.Body, kind string, labels ...string) *hclwrite.Body {
+	file.AppendNewline()
+	return file.AppendNewBlock(kind, labels).Body()
 }
 
 func addResource(file *hclwrite.Body, a address) *hclwrite.Body {

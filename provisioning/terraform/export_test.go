@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"context"
 	"encoding/json"
+	"fmt"
 	"os/exec"
 	"strings"
 	"testing"
@@ -12,9 +13,13 @@ import (
 	"github.com/hashicorp/hcl/v2"
 	"github.com/hashicorp/hcl/v2/hclsyntax"
 	"github.com/hashicorp/hcl/v2/hclwrite"
+	natsjs "github.com/nats-io/nats.go/jetstream"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 	ctyjson "github.com/zclconf/go-cty/cty/json"
+
+	"regexp"
+	"slices"
 
 	"github.com/jetbind/jetbind/internal/dev/plantest"
 	"github.com/jetbind/jetbind/internal/dev/testbed"
@@ -31,17 +36,31 @@ func export(t *testing.T, c plan.Connection) []byte {
 	return source.Bytes()
 }
 
+func resourceBlocks(t *testing.T, source []byte) []*hclsyntax.Block {
+	t.Helper()
+	file, diagnostics := hclsyntax.ParseConfig(source, "export.tf", hcl.InitialPos)
+	require.Empty(t, diagnostics)
+	return slices.DeleteFunc(file.Body.(*hclsyntax.Body).Blocks, func(block *hclsyntax.Block) bool { return block.Type != "resource" })
+}
+
+// afterResources returns the blocks that follow the last resource, on one line.
+func afterResources(t *testing.T, source []byte) string {
+	t.Helper()
+	blocks := resourceBlocks(t, source)
+	rest := source[blocks[len(blocks)-1].Range().End.Byte:]
+	return strings.Join(strings.Fields(regexp.MustCompile(`#.*`).ReplaceAllString(string(rest), "")), " ")
+}
+
 // firstPlan evaluates source with HCL's own parser, and gives the plan that would
 // create it. With no variables in scope, text that became a template fails here.
 func firstPlan(t *testing.T, source []byte) object {
 	t.Helper()
-	file, diagnostics := hclsyntax.ParseConfig(source, "export.tf", hcl.InitialPos)
-	require.Empty(t, diagnostics)
 	var planned, changes, blocks []object
-	for _, block := range file.Body.(*hclsyntax.Body).Blocks {
+	for _, block := range resourceBlocks(t, source) {
 		r := resource(block.Labels[0]+"."+block.Labels[1], nil)
 		expressions, unknown := object{}, object{"id": true}
-		if id, ok := block.Body.Attributes["stream_id"]; ok && len(id.Expr.Variables()) > 0 {
+		id, ok := block.Body.Attributes["stream_id"]
+		if ok && len(id.Expr.Variables()) > 0 {
 			stream := "jetstream_stream." + id.Expr.Variables()[0][1].(hcl.TraverseAttr).Name
 			expressions["stream_id"], unknown["stream_id"] = refersTo(stream+".id", stream), true
 			delete(block.Body.Attributes, "stream_id")
@@ -131,10 +150,8 @@ func TestResourcesDependOnlyOnTheirEntities(t *testing.T) {
 	t.Parallel()
 	plantest.StableNames(t, func(c plan.Connection) map[string]string {
 		source := export(t, c)
-		file, diagnostics := hclsyntax.ParseConfig(source, "export.tf", hcl.InitialPos)
-		require.Empty(t, diagnostics)
 		resources := map[string]string{}
-		for _, block := range file.Body.(*hclsyntax.Body).Blocks {
+		for _, block := range resourceBlocks(t, source) {
 			require.True(t, hclsyntax.ValidIdentifier(block.Labels[1]), block.Labels[1])
 			text := string(block.Range().SliceBytes(source))
 			require.Equal(t, block.Labels[0] != "jetstream_consumer", strings.Contains(text, "prevent_destroy = true"), text)
@@ -149,9 +166,13 @@ func TestMovesKeepWhatAnEarlierExportDeployed(t *testing.T) {
 	c := plantest.Orders(t).Connections[0]
 	c.Streams = append(c.Streams, plan.NewBucket(plan.KindRegistry, "registry", time.Minute, -1))
 	moves := func(document object) (string, error) {
-		var source strings.Builder
-		err := terraform.ExportMoves(&source, c, bytes.NewReader(encode(t, document)))
-		return strings.Join(strings.Fields(source.String()), " "), err
+		var source bytes.Buffer
+		err := terraform.ExportOver(&source, c, bytes.NewReader(encode(t, document)))
+		if err != nil {
+			require.Empty(t, source.String(), "resources without their moves would destroy what is deployed")
+			return "", err
+		}
+		return afterResources(t, source.Bytes()), nil
 	}
 	bucket := object{"name": "KV_registry", "subjects": list{"$KV.registry.>"}}
 	source, err := moves(state(holding(
@@ -178,4 +199,49 @@ func TestMovesKeepWhatAnEarlierExportDeployed(t *testing.T) {
 	assert.ErrorContains(t, err, "`terraform import` module.nats.jetstream_kv_bucket.registry with the id JETSTREAM_KV_registry")
 	_, err = moves(planOf(holding(stream), nil))
 	assert.ErrorContains(t, err, "this is a plan")
+}
+
+// The labels on the left are those that the first release wrote for these services.
+func TestAnExportKeepsWhatTheFirstReleaseDeployed(t *testing.T) {
+	t.Parallel()
+	var both plan.Connection
+	for _, service := range []string{"billing", "orders"} {
+		cfg, err := jetstream.ParseConfig([]byte("name: " + service + "\nservers: [unused]\ndlq: false\nevents: {consumer: {durable_name: worker}}"))
+		require.NoError(t, err)
+		m, err := jetstream.NewModule(cfg)
+		require.NoError(t, err)
+		ignore := func(context.Context, *jetstream.Message[int]) error { return nil }
+		jetstream.Event[int]("created").Handle(m, ignore, jetstream.WithMeta("meta"))
+		jetstream.Broadcast[int]("price").Handle(m, ignore)
+		jetstream.Topic[int]("stock.low").Subscribe(m, "reorder", ignore)
+		p, err := m.Plan()
+		require.NoError(t, err)
+		both.Streams = append(both.Streams, p.Connections[0].Streams...)
+		both.Subscriptions = append(both.Subscriptions, p.Connections[0].Subscriptions...)
+	}
+	moved := func(kind, from, to string) string {
+		return fmt.Sprintf("moved { from = jetstream_%s.%s to = jetstream_%[1]s.%[3]s }", kind, from, to)
+	}
+	forgotten := func(from string) string {
+		return "removed { from = jetstream_" + from + " lifecycle { destroy = false } }"
+	}
+	assert.Equal(t, strings.Join([]string{
+		moved("stream", "billing__microservice_ev_stream", "billing__microservice_ev-stream"),
+		moved("stream", "broadcast_stream", "broadcast-stream"),
+		forgotten("stream.kv_handler_registry"),
+		moved("stream", "orders__microservice_ev_stream", "orders__microservice_ev-stream"),
+		forgotten("consumer.worker"),
+		moved("consumer", "billing__microservice_broadcast_consumer", "broadcast-stream--billing__microservice_broadcast-consumer"),
+		forgotten("consumer.worker_2"),
+		moved("consumer", "orders__microservice_broadcast_consumer", "broadcast-stream--orders__microservice_broadcast-consumer"),
+	}, " "), afterResources(t, export(t, both)))
+}
+
+func TestNoBlockTakesAwayALabelThatIsInUse(t *testing.T) {
+	t.Parallel()
+	var c plan.Connection
+	for _, name := range []string{"ORDERS", "orders"} {
+		c.Streams = append(c.Streams, plan.Stream{Config: natsjs.StreamConfig{Name: name, Subjects: []string{name + ".>"}}})
+	}
+	assert.Equal(t, "moved { from = jetstream_stream.orders_2 to = jetstream_stream.orders }", afterResources(t, export(t, c)))
 }

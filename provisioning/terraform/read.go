@@ -8,7 +8,6 @@ import (
 	"fmt"
 	"io"
 	"slices"
-	"strings"
 
 	"github.com/jetbind/jetbind/internal/iac"
 	"github.com/jetbind/jetbind/internal/text/textfile"
@@ -78,6 +77,7 @@ func readInventory(inputs []Input) (*inventory, error) {
 			return nil, err
 		}
 	}
+	inv.dropRedeclared()
 	inv.place()
 	for _, doc := range inv.docs {
 		err := inv.destroy(doc)
@@ -111,6 +111,18 @@ func (inv *inventory) declare(resources []*resource) error {
 	return nil
 }
 
+// dropRedeclared leaves out a forgotten resource whose entity another one takes over, by
+// an import or by creating it. The provider can create only a consumer over one that exists.
+func (inv *inventory) dropRedeclared() {
+	heirs := map[iac.Entity]bool{}
+	for _, r := range inv.all {
+		if !r.isForgotten && (r.Entity.IsConsumer || !r.change.does("create")) {
+			heirs[r.Entity] = true
+		}
+	}
+	inv.all = slices.DeleteFunc(inv.all, func(r *resource) bool { return r.isForgotten && r.Doubt == "" && heirs[r.Entity] })
+}
+
 // place finds the resource of each entity. Two that declare the same one are in doubt.
 func (inv *inventory) place() {
 	inv.placed = map[iac.Entity]*resource{}
@@ -127,95 +139,6 @@ func (inv *inventory) place() {
 			delete(inv.placed, r.Entity)
 		}
 	}
-}
-
-// destroy marks what a plan deletes. It goes by the names on the server, since a
-// name can move to another address, and an address to another name.
-func (inv *inventory) destroy(doc *document) error {
-	for _, c := range doc.ResourceChanges {
-		if !c.does("delete") || !c.isJetStream() {
-			continue
-		}
-		old, err := c.former(doc.prefix+c.Address, inv.secrets)
-		if err != nil {
-			return err
-		}
-		isNameless := old.Doubt != "" || old.Entity.Stream == ""
-		heir := inv.placed[old.Entity] // It is what has that name after the apply.
-		switch {
-		case isNameless && len(old.hidden) > 0:
-			old.Doubt = old.Location + " is deleted, and its name is sensitive"
-			old.Entity = iac.Entity{}
-			inv.all = append(inv.all, old)
-		case isNameless:
-			return fmt.Errorf("%s is deleted, but the plan does not give its name", old.Location)
-		case heir == nil:
-			old.Destruction = c.destruction()
-			old.vacate()
-			inv.all = append(inv.all, old)
-			inv.placed[old.Entity] = old
-		case heir.Location != old.Location && heir.change.does("create"):
-			heir.Destruction = "destroyed as " + old.Location + " and created anew; " +
-				"a moved block would keep it, and `jetbind export terraform --moved-from` writes those"
-		case heir.Location != old.Location:
-			heir.Destruction = "destroyed as " + old.Location
-		default:
-			heir.Destruction = c.destruction()
-		}
-	}
-	return nil
-}
-
-func (inv *inventory) destroyWithStreams() {
-	for _, r := range inv.all {
-		stream := inv.placed[iac.Entity{Stream: r.Entity.Stream}]
-		if r.Destruction == "" && !r.change.does("create") && stream != nil && stream.Destruction != "" {
-			r.Destruction = "deleted with its stream, " + stream.Location
-		}
-	}
-}
-
-// vacate keeps a deleted entity from taking subjects or competing for them.
-func (r *resource) vacate() {
-	r.Stream.Subjects, r.Unknown = nil, []string{"subjects"}
-	if r.Entity.IsConsumer {
-		r.Unknown = []string{"filter_subjects"}
-	}
-}
-
-var reasons = map[string]string{
-	"replace_because_tainted":           "it is tainted",
-	"replace_by_request":                "-replace asks for that",
-	"replace_by_triggers":               "of replace_triggered_by",
-	"delete_because_no_resource_config": "its resource block is gone",
-	"delete_because_no_module":          "its module is gone",
-	"delete_because_count_index":        "count no longer includes it",
-	"delete_because_each_key":           "for_each no longer includes it",
-	"delete_because_wrong_repetition":   "count or for_each was added or removed",
-	"delete_because_no_move_target":     "it is moved to an address that has no resource block",
-}
-
-func (c *change) destruction() string {
-	fate, reason := "destroyed", reasons[c.Reason]
-	if c.does("create") {
-		fate = "replaced"
-	}
-	var causes []string
-	for _, path := range c.Change.ReplacePaths {
-		if len(path) > 0 {
-			causes = append(causes, fmt.Sprint(path[0]))
-		}
-	}
-	causes = slices.Compact(causes)
-	if len(causes) == 1 {
-		reason = causes[0] + " changes"
-	} else if len(causes) > 1 {
-		reason = strings.Join(causes, " and ") + " change"
-	}
-	if reason == "" {
-		return fate
-	}
-	return fate + ", because " + reason
 }
 
 func (inv *inventory) snapshot() plan.Snapshot {

@@ -188,6 +188,18 @@ func TestDestructionOfWhatIsNeededIsAnError(t *testing.T) {
 	assert.Empty(t, plantest.CheckOrders(t, read(t, planOf(holding(stream, worker), nil, deletion(unrelated)))))
 }
 
+func TestAConsumerThatIsForgottenAndCreatedAgainIsChecked(t *testing.T) {
+	t.Parallel()
+	check := func(values object) []binder.Code {
+		heir := resource("jetstream_consumer.ORDERS--worker", values)
+		document := planOf(holding(stream, heir), nil, change(worker, object{"actions": list{"forget"}, "before": workerValues}), creation(heir))
+		document["prior_state"] = state(holding(stream, worker))
+		return codes(plantest.CheckOrders(t, read(t, document)))
+	}
+	assert.Empty(t, check(workerValues))
+	assert.Equal(t, []binder.Code{binder.CodeHeadersOnly}, check(with(workerValues, object{"headers_only": true})))
+}
+
 func TestWrongInputSaysWhatItIs(t *testing.T) {
 	t.Parallel()
 	document := func(o object) string { return string(encode(t, o)) }

@@ -19,6 +19,8 @@ type resource struct {
 	change *change
 	block  *resourceConfig
 
+	// isForgotten says that the plan drops it from the state, and leaves it on the server.
+	isForgotten bool
 	// hidden names the attributes whose values were taken out, because they are sensitive.
 	hidden []string
 
@@ -53,6 +55,7 @@ func (doc *document) resources() []*resource {
 	rest := collect(nil, doc.PriorState.Values.Root, root)
 	list = append(list, slices.DeleteFunc(rest, func(r *resource) bool { return mentioned[r.Address] })...)
 	for _, r := range list {
+		r.isForgotten = changes[r.Address].does("forget")
 		r.Location = doc.prefix + r.Address
 	}
 	return list
