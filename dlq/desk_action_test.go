@@ -15,12 +15,15 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"slices"
+
 	"github.com/jetbind/jetbind/dlq"
 	"github.com/jetbind/jetbind/internal/dev/e2e"
 	"github.com/jetbind/jetbind/internal/wire"
 	"github.com/jetbind/jetbind/jetstream"
 	"github.com/jetbind/jetbind/provisioning"
 	"github.com/jetbind/jetbind/provisioning/natsconf"
+	"github.com/jetbind/jetbind/provisioning/status"
 )
 
 func forced(a *dlq.Action) { a.Force = true }
@@ -43,7 +46,8 @@ func TestRetryPassesTheDuplicateWindowAndKeepsTheMessagesIdentity(t *testing.T) 
 	d := w.Desk(capturing)
 	var seen e2e.Recorder[e2e.Order]
 	m := w.ServeOrders("", func(ctx context.Context, msg *jetstream.Message[e2e.Order]) error {
-		if _ = seen.Handle(ctx, msg); len(seen.All()) < 3 {
+		_ = seen.Handle(ctx, msg)
+		if len(seen.All()) < 3 {
 			return jetstream.DeadLetter(errors.New("not yet"))
 		}
 		return nil
@@ -282,6 +286,38 @@ func TestNothingIsDoneThatTheAuditCannotRecord(t *testing.T) {
 	assert.Equal(t, dlq.Tally{Selected: 1, Done: 1}, w.Act(roomier.Retry, dlq.Filter{}))
 }
 
+// withPermissionsOf starts a server, and logs in with the permissions that are exported for a desk.
+func withPermissionsOf(t *testing.T, desk provisioning.Plan) (*e2e.World, *nats.Conn) {
+	t.Helper()
+	block := natsconf.PermissionsFor(desk, desk.Connections[0], natsconf.Options{}).String()
+	w := e2e.NewWorld(t, e2e.LoginLimitedTo(strings.TrimSuffix(strings.TrimPrefix(block, "permissions: {"), "}\n")))
+	nc, err := nats.Connect(w.URL(), nats.UserInfo("service", "secret"), nats.ErrorHandler(func(*nats.Conn, *nats.Subscription, error) {}))
+	require.NoError(t, err)
+	t.Cleanup(nc.Close)
+	return w, nc
+}
+
+func TestADeskSeesWhoHoldsAPartitionOnItsExportedPermissions(t *testing.T) {
+	t.Parallel()
+	plan, err := dlq.Config{}.Plan()
+	require.NoError(t, err)
+	w, nc := withPermissionsOf(t, plan)
+	w.Needs(11)
+	service := w.Module("name: orders")
+	e2e.OrderCreated.Handle(service, e2e.AcceptOrder, jetstream.OrderBy(func(msg *jetstream.Message[e2e.Order]) string { return msg.Subject }))
+	w.Start(service)
+	d, err := dlq.Open(t.Context(), nc, dlq.Config{})
+	require.NoError(t, err)
+	t.Cleanup(d.Close)
+	e2e.Eventually(t, "the lag names the holder", func() bool {
+		report, err := d.Lag(t.Context())
+		require.NoError(t, err)
+		return slices.ContainsFunc(report.Streams, func(s status.Stream) bool {
+			return s.Name == e2e.EventStream && s.Consumers[0].Order.Holder != ""
+		})
+	})
+}
+
 func TestADeskWorksOnItsExportedStreamsAndPermissions(t *testing.T) {
 	t.Parallel()
 	for _, mode := range []provisioning.ManagementMode{provisioning.Auto, provisioning.Manual} {
@@ -296,15 +332,10 @@ func TestADeskWorksOnItsExportedStreamsAndPermissions(t *testing.T) {
 			require.NoError(t, err)
 			plan, err := cfg.Plan(servicePlan)
 			require.NoError(t, err)
-			permissions := strings.TrimSuffix(strings.TrimPrefix(natsconf.PermissionsFor(plan, plan.Connections[0], natsconf.Options{}).String(), "permissions: {"), "}\n")
-
-			w := e2e.NewWorld(t, e2e.LoginLimitedTo(permissions))
+			w, nc := withPermissionsOf(t, plan)
 			if mode == provisioning.Manual {
 				w.ApplyExport(plan.Connections[0])
 			}
-			nc, err := nats.Connect(w.URL(), nats.UserInfo("service", "secret"), nats.ErrorHandler(func(*nats.Conn, *nats.Subscription, error) {}))
-			require.NoError(t, err)
-			t.Cleanup(nc.Close)
 			d, err := dlq.Open(t.Context(), nc, cfg)
 			require.NoError(t, err)
 			t.Cleanup(d.Close)

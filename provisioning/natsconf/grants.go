@@ -106,6 +106,7 @@ func (g *grants) stream(s plan.Stream) {
 	case plan.Records: // A desk reads every stream, since a failure can be in any.
 		g.api("STREAM.NAMES", "STREAM.LIST", "CONSUMER.LIST.*")
 		g.read("*")
+		g.roster("*", "*") // Its lag page asks the replicas which partitions they hold.
 		return
 	}
 	if s.Serves(plan.DeadLetters) {
@@ -218,6 +219,11 @@ func (g *grants) consumer(c plan.Consumer, stream plan.Stream) {
 // handovers grants what the replicas that keep order need to pass a partition on.
 func (g *grants) handovers(stream, consumer string) {
 	g.api("CONSUMER.UNPIN." + stream + "." + consumer)
+	g.roster(stream, consumer)
+}
+
+// roster grants the subject on which those replicas say what they work on.
+func (g *grants) roster(stream, consumer string) {
 	g.publish(wire.RosterSubject(stream, consumer))
 	g.subscribe(wire.RosterSubject(stream, consumer))
 }
