@@ -80,7 +80,8 @@ func (s *site) check() binder.Report {
 	for _, config := range s.streams() {
 		snapshot.Streams[config.Name] = plan.FoundStream{StreamInfo: natsjs.StreamInfo{Config: config, State: s.state}, Unreadable: s.unreadable}
 	}
-	if found, ok := snapshot.Streams["ORDERS"]; ok {
+	found, ok := snapshot.Streams["ORDERS"]
+	if ok {
 		found.Declaration = s.declared
 		snapshot.Streams["ORDERS"] = found
 	}

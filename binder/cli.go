@@ -56,7 +56,8 @@ func flagsFor(change plan.Change, changed plan.Fields) (flags []string, complete
 			complete = false
 			continue
 		}
-		if on, isSwitch := f.Wanted.(bool); isSwitch {
+		on, isSwitch := f.Wanted.(bool)
+		if isSwitch {
 			if !on {
 				name = strings.TrimPrefix("no-"+name, "no-no-")
 			}
@@ -167,7 +168,7 @@ var bucketFlags = map[string]string{
 // adviseBucket words a change to a bucket as a command of `nats kv`, if that can make it.
 // `nats stream` would call the change unsupported, and ask whether to go on.
 func (c *checker) adviseBucket(change plan.Change) (command string, ok bool) {
-	name, isBucket := strings.CutPrefix(change.Stream.Name, "KV_")
+	name, isBucket := strings.CutPrefix(change.Stream.Name, natsconfig.BucketPrefix)
 	if !isBucket || change.Consumer != nil || len(change.Fields.Immutable()) > 0 {
 		return "", false
 	}

@@ -34,7 +34,8 @@ func (e entity) checkConsumer() {
 	e.checkHolders()
 	e.checkTiming(found)
 	e.checkRetries()
-	if _, known := e.streams[e.Stream.Name]; known {
+	_, hasStream := e.streams[e.Stream.Name]
+	if hasStream {
 		e.checkAttempts()
 		e.checkLoop()
 		e.checkRivals()
@@ -99,8 +100,7 @@ func (e entity) checkFilters() {
 		})
 	}
 	unhandled := slices.DeleteFunc(slices.Clone(filters), func(filter string) bool {
-		_, _, overlaps := subject.FirstOverlap([]string{filter}, handled)
-		return overlaps
+		return subject.AnyOverlap(handled, filter)
 	})
 	if len(unhandled) > 0 {
 		fix := "add handlers for them or, once no replica has any, set provisioning.prune_filters"
@@ -114,7 +114,7 @@ func (e entity) checkFilters() {
 			Found:   list(unhandled), Fix: fix,
 		})
 	}
-	a, b, clash := partialOverlap(filters)
+	a, b, clash := subject.PartialOverlap(filters)
 	if clash && e.Action != plan.Bound {
 		e.needsServer(12, fmt.Sprintf("a pair of filters that partly overlap (%s and %s)", a, b))
 	}
@@ -219,7 +219,8 @@ func (e entity) checkAttempts() {
 		Problem: "max_deliver is unlimited, and so is the config's: a failing message is retried for ever",
 		Fix:     "set consumer.max_deliver",
 	}
-	if own := e.subscription.Policy.Attempts; own > 0 {
+	own := e.subscription.Policy.Attempts
+	if own > 0 {
 		f.Problem = fmt.Sprintf("max_deliver is unlimited; the service itself dead-letters a message after %d attempts", own)
 		f.Fix = e.editConsumer(func(c *natsjs.ConsumerConfig) { c.MaxDeliver = own })
 	}
@@ -254,7 +255,8 @@ func (e entity) checkLoop() {
 	}
 	name := dlq.Name()
 	letters := e.follow(name).into(e.Stream.Name)
-	if r := e.streams[name].RePublish; r != nil {
+	r := e.streams[name].RePublish
+	if r != nil {
 		republished := e.follow(name).transform(subject.SetOf(name), cmp.Or(r.Source, ">"), r.Destination)
 		for _, again := range republished.Patterns() {
 			letters = append(letters, e.follow(again).into(e.Stream.Name)...)
@@ -263,8 +265,7 @@ func (e entity) checkLoop() {
 	filter, letter, loops := subject.FirstOverlap(natsconfig.Filters(*e.Consumer), letters.Patterns())
 	if loops {
 		fix := "keep the dead letters in a stream that does not feed this one"
-		_, _, handled := subject.FirstOverlap(e.subscription.Subjects(), letters.Patterns())
-		if !handled {
+		if !subject.AnyOverlap(e.subscription.Subjects(), letters.Patterns()...) {
 			fix += ", or: " + e.setFilters(e.subscription.Subjects())
 		}
 		e.fail(Finding{

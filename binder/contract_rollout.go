@@ -230,7 +230,7 @@ func (r rollout) checkConsumer(place contract.Place, old *plan.Subscription) {
 		Fix:     fmt.Sprintf("once the change is deployed, run: nats consumer rm %s %s", quote(old.Stream), quote(consumer)),
 	}
 	for _, s := range present.SubscriptionsOn(old.Stream) {
-		_, _, overlaps := subject.FirstOverlap(s.Subjects(), old.Subjects())
+		overlaps := subject.AnyOverlap(s.Subjects(), old.Subjects()...)
 		_, isOld := heirOf(*place.Connection, &s)
 		if overlaps && !isOld && s.Consumer != nil {
 			f.Problem = fmt.Sprintf("subscription %s moves to consumer %s, which will handle the stored messages again, while the old consumer "+

@@ -28,8 +28,9 @@ func (c *checker) follow(published string) *flow {
 
 // into returns the subjects under which a stream stores the messages.
 func (f *flow) into(name string) subject.Set {
-	if set, ok := f.seen[name]; ok {
-		return set
+	known, isKnown := f.seen[name]
+	if isKnown {
+		return known
 	}
 	f.seen[name] = nil // streams may source each other
 	config := f.streams[name]
@@ -37,7 +38,8 @@ func (f *flow) into(name string) subject.Set {
 	for _, source := range natsconfig.Origins(config) {
 		set = append(set, f.from(source)...)
 	}
-	if t := config.SubjectTransform; t != nil {
+	t := config.SubjectTransform
+	if t != nil {
 		source := cmp.Or(t.Source, ">")
 		set = append(set.Without(source), f.transform(set, source, t.Destination)...)
 	}
@@ -46,7 +48,8 @@ func (f *flow) into(name string) subject.Set {
 }
 
 func (f *flow) from(source *natsjs.StreamSource) subject.Set {
-	if _, ok := f.streams[source.Name]; !ok || source.External != nil {
+	_, isRead := f.streams[source.Name]
+	if !isRead || source.External != nil {
 		f.gaps = append(f.gaps, "its origin "+source.Name+" cannot be read")
 		return nil
 	}
@@ -120,21 +123,9 @@ func (e entity) addSubjects(missing []string) string {
 	}
 	return e.editStream(func(s *natsjs.StreamConfig) {
 		s.Subjects = subject.Minimize(slices.Concat(s.Subjects, missing))
-		_, _, clash := partialOverlap(s.Subjects)
+		_, _, clash := subject.PartialOverlap(s.Subjects)
 		if clash {
 			s.Subjects = subject.Minimize(slices.Concat(s.Subjects, e.planned.Config.Subjects))
 		}
 	})
-}
-
-// partialOverlap finds two patterns of a minimal list that share some subjects.
-func partialOverlap(patterns []string) (a, b string, found bool) {
-	wild := slices.DeleteFunc(slices.Clone(patterns), subject.IsLiteral)
-	for i := range wild {
-		a, b, found = subject.FirstOverlap(wild[:i], wild[i:i+1])
-		if found {
-			break
-		}
-	}
-	return a, b, found
 }

@@ -121,8 +121,7 @@ func likelyGap(s plan.Subscription, snapshot plan.Snapshot) (plan.Gap, bool) {
 	})
 	if len(candidates) > 1 {
 		candidates = slices.DeleteFunc(candidates, func(gap plan.Gap) bool {
-			_, _, overlaps := subject.FirstOverlap(natsconfig.Filters(gap.Declared.Config), s.Subjects())
-			return !overlaps
+			return !subject.AnyOverlap(natsconfig.Filters(gap.Declared.Config), s.Subjects()...)
 		})
 	}
 	if exists || len(candidates) != 1 {

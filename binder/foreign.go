@@ -91,10 +91,7 @@ func (c *checker) checkPublished(peers []*checker) {
 		if !owned[s.Stream] && (exists || isNamed) {
 			continue
 		}
-		unsent := slices.DeleteFunc(s.Subjects(), func(handled string) bool {
-			_, _, isSent := subject.FirstOverlap([]string{handled}, published)
-			return isSent
-		})
+		unsent := slices.DeleteFunc(s.Subjects(), func(handled string) bool { return subject.AnyOverlap(published, handled) })
 		if len(unsent) > 0 {
 			c.add(SeverityWarning, Finding{
 				Code: CodeUnpublished, Stream: s.Stream, Consumer: s.Consumer.Name(),

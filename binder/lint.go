@@ -91,7 +91,7 @@ func (l linter) stream(found plan.FoundStream) {
 	edit := func(edit func(*natsjs.StreamConfig)) func() string {
 		return func() string { return e.editStream(edit) }
 	}
-	bucket := strings.HasPrefix(s.Name, "KV_") || strings.HasPrefix(s.Name, "OBJ_")
+	bucket := strings.HasPrefix(s.Name, natsconfig.BucketPrefix) || strings.HasPrefix(s.Name, "OBJ_")
 	workqueue := s.Retention == natsjs.WorkQueuePolicy
 	unstated := slices.DeleteFunc([]string{"retention", "storage", "max_age", "discard"}, func(name string) bool {
 		return found.Written == nil || bucket || slices.Contains(found.Written, name)

@@ -10,6 +10,8 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/dustin/go-humanize/english"
+
 	"github.com/jetbind/jetbind/internal/wire"
 )
 
@@ -121,12 +123,7 @@ func (r Report) count(severity Severity) (n int) {
 	return n
 }
 
-func plural(n int, noun string) string {
-	if n != 1 {
-		noun += "s"
-	}
-	return fmt.Sprint(n, " ", noun)
-}
+func plural(n int, noun string) string { return english.Plural(n, noun, "") }
 
 // Error is a report with at least one error.
 type Error struct {

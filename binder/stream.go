@@ -18,7 +18,8 @@ func (e entity) checkStream() {
 	if e.denied(e.Stream.Name, "") {
 		return
 	}
-	if _, exists := e.streams[e.Stream.Name]; !exists {
+	_, exists := e.streams[e.Stream.Name]
+	if !exists {
 		e.checkMissing()
 		return
 	}

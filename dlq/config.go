@@ -152,6 +152,7 @@ func (c Config) Plan(services ...plan.Plan) (plan.Plan, error) {
 	whole := c.planOf(capture, cases, audit)
 	own := &whole.Connections[0]
 	own.Purges = []string{capture.Name(), cases.Name()}
+	own.Replays = map[string][]string{}
 	for _, replay := range subject.Minimize(slices.Collect(maps.Values(c.Replay))) {
 		own.Publications = append(own.Publications, plan.Publication{Subject: replay, Kind: plan.KindEvent, Service: planName})
 	}
@@ -176,7 +177,6 @@ func addService(desk *plan.Connection, service string, c plan.Connection) {
 			continue
 		}
 		if s.Consumer != nil && stream.Config.Retention == natsjs.LimitsPolicy {
-			desk.Replays = maps.Collect(maps.All(desk.Replays))
 			desk.Replays[s.Stream] = append(desk.Replays[s.Stream], s.Consumer.Name())
 		}
 		for _, handled := range s.Subjects() {
@@ -198,6 +198,5 @@ func (c Config) planOf(streams ...plan.Stream) plan.Plan {
 
 // isCapture reports whether the stream takes advisories of failures.
 func isCapture(stream natsjs.StreamConfig) bool {
-	_, _, overlaps := subject.FirstOverlap(stream.Subjects, advisorySubjects)
-	return overlaps
+	return subject.AnyOverlap(stream.Subjects, advisorySubjects...)
 }

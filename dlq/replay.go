@@ -86,7 +86,7 @@ func (d *Desk) Replay(ctx context.Context, r Replay, a Action) (Replayed, error)
 	}
 	err = rewinds.Apply(ctx, d.api)
 	if err != nil {
-		record.Result, record.Detail = ResultFailed, wire.Line(err.Error(), 1024)
+		record.Result, record.Detail = ResultFailed, wire.Line(err.Error(), maxDetailBytes)
 		return Replayed{}, errors.Join(err, d.record(ctx, record))
 	}
 	record.Result = ResultDone

@@ -65,11 +65,7 @@ func (c *consumerLists) of(stream string) consumerList {
 
 // takes reports whether a consumer, which may be nil, gets some subject of the pattern.
 func takes(consumer *natsjs.ConsumerInfo, pattern string) bool {
-	if consumer == nil {
-		return false
-	}
-	_, _, overlaps := subject.FirstOverlap(natsconfig.Filters(consumer.Config), []string{pattern})
-	return overlaps
+	return consumer != nil && subject.AnyOverlap(natsconfig.Filters(consumer.Config), pattern)
 }
 
 // refuseUntakenBy refuses a retry for a consumer that is gone, or has given up the subject.

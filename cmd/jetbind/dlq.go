@@ -104,10 +104,10 @@ type deskAccess struct {
 }
 
 func (a deskAccess) use(ctx context.Context, t *terminal, use func(*dlq.Desk) error) error {
-	return a.useWith(ctx, t, a.Desk.config(), func(desk *dlq.Desk, _ session) error { return use(desk) })
+	return a.useWith(ctx, t, a.Desk.config(), func(desk *dlq.Desk, _ connection) error { return use(desk) })
 }
 
-func (a deskAccess) useWith(ctx context.Context, t *terminal, cfg dlq.Config, use func(*dlq.Desk, session) error) error {
+func (a deskAccess) useWith(ctx context.Context, t *terminal, cfg dlq.Config, use func(*dlq.Desk, connection) error) error {
 	server, err := a.Server.connect(t)
 	if err != nil {
 		return err
@@ -128,7 +128,7 @@ func (a deskAccess) useWith(ctx context.Context, t *terminal, cfg dlq.Config, us
 
 // checkNamedStreams keeps a mistyped name from becoming a new stream. The desk itself
 // checks the streams that are bound.
-func (a deskAccess) checkNamedStreams(ctx context.Context, server session) error {
+func (a deskAccess) checkNamedStreams(ctx context.Context, server connection) error {
 	if a.Create || a.Desk.Manual {
 		return nil
 	}
@@ -148,7 +148,7 @@ func (a deskAccess) checkNamedStreams(ctx context.Context, server session) error
 	return nil
 }
 
-func (s session) jetStream() (natsjs.JetStream, error) {
+func (s connection) jetStream() (natsjs.JetStream, error) {
 	return natsjs.NewWithAPIPrefix(s.Conn, link.API{Domain: s.domain}.Subject(""))
 }
 
@@ -174,10 +174,10 @@ func (c *captureCommand) Run(ctx context.Context, t *terminal) error {
 		cfg.Capture.Management = provisioning.Manual
 	}
 	cfg.Capture.MaxAge, cfg.Capture.MaxBytes = time.Duration(c.MaxAge), int64(c.MaxBytes)
-	return c.Access.useWith(ctx, t, cfg, func(_ *dlq.Desk, server session) error { return describeCapture(ctx, t, server) })
+	return c.Access.useWith(ctx, t, cfg, func(_ *dlq.Desk, server connection) error { return describeCapture(ctx, t, server) })
 }
 
-func describeCapture(ctx context.Context, t *terminal, server session) error {
+func describeCapture(ctx context.Context, t *terminal, server connection) error {
 	js, err := server.jetStream()
 	if err != nil {
 		return err

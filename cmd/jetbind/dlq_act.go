@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/jetbind/jetbind/dlq"
+	"github.com/jetbind/jetbind/internal/text/display"
 )
 
 // maxTold is how many of the cases that were not done are named, and how many causes.
@@ -223,7 +224,7 @@ func (f actionFlags) conclude(t *terminal, v verb, tally dlq.Tally, err error) e
 // confirm names the causes of the cases that the question is about, and asks it.
 func (t *terminal) confirm(groups []dlq.Group, question string) error {
 	for _, g := range groups[:min(len(groups), maxTold)] {
-		t.note("%7d  %s: %s", g.Count, brief(g.Service), brief(headline(g.Reason)))
+		t.note("%7d  %s: %s", g.Count, brief(g.Service), brief(display.Headline(g.Reason)))
 	}
 	if len(groups) > maxTold {
 		t.note("and %d more causes", len(groups)-maxTold)

@@ -74,12 +74,6 @@ func unlessIncomplete(sight dlq.Sight, err error) error {
 
 func utc(t time.Time) string { return t.UTC().Format(time.DateTime) }
 
-// headline is a reason without the stack of a panic.
-func headline(reason string) string {
-	headline, _ := display.Reason(reason)
-	return cmp.Or(headline, "no reason given")
-}
-
 // inline puts a note on one line of a table.
 func inline(note string) string { return strings.ReplaceAll(display.Prose(note), "\n", `\n`) }
 
@@ -120,7 +114,7 @@ func (c *listCommand) Run(ctx context.Context, t *terminal) error {
 			if c.Type == dlq.TypeExpired { // the subjects went with the messages
 				c.Subject = "(sequences " + sequencesOf(c) + ")"
 			}
-			return []string{c.ID, safe(string(c.Status)), utc(c.FailedAt), brief(c.Receiver()), brief(c.Subject), brief(headline(c.Reason))}
+			return []string{c.ID, safe(string(c.Status)), utc(c.FailedAt), brief(c.Receiver()), brief(c.Subject), brief(display.Headline(c.Reason))}
 		})
 		return unlessIncomplete(listing.Sight, err)
 	})
@@ -161,7 +155,7 @@ func (c *listCommand) summarize(ctx context.Context, t *terminal, desk *dlq.Desk
 	groups := summary.Groups[:min(len(summary.Groups), cmp.Or(c.List.page().Limit, len(summary.Groups)))]
 	heading := []string{"CASES", "GROUP", "FIRST (UTC)", "LAST (UTC)", "CONSUMER", "FIRST REASON"}
 	err = printList(t, c.List, groups, len(summary.Groups), heading, func(g dlq.Group) []string {
-		return []string{strconv.Itoa(g.Count), g.ID, utc(g.First), utc(g.Last), brief(g.Service), safe(headline(g.Reason))}
+		return []string{strconv.Itoa(g.Count), g.ID, utc(g.First), utc(g.Last), brief(g.Service), safe(display.Headline(g.Reason))}
 	})
 	return unlessIncomplete(summary.Sight, err)
 }
@@ -205,7 +199,7 @@ func (c *showCommand) Run(ctx context.Context, t *terminal) error {
 func describe(d dlq.Detail) string {
 	var facts, headers, timeline [][]string
 	for _, fact := range [][2]any{
-		{"case", d.ID}, {"status", d.Status}, {"cause", d.Cause}, {"type", d.Type}, {"reason", headline(d.Reason)}, {"group", d.Group},
+		{"case", d.ID}, {"status", d.Status}, {"cause", d.Cause}, {"type", d.Type}, {"reason", display.Headline(d.Reason)}, {"group", d.Group},
 		{"attempts", d.Attempts}, {"redrives", d.Redrives}, {"retry of", d.RetryOf}, {"payload unread", d.Unread},
 		{"subject", d.Subject}, {"service", d.Service}, {"stream", d.Stream}, {"consumer", d.Consumer}, {"sequence", sequencesOf(d.Case)},
 	} {

@@ -20,7 +20,7 @@ const (
 	broadcasts = "broadcast-stream"
 	orderedLog = "orders__microservice_ordered-stream"
 
-	// earlierPlans holds plan files as e6327ee wrote them.
+	// earlierPlans holds plan files as the first release wrote them.
 	earlierPlans = "../../internal/dev/upgrade/testdata/"
 )
 

@@ -22,7 +22,8 @@ import (
 // The developer's own servers and logins must not reach the tests.
 func TestMain(m *testing.M) {
 	for _, variable := range os.Environ() {
-		if name, _, _ := strings.Cut(variable, "="); strings.HasPrefix(name, "NATS_") {
+		name, _, _ := strings.Cut(variable, "=")
+		if strings.HasPrefix(name, "NATS_") {
 			_ = os.Unsetenv(name)
 		}
 	}

@@ -2,7 +2,6 @@ package main
 
 import (
 	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"time"
@@ -80,7 +79,7 @@ func (c *replayCommand) Run(ctx context.Context, t *terminal) error {
 func (c *replayCommand) tell(t *terminal, verb string, r dlq.Replayed) error {
 	switch {
 	case c.JSON:
-		return json.NewEncoder(t.stdout).Encode(r)
+		return t.printJSON(r, "")
 	case r.Messages == 0:
 		return t.print(fmt.Sprintf("nothing to replay: stream %s holds no message from there on that %s has had\n", safe(r.Stream), safe(r.Consumer)))
 	}
@@ -88,9 +87,5 @@ func (c *replayCommand) tell(t *terminal, verb string, r dlq.Replayed) error {
 }
 
 func describeReplay(verb string, r dlq.Replayed) string {
-	noun := "messages"
-	if r.Messages == 1 {
-		noun = "message"
-	}
-	return fmt.Sprintf("%s %d %s of stream %s to %s, from sequence %d", verb, r.Messages, noun, safe(r.Stream), safe(r.Consumer), r.From)
+	return fmt.Sprintf("%s %s of stream %s to %s, from sequence %d", verb, plural(int(r.Messages), "message"), safe(r.Stream), safe(r.Consumer), r.From)
 }

@@ -4,14 +4,13 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
-	"net/url"
 	"os"
-	"slices"
 	"strings"
 
 	"github.com/nats-io/nats.go"
 	"github.com/synadia-io/orbit.go/natscontext"
 
+	"github.com/jetbind/jetbind/internal/endpoint"
 	"github.com/jetbind/jetbind/internal/wire"
 )
 
@@ -32,8 +31,8 @@ type serverFlags struct {
 	InboxPrefix string `placeholder:"PREFIX" help:"What reply subjects start with, in place of _INBOX."`
 }
 
-// session is an open connection, which its user closes.
-type session struct {
+// connection is an open connection, which its user closes.
+type connection struct {
 	*nats.Conn
 	domain string
 	// host is what of the URL may be shown.
@@ -45,13 +44,13 @@ func (f serverFlags) named() bool { return f.Server != "" || f.Context != "" }
 
 // connect never sends the selected context's credentials to another URL, nor
 // lets the environment redirect what the command line names.
-func (f serverFlags) connect(t *terminal) (session, error) {
+func (f serverFlags) connect(t *terminal) (connection, error) {
 	if !f.named() {
 		f.Server, f.Context = os.Getenv("NATS_URL"), os.Getenv("NATS_CONTEXT")
 	}
 	options, err := f.options()
 	if err != nil {
-		return session{}, err
+		return connection{}, err
 	}
 	var hosts []string
 	options = append(options, func(o *nats.Options) (err error) {
@@ -71,13 +70,13 @@ func (f serverFlags) connect(t *terminal) (session, error) {
 		nc, settings, err = natscontext.Connect(f.Context, options...)
 	}
 	if err != nil {
-		return session{}, explainConnect(err, hosts)
+		return connection{}, explainConnect(err, hosts)
 	}
 	if settings.JSAPIPrefix != "" {
 		nc.Close()
-		return session{}, errors.New("the context sets a JetStream API prefix, which jetbind cannot use; take a user of the account that has the streams")
+		return connection{}, errors.New("the context sets a JetStream API prefix, which jetbind cannot use; take a user of the account that has the streams")
 	}
-	return session{nc, cmp.Or(f.Domain, settings.JSDomain), strings.Join(hosts, ", ")}, nil
+	return connection{nc, cmp.Or(f.Domain, settings.JSDomain), strings.Join(hosts, ", ")}, nil
 }
 
 func (f serverFlags) options() ([]nats.Option, error) {
@@ -124,12 +123,8 @@ func hostsOf(servers []string) ([]string, error) {
 	}
 	var hosts []string
 	for _, server := range servers {
-		if !strings.Contains(server, "://") {
-			server = "nats://" + server
-		}
-		u, err := url.Parse(server)
-		if err != nil || u.Hostname() == "" || strings.Contains(u.Path+u.RawQuery+u.Fragment, "@") ||
-			!slices.Contains([]string{"nats", "tls", "ws", "wss"}, u.Scheme) {
+		u, isValid := endpoint.Parse(endpoint.WithScheme(server))
+		if !isValid {
 			return nil, errors.New("the server's address is not a URL such as nats://host:4222; a password in it must be percent-encoded")
 		}
 		hosts = append(hosts, u.Host)

@@ -73,13 +73,13 @@ func (c *statusCommand) Run(ctx context.Context, t *terminal) error {
 	return nil
 }
 
-func (c *statusCommand) read(ctx context.Context, t *terminal, server session, earlier status.Report) (status.Report, error) {
+func (c *statusCommand) read(ctx context.Context, t *terminal, server connection, earlier status.Report) (status.Report, error) {
 	defer t.progress("reading " + server.host)()
 	return status.Read(ctx, server.Conn, status.Options{Domain: server.domain, Streams: c.Streams, Patience: c.Patience, Earlier: earlier})
 }
 
 // watch goes on after a reading fails, so that it outlasts a server's restart.
-func (c *statusCommand) watch(ctx context.Context, t *terminal, server session, report status.Report) error {
+func (c *statusCommand) watch(ctx context.Context, t *terminal, server connection, report status.Report) error {
 	ctx, stop := untilInterrupted(ctx)
 	defer stop()
 	shown := c.show(t, server, report)
@@ -96,7 +96,7 @@ func (c *statusCommand) watch(ctx context.Context, t *terminal, server session, 
 	return shown
 }
 
-func (c *statusCommand) show(t *terminal, server session, report status.Report) error {
+func (c *statusCommand) show(t *terminal, server connection, report status.Report) error {
 	switch {
 	case c.JSON && c.Watch:
 		return t.printJSON(report, "")

@@ -15,6 +15,8 @@ import (
 	"github.com/dustin/go-humanize"
 	"github.com/nats-io/nats.go"
 
+	"github.com/dustin/go-humanize/english"
+
 	"github.com/jetbind/jetbind/dlq"
 	"github.com/jetbind/jetbind/internal/link"
 	"github.com/jetbind/jetbind/internal/text/display"
@@ -26,13 +28,10 @@ var files embed.FS
 
 var templates = template.Must(template.New("").Funcs(template.FuncMap{
 	// HTML escaping leaves in the characters that reorder or hide text.
-	"line":  func(text string) string { return wire.Line(text, math.MaxInt) },
-	"short": func(text string) string { return wire.Line(text, 160) },
-	"prose": display.Prose,
-	"headline": func(reason string) string {
-		headline, _ := display.Reason(reason)
-		return cmp.Or(headline, "no reason given")
-	},
+	"line":     func(text string) string { return wire.Line(text, math.MaxInt) },
+	"short":    func(text string) string { return wire.Line(text, 160) },
+	"prose":    display.Prose,
+	"headline": display.Headline,
 	"stack": func(reason string) string {
 		_, stack := display.Reason(reason)
 		return stack
@@ -45,15 +44,8 @@ var templates = template.Must(template.New("").Funcs(template.FuncMap{
 	"ago":     humanize.Time,
 	"utc":     func(t time.Time) string { return t.UTC().Format(time.DateTime) },
 	"rounded": func(d time.Duration) time.Duration { return d.Round(time.Second) },
-	"cases":   plural,
+	"cases":   func(n int) string { return english.Plural(n, "case", "") },
 }).ParseFS(files, "templates/*.html"))
-
-func plural(n int) string {
-	if n == 1 {
-		return "1 case"
-	}
-	return humanize.Comma(int64(n)) + " cases"
-}
 
 // frame is what every template gets.
 type frame struct {

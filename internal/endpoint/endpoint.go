@@ -4,6 +4,9 @@ package endpoint
 import (
 	"net/url"
 
+	"slices"
+	"strings"
+
 	"github.com/nats-io/nats.go"
 )
 
@@ -52,4 +55,24 @@ func Host(server string) string {
 		return ""
 	}
 	return parsed.Host
+}
+
+// WithScheme completes a server's address, in which the scheme is optional.
+func WithScheme(server string) string {
+	if strings.Contains(server, "://") {
+		return server
+	}
+	return "nats://" + server
+}
+
+// Parse reports false for a URL that is not that of a server. It returns no error,
+// since that of package url would quote the password.
+func Parse(server string) (*url.URL, bool) {
+	u, err := url.Parse(server)
+	if err != nil {
+		return nil, false
+	}
+	// An @ after the host means that a /, ? or # in the password has ended the host early.
+	isMisread := strings.Contains(u.Path+u.RawQuery+u.Fragment, "@")
+	return u, u.Hostname() != "" && !isMisread && slices.Contains([]string{"nats", "tls", "ws", "wss"}, u.Scheme)
 }

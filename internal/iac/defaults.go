@@ -13,9 +13,6 @@ import (
 	"github.com/jetbind/jetbind/provisioning/plan"
 )
 
-// BucketPrefix starts the name of a key-value bucket's stream.
-const BucketPrefix = "KV_"
-
 // The server's defaults.
 const (
 	pinnedTTL       = 2 * time.Minute
@@ -26,11 +23,7 @@ const (
 
 // FillStream returns c as a server would hold it, with each default filled in.
 func FillStream(c natsjs.StreamConfig) natsjs.StreamConfig {
-	c.MaxBytes = cmp.Or(c.MaxBytes, -1)
-	c.MaxMsgs = cmp.Or(c.MaxMsgs, -1)
-	c.MaxMsgsPerSubject = cmp.Or(c.MaxMsgsPerSubject, -1)
-	c.MaxMsgSize = cmp.Or(c.MaxMsgSize, -1)
-	c.MaxConsumers = cmp.Or(c.MaxConsumers, -1)
+	natsconfig.FillLimits(&c)
 	c.Replicas = cmp.Or(c.Replicas, 1)
 	if c.Duplicates == 0 && c.Mirror == nil && len(c.Sources) == 0 {
 		c.Duplicates = min(duplicateWindow, cmp.Or(c.MaxAge, duplicateWindow))
@@ -46,7 +39,7 @@ func FillStream(c natsjs.StreamConfig) natsjs.StreamConfig {
 // FillBucket returns the stream of a key-value bucket that has the limits of c.
 func FillBucket(name string, c natsjs.StreamConfig) natsjs.StreamConfig {
 	if name != "" {
-		c.Name, c.Subjects = BucketPrefix+name, []string{"$KV." + name + ".>"}
+		c.Name, c.Subjects = natsconfig.BucketPrefix+name, []string{"$KV." + name + ".>"}
 	}
 	c.Discard, c.Duplicates = natsjs.DiscardNew, 0
 	c.AllowRollup, c.DenyDelete, c.AllowDirect = true, true, true

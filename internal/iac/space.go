@@ -6,6 +6,7 @@ import (
 
 	natsjs "github.com/nats-io/nats.go/jetstream"
 
+	"github.com/jetbind/jetbind/internal/natsconfig"
 	"github.com/jetbind/jetbind/provisioning/plan"
 )
 
@@ -50,7 +51,7 @@ func (s *Stream) freeSpace() error {
 // fillsWithHandledMessages reports whether the stream would keep, for good, messages
 // that are of no more use to any service.
 func (s Stream) fillsWithHandledMessages() bool {
-	if s.Config.Retention != natsjs.LimitsPolicy || deletesByItself(s.Config) || slices.ContainsFunc(s.subscriptions, replaysHistory) {
+	if natsconfig.FreesItself(s.Config) || natsconfig.EvictsBySubject(s.Config) || slices.ContainsFunc(s.subscriptions, replaysHistory) {
 		return false
 	}
 	// A queue that has limits retention only because it is also a DLQ keeps it.
@@ -64,13 +65,6 @@ func replaysHistory(s plan.Subscription) bool {
 	}
 	start := s.Reader.Config.DeliverPolicy
 	return start != natsjs.DeliverNewPolicy && start != natsjs.DeliverLastPolicy
-}
-
-// deletesByItself reports whether a limit makes room, rather than refusing publishers.
-func deletesByItself(c natsjs.StreamConfig) bool {
-	bySize := c.Discard == natsjs.DiscardOld && (c.MaxBytes > 0 || c.MaxMsgs > 0)
-	bySubject := c.MaxMsgsPerSubject > 0 && !c.DiscardNewPerSubject
-	return c.MaxAge > 0 || bySize || bySubject
 }
 
 // obstacleToInterest says why the stream cannot have interest retention, which

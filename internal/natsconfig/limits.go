@@ -1,6 +1,19 @@
 package natsconfig
 
-import natsjs "github.com/nats-io/nats.go/jetstream"
+import (
+	"cmp"
+
+	natsjs "github.com/nats-io/nats.go/jetstream"
+)
+
+// FillLimits writes each limit that is not set as a server does, which is as -1.
+func FillLimits(c *natsjs.StreamConfig) {
+	c.MaxBytes = cmp.Or(c.MaxBytes, -1)
+	c.MaxMsgs = cmp.Or(c.MaxMsgs, -1)
+	c.MaxMsgsPerSubject = cmp.Or(c.MaxMsgsPerSubject, -1)
+	c.MaxMsgSize = cmp.Or(c.MaxMsgSize, -1)
+	c.MaxConsumers = cmp.Or(c.MaxConsumers, -1)
+}
 
 // MostGenerous returns c with those limits and features of other that allow more.
 // Since it moves each in one direction only, services that disagree about a shared

@@ -5,6 +5,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/jetbind/jetbind/internal/natsconfig"
 	"github.com/jetbind/jetbind/internal/refusal"
 	"github.com/jetbind/jetbind/internal/wire"
 	"github.com/jetbind/jetbind/provisioning/plan"
@@ -13,7 +14,7 @@ import (
 // UseBucket records a key-value bucket that handlers use, and returns the place of its
 // connection in the plan. [Planner.Plan] reports its mistakes.
 func (p *Planner) UseBucket(connection string, bucket plan.Stream) int {
-	name, hasPrefix := strings.CutPrefix(bucket.Name(), "KV_")
+	name, hasPrefix := strings.CutPrefix(bucket.Name(), natsconfig.BucketPrefix)
 	mistake := func(format string, args ...any) {
 		p.mistakes.Add("bucket "+wire.Line(name, maxNameBytes), format, args...)
 	}

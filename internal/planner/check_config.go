@@ -3,12 +3,12 @@ package planner
 import (
 	"cmp"
 	"maps"
-	"net/url"
 	"slices"
 	"strings"
 
 	"github.com/jetbind/jetbind/binder"
 	"github.com/jetbind/jetbind/internal/configfile"
+	"github.com/jetbind/jetbind/internal/endpoint"
 	"github.com/jetbind/jetbind/internal/subject"
 	"github.com/jetbind/jetbind/internal/wire"
 )
@@ -43,11 +43,11 @@ func (c *connection) checkServers(problems *configfile.Problems) string {
 	}
 	var hosts []string
 	for i, server := range c.urls() {
-		u, err := url.Parse(server)
+		u, isValid := endpoint.Parse(server)
 		switch {
 		case server == "nats://":
 			problems.Add(c.path+"servers", "entry %d is empty", i+1)
-		case err != nil || !isServerURL(u):
+		case !isValid:
 			problems.Add(c.path+"servers", "entry %d is not a URL such as nats://host:4222; a password in it must be percent-encoded", i+1)
 		default:
 			hosts = append(hosts, strings.ToLower(u.Hostname())+":"+cmp.Or(u.Port(), "4222"))
@@ -55,12 +55,6 @@ func (c *connection) checkServers(problems *configfile.Problems) string {
 	}
 	slices.Sort(hosts)
 	return strings.Join(slices.Compact(hosts), ",")
-}
-
-func isServerURL(u *url.URL) bool {
-	// An @ after the host means that a /, ? or # in the password has ended the host early.
-	isMisread := strings.Contains(u.Path+u.RawQuery+u.Fragment, "@")
-	return u.Hostname() != "" && !isMisread && slices.Contains([]string{"nats", "tls", "ws", "wss"}, u.Scheme)
 }
 
 func (c *connection) check(problems *configfile.Problems) {

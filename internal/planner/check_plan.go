@@ -38,11 +38,10 @@ func (c *connection) checkStreamsAreApart(problems *configfile.Problems) {
 		subjectsOf = append(subjectsOf, subjects)
 		for j, earlier := range streams[:i] {
 			theirs := subjectsOf[j]
-			_, _, overlaps := subject.FirstOverlap(subjects, theirs)
 			switch {
 			case s.name() == earlier.name() && (s.isCreated() || earlier.isCreated()):
 				problems.Add(key+".stream.name", "%s is also the stream of %s; they can share only a Manual stream", s.name(), earlier.key)
-			case overlaps && s.isCreated() && earlier.isCreated():
+			case s.isCreated() && earlier.isCreated() && subject.AnyOverlap(subjects, theirs...):
 				problems.Add(key, "its subjects %v overlap those of %s, %v", subjects, earlier.key, theirs)
 			}
 		}

@@ -117,11 +117,7 @@ func (c *connection) urls() []string {
 	var urls []string
 	for _, entry := range c.Servers {
 		for server := range strings.SplitSeq(entry, ",") {
-			server = strings.TrimSpace(server)
-			if !strings.Contains(server, "://") {
-				server = "nats://" + server
-			}
-			urls = append(urls, server)
+			urls = append(urls, endpoint.WithScheme(strings.TrimSpace(server)))
 		}
 	}
 	return urls

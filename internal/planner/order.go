@@ -66,9 +66,7 @@ func (s *subscription) pin(partition plan.Subscription) {
 		}
 	}
 	if order.Partitions > 1 && len(unkeyed) > 0 {
-		metadata := map[string]string{wire.Unkeyed: strings.Join(unkeyed, " ")}
-		maps.Copy(metadata, config.Metadata)
-		config.Metadata = metadata
+		config.Metadata = withEntry(config.Metadata, wire.Unkeyed, strings.Join(unkeyed, " "))
 	}
 }
 

@@ -9,6 +9,7 @@ import (
 
 	natsjs "github.com/nats-io/nats.go/jetstream"
 
+	"github.com/jetbind/jetbind/internal/natsconfig"
 	"github.com/jetbind/jetbind/internal/subject"
 	"github.com/jetbind/jetbind/internal/wire"
 	"github.com/jetbind/jetbind/provisioning/plan"
@@ -74,11 +75,11 @@ func (s *stream) plan() plan.Stream {
 	s.stated.writeTo(&config)
 	s.normalize(&config)
 	if s.management == plan.Auto && !s.kind.shared {
-		setMetadata(&config, wire.Owner, s.service+":"+s.connection)
+		config.Metadata = withEntry(config.Metadata, wire.Owner, s.service+":"+s.connection)
 	}
 	isTrimmed := s.kind.role == plan.Log && !s.replayed && !s.foreign && config.Retention == natsjs.LimitsPolicy
 	if isTrimmed {
-		setMetadata(&config, wire.Keep, s.keepHandled().String())
+		config.Metadata = withEntry(config.Metadata, wire.Keep, s.keepHandled().String())
 	}
 	planned := plan.Stream{
 		Kind: s.kind.name, Role: s.kind.role, ConfigKey: s.key + ".stream", Management: s.management, Shared: s.kind.shared,
@@ -128,11 +129,7 @@ func (s *stream) defaults() natsjs.StreamConfig {
 // normalize settles the fields that depend on others. The server would adjust some of
 // them itself, but Terraform and NACK ask it to refuse such a config instead.
 func (s *stream) normalize(c *natsjs.StreamConfig) {
-	c.MaxBytes = cmp.Or(c.MaxBytes, -1)
-	c.MaxMsgs = cmp.Or(c.MaxMsgs, -1)
-	c.MaxMsgsPerSubject = cmp.Or(c.MaxMsgsPerSubject, -1)
-	c.MaxMsgSize = cmp.Or(c.MaxMsgSize, -1)
-	c.MaxConsumers = cmp.Or(c.MaxConsumers, -1)
+	natsconfig.FillLimits(c)
 	if c.MaxAge > 0 && !s.stated.has("duplicate_window") {
 		c.Duplicates = min(c.Duplicates, c.MaxAge)
 	}
@@ -163,7 +160,10 @@ func (s *stream) keepHandled() time.Duration {
 	return s.kind.keep
 }
 
-func setMetadata(config *natsjs.StreamConfig, key, value string) {
-	config.Metadata = maps.Collect(maps.All(config.Metadata))
-	config.Metadata[key] = value
+// withEntry returns a copy of metadata, which may be nil, with one more entry.
+func withEntry(metadata map[string]string, key, value string) map[string]string {
+	copied := map[string]string{}
+	maps.Copy(copied, metadata)
+	copied[key] = value
+	return copied
 }

@@ -2,7 +2,6 @@ package planner
 
 import (
 	"cmp"
-	"maps"
 	"slices"
 	"strings"
 	"time"
@@ -184,8 +183,7 @@ func (s *subscription) consumer(subjects []string) *plan.Consumer {
 	// Service a_b with subscription c has the same name for it as service a with b_c.
 	// The stamp lets the second of them be refused, rather than take the other's messages.
 	if s.kind.named && !s.stated.has("durable_name") && s.config.Management.Consumer == plan.Auto {
-		config.Metadata = maps.Collect(maps.All(config.Metadata))
-		config.Metadata[wire.Owner] = s.stream.service
+		config.Metadata = withEntry(config.Metadata, wire.Owner, s.stream.service)
 	}
 
 	consumer := &plan.Consumer{Management: s.config.Management.Consumer, Config: config, Stated: s.stated.settings()}
@@ -206,21 +204,10 @@ func (s *subscription) reader(subjects []string) *plan.Reader {
 
 	filters := subject.Minimize(subjects)
 	// Servers before 2.12 refuse filters that partly overlap.
-	if overlapEachOther(filters) {
+	_, _, overlap := subject.PartialOverlap(filters)
+	if overlap {
 		filters = []string{s.stream.prefix + ">"}
 	}
 	natsconfig.SetFilters(&config, filters)
 	return &plan.Reader{Config: config, Stated: s.stated.settings()}
-}
-
-// overlapEachOther takes minimized filters, among which only wildcards can overlap.
-func overlapEachOther(filters []string) bool {
-	wildcards := slices.DeleteFunc(slices.Clone(filters), subject.IsLiteral)
-	for i := range wildcards {
-		_, _, overlaps := subject.FirstOverlap(wildcards[:i], wildcards[i:i+1])
-		if overlaps {
-			return true
-		}
-	}
-	return false
 }

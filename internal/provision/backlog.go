@@ -63,7 +63,8 @@ func readBacklog(ctx context.Context, api link.API, s diff.Stream, info natsjs.S
 	backlog := diff.WholeBacklog(info)
 	end := info.State.LastSeq + 1
 	backlog.Msgs = min(backlog.Msgs, end-min(first, end))
-	if size := info.Config.MaxMsgSize; size > 0 || backlog.Msgs == 0 {
+	size := info.Config.MaxMsgSize
+	if size > 0 || backlog.Msgs == 0 {
 		backlog.Bytes = min(backlog.Bytes, backlog.Msgs*uint64(size+storedOverhead))
 	}
 

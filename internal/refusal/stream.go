@@ -91,7 +91,7 @@ func (v *verdict) subjects(c natsjs.StreamConfig) {
 
 // takesServerRequests reports whether a stream's acks would pass for the server's replies.
 func takesServerRequests(pattern string) bool {
-	_, _, isReserved := subject.FirstOverlap([]string{pattern}, []string{"$JS.>", "$JSC.>", "$NRG.>", "$SYS.>"})
+	isReserved := subject.AnyOverlap([]string{"$JS.>", "$JSC.>", "$NRG.>", "$SYS.>"}, pattern)
 	return isReserved && !subject.Contains("$JS.EVENT.>", pattern) && !subject.Contains("$SYS.ACCOUNT.>", pattern)
 }
 

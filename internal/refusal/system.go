@@ -72,7 +72,7 @@ func (s *System) copiesInACircle(start natsjs.StreamConfig) bool {
 		c := queue[0]
 		visited[c.Name] = true
 		for _, from := range localOrigins(c) {
-			_, _, takesOwn := subject.FirstOverlap(c.Subjects, []string{from.FilterSubject})
+			takesOwn := subject.AnyOverlap(c.Subjects, from.FilterSubject)
 			switch {
 			case visited[from.Name] && (from == c.Mirror || from.FilterSubject == "" || takesOwn):
 				return true

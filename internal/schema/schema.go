@@ -143,9 +143,6 @@ var anything = &plan.Schema{}
 
 func isAnything(s *plan.Schema) bool { return len(s.Type) == 0 }
 
-// IsAnything reports whether a whole schema allows every value.
-func IsAnything(root *plan.Schema) bool { return slices.ContainsFunc(choices(root, root), isAnything) }
-
 func allowsNull(s *plan.Schema) bool { return isAnything(s) || s.Type.Has(Null) }
 
 // child is the path of a field. The payload itself has an empty path.

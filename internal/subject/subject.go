@@ -110,6 +110,22 @@ func FirstOverlap(as, bs []string) (a, b string, ok bool) {
 	return "", "", false
 }
 
+// AnyOverlap reports whether some pattern in as overlaps one of bs.
+func AnyOverlap(as []string, bs ...string) bool {
+	_, _, ok := FirstOverlap(as, bs)
+	return ok
+}
+
+// PartialOverlap finds two patterns that share some subjects, in a list that
+// [Minimize] has returned. In such a list only wildcards can.
+func PartialOverlap(patterns []string) (a, b string, ok bool) {
+	wildcards := slices.DeleteFunc(slices.Clone(patterns), IsLiteral)
+	for i := 0; i < len(wildcards) && !ok; i++ {
+		a, b, ok = FirstOverlap(wildcards[:i], wildcards[i:i+1])
+	}
+	return a, b, ok
+}
+
 // Intersect returns the pattern of the subjects that match both a and b.
 func Intersect(a, b string) (string, bool) {
 	if !Overlaps(a, b) {

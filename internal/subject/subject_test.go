@@ -19,7 +19,8 @@ import (
 // TestMain seeds the properties; -rapid.seed and -rapid.checks still override it.
 func TestMain(m *testing.M) {
 	for name, value := range map[string]string{"rapid.seed": "1", "rapid.checks": "2000", "rapid.nofailfile": "true"} {
-		if err := flag.Set(name, value); err != nil {
+		err := flag.Set(name, value)
+		if err != nil {
 			panic(err)
 		}
 	}
@@ -127,7 +128,8 @@ func TestAUnionCoversWhatNoPartDoes(t *testing.T) {
 func drawDestination(t *rapid.T, source string) string {
 	tokens := []string{"to"}
 	for i := range strings.Count(source, "*") {
-		if form := rapid.SampledFrom([]string{"", "$%d", "{{wildcard(%d)}}", "{{Wildcard(%d)}}"}).Draw(t, "form"); form != "" {
+		form := rapid.SampledFrom([]string{"", "$%d", "{{wildcard(%d)}}", "{{Wildcard(%d)}}"}).Draw(t, "form")
+		if form != "" {
 			tokens = append(tokens, fmt.Sprintf(form, i+1))
 		}
 	}
@@ -183,7 +185,8 @@ func TestTreeFindsTheMostSpecificPattern(t *testing.T) {
 					best = p
 				}
 			}
-			if found, ok := tree.Find(s); found != best || ok != (best != "") {
+			found, ok := tree.Find(s)
+			if found != best || ok != (best != "") {
 				t.Fatalf("%s found %q, %v; want %q", s, found, ok, best)
 			}
 		}

@@ -187,7 +187,8 @@ func TestWrongInputSaysWhatItIs(t *testing.T) {
 func FuzzRead(f *testing.F) {
 	f.Add([]byte(stream + "---\n" + worker + "---\n" + others))
 	f.Fuzz(func(t *testing.T, data []byte) {
-		if snapshot, err := nack.Read("all.yaml", bytes.NewReader(data)); err == nil {
+		snapshot, err := nack.Read("all.yaml", bytes.NewReader(data))
+		if err == nil {
 			for _, finding := range plantest.CheckOrders(t, snapshot) {
 				assert.NotEmpty(t, finding.Fix, finding.Code)
 			}

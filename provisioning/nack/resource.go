@@ -12,6 +12,7 @@ import (
 	"go.yaml.in/yaml/v3"
 
 	"github.com/jetbind/jetbind/internal/iac"
+	"github.com/jetbind/jetbind/internal/natsconfig"
 	"github.com/jetbind/jetbind/internal/wire"
 )
 
@@ -146,7 +147,7 @@ func (r *resource) identify() error {
 		r.Entity.Stream = s.Name
 	case *bucketSpec:
 		key, name = "bucket", s.bucket
-		r.Entity.Stream = iac.BucketPrefix + s.bucket
+		r.Entity.Stream = natsconfig.BucketPrefix + s.bucket
 		r.Written = append(r.Written, "retention", "discard") // A bucket has no choice in these.
 	case *consumerSpec:
 		key, name = "durableName", s.Durable

@@ -7,6 +7,7 @@ import (
 	natsjs "github.com/nats-io/nats.go/jetstream"
 
 	"github.com/jetbind/jetbind/internal/iac"
+	"github.com/jetbind/jetbind/internal/natsconfig"
 )
 
 const (
@@ -181,7 +182,7 @@ func (b *bucketSpec) config() natsjs.StreamConfig {
 	// A bucket names the buckets that it copies from, not their streams.
 	for _, origin := range append(c.Sources, c.Mirror) {
 		if origin != nil {
-			origin.Name = iac.BucketPrefix + strings.TrimPrefix(origin.Name, iac.BucketPrefix)
+			origin.Name = natsconfig.BucketPrefix + strings.TrimPrefix(origin.Name, natsconfig.BucketPrefix)
 		}
 	}
 	return c

@@ -66,8 +66,7 @@ func (s Snapshot) TakersOf(pattern string) ([]string, bool) {
 	}
 	var names []string
 	for name, stream := range s.Streams {
-		_, _, overlaps := subject.FirstOverlap(stream.Config.Subjects, []string{pattern})
-		if overlaps {
+		if subject.AnyOverlap(stream.Config.Subjects, pattern) {
 			names = append(names, name)
 		}
 	}

@@ -5,6 +5,8 @@ import (
 	"time"
 
 	natsjs "github.com/nats-io/nats.go/jetstream"
+
+	"github.com/jetbind/jetbind/internal/natsconfig"
 )
 
 // DefaultReplicas is how many replicas a stream gets on a cluster, unless
@@ -91,7 +93,7 @@ func (s Stream) KeepsLatest() bool {
 // one value for each key, for ttl. A maxBytes of -1 is no limit. Nothing is stated.
 func NewBucket(kind Kind, name string, ttl time.Duration, maxBytes int64) Stream {
 	return Stream{Kind: kind, Role: Bucket, Management: Auto, Shared: true, Config: natsjs.StreamConfig{
-		Name: "KV_" + name, Subjects: []string{"$KV." + name + ".>"},
+		Name: natsconfig.BucketPrefix + name, Subjects: []string{"$KV." + name + ".>"},
 		Discard: natsjs.DiscardNew, MaxAge: ttl, Duplicates: min(2*time.Minute, ttl),
 		MaxBytes: maxBytes, MaxMsgs: -1, MaxMsgsPerSubject: 1, MaxMsgSize: -1, MaxConsumers: -1,
 		AllowRollup: true, AllowDirect: true, DenyDelete: true,

@@ -5,6 +5,7 @@ import (
 	"strings"
 
 	"github.com/jetbind/jetbind/internal/iac"
+	"github.com/jetbind/jetbind/internal/natsconfig"
 	"github.com/jetbind/jetbind/provisioning/plan"
 )
 
@@ -16,7 +17,7 @@ func (a address) String() string { return a.resourceType + "." + a.label }
 func streamAddress(s plan.Stream) address {
 	entity := iac.Entity{Stream: s.Name()}
 	if s.Role == plan.Bucket {
-		return address{bucketType, label(entity, strings.TrimPrefix(s.Name(), iac.BucketPrefix))}
+		return address{bucketType, label(entity, strings.TrimPrefix(s.Name(), natsconfig.BucketPrefix))}
 	}
 	return address{streamType, label(entity, s.Name())}
 }

@@ -49,8 +49,8 @@ func adviseCreation(c plan.Change) string {
 	what := fmt.Sprintf("%s with name = %s", streamType, inline(cty.StringVal(c.Stream.Name)))
 	if c.Consumer != nil {
 		what = fmt.Sprintf("%s with durable_name = %s", consumerType, inline(cty.StringVal(c.Consumer.Durable)))
-	} else if strings.HasPrefix(c.Stream.Name, iac.BucketPrefix) {
-		what = fmt.Sprintf("%s with name = %s", bucketType, inline(cty.StringVal(strings.TrimPrefix(c.Stream.Name, iac.BucketPrefix))))
+	} else if strings.HasPrefix(c.Stream.Name, natsconfig.BucketPrefix) {
+		what = fmt.Sprintf("%s with name = %s", bucketType, inline(cty.StringVal(strings.TrimPrefix(c.Stream.Name, natsconfig.BucketPrefix))))
 	}
 	return "add a " + what + "; `jetbind export terraform` writes the whole resource"
 }

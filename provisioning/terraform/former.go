@@ -10,6 +10,7 @@ import (
 	"slices"
 
 	"github.com/jetbind/jetbind/internal/iac"
+	"github.com/jetbind/jetbind/internal/natsconfig"
 	"github.com/jetbind/jetbind/internal/wire"
 	"github.com/jetbind/jetbind/provisioning/plan"
 )
@@ -61,7 +62,7 @@ func (f formerExport) keepStream(s plan.Stream, c plan.Connection) {
 		f.move(f.next(streamType, s.Name()), to)
 		return
 	}
-	f.move(f.next(bucketType, strings.TrimPrefix(s.Name(), iac.BucketPrefix)), to)
+	f.move(f.next(bucketType, strings.TrimPrefix(s.Name(), natsconfig.BucketPrefix)), to)
 	// A bucket that several services used was declared as a stream.
 	users := slices.DeleteFunc(slices.Clone(c.Streams), func(other plan.Stream) bool { return other.Name() != s.Name() })
 	if len(users) > 1 {

@@ -11,7 +11,7 @@ import (
 	"github.com/hashicorp/hcl/v2/hclwrite"
 	"github.com/zclconf/go-cty/cty"
 
-	"github.com/jetbind/jetbind/internal/iac"
+	"github.com/jetbind/jetbind/internal/natsconfig"
 	"github.com/jetbind/jetbind/provisioning/plan"
 )
 
@@ -56,7 +56,7 @@ func addMove(file *hclwrite.Body, r *resource, to address) error {
 	// A resource cannot move to another type. Terraform has to forget it and take it up again.
 	id := streamIDPrefix + r.Entity.Stream
 	if to.resourceType == bucketType {
-		id = bucketIDPrefix + strings.TrimPrefix(r.Entity.Stream, iac.BucketPrefix)
+		id = bucketIDPrefix + strings.TrimPrefix(r.Entity.Stream, natsconfig.BucketPrefix)
 	}
 	if r.scope.prefix != "" || from != r.Type+"."+r.Name {
 		return fmt.Errorf("%s has to become a %s, and blocks can do that only for a single resource of the root module; "+

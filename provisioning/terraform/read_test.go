@@ -240,7 +240,8 @@ func FuzzRead(f *testing.F) {
 		holding(object{"address": "jetstream_consumer.worker", "expressions": object{"stream_id": refersTo("jetstream_stream.orders.id")}}),
 		change(stream, object{"actions": list{"delete", "create"}, "before": streamValues}), creation(worker, "stream_id"))))
 	f.Fuzz(func(t *testing.T, data []byte) {
-		if snapshot, err := terraform.Read(bytes.NewReader(data)); err == nil {
+		snapshot, err := terraform.Read(bytes.NewReader(data))
+		if err == nil {
 			for _, finding := range plantest.CheckOrders(t, snapshot) {
 				assert.NotEmpty(t, finding.Fix, finding.Code)
 			}

@@ -6,6 +6,7 @@ import (
 	natsjs "github.com/nats-io/nats.go/jetstream"
 
 	"github.com/jetbind/jetbind/internal/iac"
+	"github.com/jetbind/jetbind/internal/natsconfig"
 )
 
 var streams = schema[natsjs.StreamConfig]{
@@ -197,7 +198,7 @@ func (b *bucket) attributes() []attribute {
 }
 
 func bucketOf(c natsjs.StreamConfig) model[natsjs.StreamConfig] {
-	b := &bucket{StreamConfig: c, name: strings.TrimPrefix(c.Name, iac.BucketPrefix)}
+	b := &bucket{StreamConfig: c, name: strings.TrimPrefix(c.Name, natsconfig.BucketPrefix)}
 	if c.Placement != nil {
 		b.placement = *c.Placement
 	}

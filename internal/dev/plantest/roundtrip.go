@@ -56,7 +56,7 @@ var breakages = []breakage{
 		func(s specimen) {
 			s.Config.Name += "2"
 			if s.Role == plan.Bucket {
-				s.Config.Subjects = iac.FillBucket(strings.TrimPrefix(s.Name(), iac.BucketPrefix), s.Config).Subjects
+				s.Config.Subjects = iac.FillBucket(strings.TrimPrefix(s.Name(), natsconfig.BucketPrefix), s.Config).Subjects
 			}
 		}},
 	{"subjects", "subjects-uncovered", func(s specimen) bool { return len(s.subscription.Routes) > 0 },

@@ -57,7 +57,8 @@ func (l ledger) post(change plan.Change, sign int) {
 	if !change.Writes() {
 		return
 	}
-	if found, exists := l.before.Streams[change.Stream.Name]; exists {
+	found, exists := l.before.Streams[change.Stream.Name]
+	if exists {
 		l.count(found.Config, -sign)
 	}
 	l.count(change.Stream, sign)
@@ -92,7 +93,8 @@ func (l ledger) conflicts(change plan.Change) []plan.Conflict {
 	bytes, streams := l.bytes[b], l.streams[b.tier]
 	l.cancel(change)
 
-	if most := tier.Limits.MaxStreams; most > 0 && streams > streamsBefore && tier.Streams+streams > most {
+	most := tier.Limits.MaxStreams
+	if most > 0 && streams > streamsBefore && tier.Streams+streams > most {
 		conflicts = append(conflicts, conflict("", "the account would have %d streams, and its max_streams is %d", tier.Streams+streams, most))
 	}
 	limit, reserved := tier.Limits.MaxStore, tier.ReservedStore

@@ -105,8 +105,7 @@ func widen(have, needed, offered []string) []string {
 	}
 	wider := slices.Clone(have)
 	for _, pattern := range offered {
-		_, _, helps := subject.FirstOverlap([]string{pattern}, missing)
-		if helps {
+		if subject.AnyOverlap(missing, pattern) {
 			wider = append(wider, pattern)
 		}
 	}

@@ -9,6 +9,8 @@ import (
 	"unicode/utf16"
 	"unicode/utf8"
 
+	"cmp"
+
 	"github.com/jetbind/jetbind/internal/wire"
 )
 
@@ -45,6 +47,12 @@ func Reason(reason string) (headline, stack string) {
 		return reason, ""
 	}
 	return headline, Prose(strings.NewReplacer(`\n`, "\n", `\t`, "    ").Replace(stackStart + stack))
+}
+
+// Headline is the reason of a failure as a list shows it: never empty, and without a stack.
+func Headline(reason string) string {
+	headline, _ := Reason(reason)
+	return cmp.Or(headline, "no reason given")
 }
 
 // Unescape resolves the escapes of JSON and of Go, and leaves all else as it is.
