@@ -59,7 +59,8 @@ func (c *contractChecker) checkRollout() {
 		} else {
 			r.checkRemoved(old)
 		}
-		if old.Pattern == old.Subscription.Routes[0].Pattern {
+		isFirstOfSubscription := old.Pattern == old.Subscription.Routes[0].Pattern
+		if isFirstOfSubscription {
 			r.checkConsumer(old.Place, old.Subscription)
 		}
 	}
@@ -142,7 +143,8 @@ func (r rollout) checkStillRead(old, reader party, subject string) {
 	if reader.Encoding == plan.Raw || !r.hasSchema(old, subject) || !r.hasSchema(reader, subject) {
 		return
 	}
-	// What it validates it needs for certain, so this finds a field that it has begun to need.
+	// The earlier reader stands in for the writer. Validates makes a mismatch of a field
+	// that was optional there and is needed now.
 	reading := schema.Reading{AnyCase: reader.Encoding == plan.JSON, Validates: true}
 	if old.Encoding != reader.Encoding || len(r.comparer.Compare(old.schema(), reader.schema(), reading)) > 0 {
 		r.addGap(reader, subject, "it reads them differently than before, and no plan of their writer is given", "check with the writer's plan too")

@@ -15,8 +15,8 @@ import (
 // subjects overlap, consumers that compete on a workqueue, messages sent to a service
 // that does not handle them, and subscriptions to what no service publishes.
 //
-// Connections of one name are taken to reach
-// one NATS system. Those that have a snapshot also get the checks of [Check].
+// Connections of one name are taken to reach one NATS system. Those that have a
+// snapshot also get the checks of [Check].
 func CheckTogether(plans []plan.Plan, snapshots map[string]plan.Snapshot) Report {
 	var peers []*checker
 	var findings []Finding

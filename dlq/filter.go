@@ -165,7 +165,7 @@ func (x *index) view(ctx context.Context, f Filter, s *search) (*view, error) {
 		clear(x.views)
 	}
 	v = &view{rows, sync.OnceValue(func() Summary { return summarize(rows, f.Since, f.Until) })}
-	if len(x.silent) == 0 { // or a search may find more once they answer
+	if len(x.silent) == 0 { // While a stream is silent, the same search may find more later.
 		x.views[string(key)] = v
 	}
 	return v, nil

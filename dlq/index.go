@@ -17,6 +17,15 @@ import (
 	"github.com/jetbind/jetbind/internal/subject"
 )
 
+// A desk's picture of an account is made of these parts:
+//
+//   - A report is one dead letter or one advisory.
+//   - A state is the status that an operator gave a case, as the case stream holds it.
+//   - A family has the reports and states that may be about one failure, and sorts
+//     them into cases.
+//   - A row is one such case, as it stood at one moment.
+//   - A tail remembers how far one stream has been read.
+
 const (
 	// electionPatience is how long the case stream is waited for. It has no leader
 	// for a moment after it has been given more replicas.
@@ -35,8 +44,8 @@ type index struct {
 	// unreadable says that some other stream could not be read.
 	unreadable bool
 	tails      map[string]*tail
-	// innocent has the last sequence at which a stream was found to be no DLQ.
-	innocent map[string]uint64
+	// notDLQ has, by stream, the last sequence at which it was found to hold no dead letters.
+	notDLQ   map[string]uint64
 	families map[failureKey]*family
 	// dirty are the families whose rows are out of date.
 	dirty map[failureKey]bool
@@ -56,7 +65,7 @@ type index struct {
 
 func newIndex(reader *reader, cases, audit string) *index {
 	return &index{
-		reader: reader, cases: cases, audit: audit, tails: map[string]*tail{}, innocent: map[string]uint64{},
+		reader: reader, cases: cases, audit: audit, tails: map[string]*tail{}, notDLQ: map[string]uint64{},
 		families: map[failureKey]*family{}, dirty: map[failureKey]bool{}, sourced: map[string][]*report{},
 		views: map[string]*view{}, searches: map[string]*search{},
 	}
@@ -207,7 +216,7 @@ func (x *index) isDLQ(ctx context.Context, info *natsjs.StreamInfo) (bool, error
 		return false, nil
 	case strings.HasSuffix(name, "_dlq-stream"):
 		return true, nil
-	case state.Msgs == 0 || x.innocent[name] == state.LastSeq:
+	case state.Msgs == 0 || x.notDLQ[name] == state.LastSeq:
 		return false, nil
 	}
 	for _, q := range []link.Query{{Last: name}, {Sequence: state.FirstSeq, Next: name}} {
@@ -216,7 +225,7 @@ func (x *index) isDLQ(ctx context.Context, info *natsjs.StreamInfo) (bool, error
 			return err == nil, err
 		}
 	}
-	x.innocent[name] = state.LastSeq
+	x.notDLQ[name] = state.LastSeq
 	return false, nil
 }
 

@@ -53,7 +53,8 @@ func (d *Desk) newJob(ctx context.Context, verb Verb, f Filter, a Action) (*job,
 		return nil, err
 	}
 	selected, err := d.selectCases(ctx, f)
-	// A real retry reads each message. A dry one has to look for those that may be gone.
+	// A real retry reads each message, and so notices one that is gone. A dry run reads
+	// none, so it first checks those that only an advisory points to.
 	if err == nil && verb == VerbRetry && a.DryRun && slices.ContainsFunc(selected.rows, func(r *row) bool { return r.main.advisory }) {
 		err = d.withIndex(ctx, func(x *index) error { return x.recheckSources(ctx, selected.rows) })
 		if err == nil {
@@ -128,7 +129,7 @@ func (work *job) announce(ctx context.Context) error {
 	if !work.writes() {
 		return nil
 	}
-	filter, _ := json.Marshal(work.filter) // the view has encoded it before
+	filter, _ := json.Marshal(work.filter) // This cannot fail, since selecting the cases encoded it too.
 	detail := fmt.Sprintf("%d selected by %s", work.tally.Selected, wire.Line(string(filter), maxDetailBytes))
 	if work.Force {
 		detail += ", forced"
@@ -165,7 +166,7 @@ func (work *job) all(ctx context.Context) error {
 		return err
 	}
 	err = work.Tidy(ctx)
-	if errors.Is(err, errUndeletable) { // that is no fault of the purge, which has hidden it
+	if errors.Is(err, errUndeletable) { // The purge has hidden what it may not delete.
 		return nil
 	}
 	return err
@@ -258,7 +259,7 @@ func (work *job) apply(ctx context.Context, r *row, record Record, perform step)
 		return unrecorded
 	case err != nil && work.verb == VerbRetry:
 		err = fmt.Errorf("the result is %q, but the case does not show it: %w", record.Result, err)
-	case err != nil: // for the other verbs, the new status is the very result
+	case err != nil: // The other verbs do nothing but store the status, so they have failed.
 		record.Result, record.Detail = ResultFailed, err.Error()
 	}
 	if errors.Is(err, link.ErrFull) && work.verb == VerbPurge {
@@ -292,7 +293,7 @@ func (work *job) take(ctx context.Context, r *row) (s state, skipped string, err
 	if err != nil || main != nil && main.Time.Equal(r.main.heldAt.time()) {
 		return s, "", err
 	}
-	_ = work.eraseStates(ctx, &s) // or the next tidying does
+	_ = work.eraseStates(ctx, &s) // If this fails, the next tidying deletes the state.
 	return s, purged, nil
 }
 

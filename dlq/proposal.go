@@ -58,8 +58,8 @@ type proposal struct {
 	Filter Filter `json:"filter"`
 	// IDs lists the cases if they are few, so that one that has changed can be named.
 	IDs []string `json:"ids,omitempty"`
-	// Read is as in [selection]. Made is the servers' time, which tells the sequences
-	// of a stream that was recreated since from the old ones.
+	// Read has the last sequence that the preview had read of each stream. Made is the
+	// servers' time then, by which a stream that was recreated since is recognised.
 	Read map[string]uint64 `json:"read"`
 	Made time.Time         `json:"made"`
 	// The counts are those that were shown.
@@ -125,7 +125,7 @@ func (work *job) propose(preview Preview) Proposal {
 			p.IDs = append(p.IDs, r.id.String())
 		}
 	}
-	data, _ := json.Marshal(p) // the view has encoded the filter before
+	data, _ := json.Marshal(p) // This cannot fail, since selecting the cases encoded the filter too.
 	return Proposal(base64.RawURLEncoding.EncodeToString(data))
 }
 
@@ -148,8 +148,8 @@ func digestOf(rows []*row) (digest uint64) {
 	return digest
 }
 
-// Perform carries out a proposal, and returns when it is done. Otherwise it is as
-// [Desk.Resolve].
+// Perform carries out a proposal, and returns when it is done. [Desk.Resolve] says
+// what the tally and the error mean.
 func (d *Desk) Perform(ctx context.Context, p Proposal, a Action) (Tally, error) {
 	confirmed, err := p.decode()
 	if err != nil {

@@ -19,8 +19,8 @@ import (
 // Retry sends the messages of the selected open and failed cases again, each to the
 // consumer that failed: on its replay subject, on its own if nobody else would get it
 // there, or else through its service's retry queue. It refuses a case that no consumer
-// would take. A discarded case is retried only if the
-// filter names its ID or its status. Otherwise it is as [Desk.Resolve].
+// would take. A discarded case is retried only if the filter names its ID or its status.
+// [Desk.Resolve] says what all the actions have in common.
 //
 // However many desks retry a case, and however they are killed, its stream stores
 // one copy within its duplicate window. The copy keeps its first message ID, which

@@ -56,8 +56,8 @@ func (work *job) checkAuditRoom(ctx context.Context, records int) error {
 	return nil
 }
 
-// roomWarnings tells of the desk's streams that are about to refuse, or to forget.
-// A server whose advisory is refused tells nobody.
+// roomWarnings names the desk's streams that are about to refuse new messages or delete
+// old ones. Nothing else would show it: the server drops a refused advisory silently.
 func (x *index) roomWarnings(captures []*natsjs.StreamInfo) []string {
 	var warnings []string
 	warn := func(stream *natsjs.StreamInfo, whenRefusing, whenEvicting, fix string) {

@@ -68,7 +68,9 @@ func (s *state) about(id caseID, main *report) *state {
 		return s
 	case id.stamp == 0:
 		return s.blank()
-	// Without a stamp, s is of the advisory that came before this very letter.
+	// A letter that is stored after the action tells of a new failure, as in a replay, so
+	// the case opens again. That does not hold for a state without a stamp: the operator
+	// then acted on the advisory of this very letter.
 	case main.mayRecur() && s.id.stamp != 0 && s.storedAt < main.heldAt:
 		anew := s.blank()
 		anew.SpentIDs = s.SpentIDs + 1

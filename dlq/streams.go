@@ -40,7 +40,7 @@ func (d *Desk) bind(ctx context.Context) error {
 // keeps its statuses in another. With it, closed cases would look open, and the
 // first action would create it.
 func (d *Desk) checkCaseStreamName(ctx context.Context) error {
-	streams, _ := d.api.Streams(ctx) // the first list says what is wrong with that
+	streams, _ := d.api.Streams(ctx) // If this fails, so does the first list of cases, which reports it.
 	for _, stream := range streams {
 		name := stream.Config.Name
 		if name == d.cases || stream.Config.MaxMsgsPerSubject != 1 || !slices.Equal(stream.Config.Subjects, []string{name + ".>"}) {
@@ -70,7 +70,7 @@ func (d *Desk) update(ctx context.Context) error {
 		return d.checkCaseStreamName(ctx)
 	}
 	if err != nil {
-		return nil //nolint:nilerr // the first list says what is wrong
+		return nil //nolint:nilerr // The first list of cases reports it.
 	}
 	for _, s := range []plan.Stream{d.config.cases(), d.config.audit()} {
 		if s.Management == plan.Auto {

@@ -26,8 +26,8 @@ const (
 // Tidy deletes what no unresolved case needs, so that the desk's streams do not
 // fill up: the statuses of cases that are gone, what a purge had to leave, runs
 // that ended a week ago, and the advisories that only say that a message was
-// dead-lettered or dropped on purpose. Those
-// are kept for seven days while the capture stream is less than half full.
+// dead-lettered or dropped on purpose. Those advisories are kept for seven days
+// while the capture stream is less than half full.
 //
 // [Desk.Purge] also tidies, and so does a desk that stays open, every ten minutes,
 // unless one of its streams is Manual.

@@ -13,9 +13,9 @@ import (
 // codeFlags name infrastructure code to read in place of a server.
 type codeFlags struct {
 	Terraform []string  `xor:"code" placeholder:"FILE" sep:"none" help:"The output of \"terraform show -json\" for a plan or a state, or - for standard input. Repeat it for several root modules."`
-	Nack      string    `xor:"code" placeholder:"PATH" help:"A file or folder of NACK manifests, or - for standard input."`
+	Nack      term      `xor:"code" placeholder:"PATH" help:"A file or folder of NACK manifests, or - for standard input."`
 	NackMode  nack.Mode `placeholder:"MODE" help:"How NACK runs: legacy or control-loop. Without it, a manifest must work in both."`
-	Namespace string    `placeholder:"NAME" help:"With --nack: read only this Kubernetes namespace, and the manifests that name none."`
+	Namespace term      `placeholder:"NAME" help:"With --nack: read only this Kubernetes namespace, and the manifests that name none."`
 }
 
 func (f codeFlags) given() bool { return len(f.Terraform) > 0 || f.Nack != "" }
@@ -29,7 +29,7 @@ func (f codeFlags) check() error {
 
 func (f codeFlags) name() string {
 	if f.Nack != "" {
-		return fileName(f.Nack)
+		return fileName(string(f.Nack))
 	}
 	var names []string
 	for _, path := range f.Terraform {
@@ -40,18 +40,18 @@ func (f codeFlags) name() string {
 
 func (f codeFlags) read(t *terminal, opts ...nack.Option) (plan.Snapshot, error) {
 	defer t.progress("reading " + f.name())()
-	opts = append(opts, nack.InMode(f.NackMode), nack.InNamespace(f.Namespace))
+	opts = append(opts, nack.InMode(f.NackMode), nack.InNamespace(string(f.Namespace)))
 	switch f.Nack {
 	case "":
 		return f.readTerraform(t)
 	case "-":
-		stdin, err := t.open(f.Nack)
+		stdin, err := t.open(string(f.Nack))
 		if err != nil {
 			return plan.Snapshot{}, err
 		}
 		return nack.Read("stdin", stdin, opts...)
 	}
-	return nack.ReadPath(f.Nack, opts...)
+	return nack.ReadPath(string(f.Nack), opts...)
 }
 
 func (f codeFlags) readTerraform(t *terminal) (plan.Snapshot, error) {

@@ -1,15 +1,12 @@
 package main
 
 import (
-	"cmp"
 	"errors"
 	"fmt"
 	"slices"
 
 	"github.com/jetbind/jetbind/binder"
 	"github.com/jetbind/jetbind/internal/contract"
-	"github.com/jetbind/jetbind/provisioning/asyncapi"
-	"github.com/jetbind/jetbind/provisioning/mermaid"
 	"github.com/jetbind/jetbind/provisioning/plan"
 )
 
@@ -75,63 +72,4 @@ func describePairs(plans []plan.Plan) string {
 		pairs += len(network.Receivers(s))
 	}
 	return plural(pairs, "pair") + " of sender and handler"
-}
-
-// exportContracts writes the formats that describe messages. They take all of a plan's
-// connections, unless --connection names one.
-func (c *exportCommand) exportContracts(t *terminal) error {
-	plans, err := c.Plans.plans(t)
-	if err != nil {
-		return err
-	}
-	plans, err = choose(plans, c.Plans.Connection)
-	switch {
-	case err != nil:
-		return err
-	case c.Format == "mermaid":
-		return mermaid.Export(t.stdout, plans)
-	case len(plans) > 1:
-		return errors.New("an AsyncAPI document is of one service; give one plan")
-	case c.JSON:
-		return asyncapi.ExportJSON(t.stdout, plans[0])
-	}
-	return asyncapi.Export(t.stdout, plans[0])
-}
-
-// checkTogether checks the services against each other, and against any snapshots.
-func (s system) checkTogether(snapshots map[string]plan.Snapshot) binder.Report {
-	findings := binder.CheckTogether(s.plans, snapshots).Findings
-	if s.hasSchemas() {
-		findings = append(findings, binder.CheckContracts(s.plans, nil).Findings...)
-	}
-	slices.SortStableFunc(findings, func(a, b binder.Finding) int { return cmp.Compare(a.Severity, b.Severity) })
-	return binder.Report{Findings: findings}
-}
-
-// hasSchemas reports whether there are contracts to check. Plans that are made from
-// configs never have any, and a warning for each would fail every --strict check of them.
-func (s system) hasSchemas() bool {
-	return slices.ContainsFunc(s.plans, func(p plan.Plan) bool { return len(p.Schemas) > 0 })
-}
-
-// noteUnchecked keeps a check that has left out the contracts from passing for a full one.
-func (s system) noteUnchecked(t *terminal) {
-	if len(s.plans) > 1 && !s.hasSchemas() {
-		t.note("contracts were not checked, since none of the plans of %s has schemas", s.services())
-	}
-}
-
-// withoutPayloads is for a plan whose handlers only stand in for the service's own.
-// Their types would pass for readers that take anything.
-func withoutPayloads(p plan.Plan) plan.Plan {
-	p.Schemas = nil
-	for _, c := range p.Connections {
-		for _, s := range c.Subscriptions {
-			for i := range s.Routes {
-				s.Routes[i].Payload = plan.Payload{}
-				s.Routes[i].Reply = plan.Payload{}
-			}
-		}
-	}
-	return p
 }

@@ -1,7 +1,6 @@
 package main
 
 import (
-	"errors"
 	"fmt"
 	"strings"
 	"time"
@@ -24,21 +23,6 @@ type filterFlags struct {
 	Text     term   `placeholder:"TEXT" help:"Text in the payload, or a case's ID."`
 	Path     term   `placeholder:"JSONPATH" help:"A path that selects something in the payload, such as $.customer.id."`
 	Value    term   `placeholder:"TEXT" help:"What --path must select."`
-}
-
-// term is the value of a filter's flag. One that is empty, as an unset shell
-// variable is, or that is overridden, would select more than was meant.
-type term string
-
-func (t *term) UnmarshalText(text []byte) error {
-	switch {
-	case *t != "":
-		return errors.New("it is given twice")
-	case strings.TrimSpace(string(text)) == "":
-		return errors.New("it is empty")
-	}
-	*t = term(text)
-	return nil
 }
 
 func (f filterFlags) filter() (filter dlq.Filter, err error) {

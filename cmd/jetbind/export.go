@@ -10,6 +10,8 @@ import (
 	"github.com/jetbind/jetbind/internal/iac"
 	"github.com/jetbind/jetbind/internal/wire"
 	"github.com/jetbind/jetbind/provisioning"
+	"github.com/jetbind/jetbind/provisioning/asyncapi"
+	"github.com/jetbind/jetbind/provisioning/mermaid"
 	"github.com/jetbind/jetbind/provisioning/nack"
 	"github.com/jetbind/jetbind/provisioning/natsconf"
 	"github.com/jetbind/jetbind/provisioning/plan"
@@ -193,4 +195,25 @@ func (c *exportCommand) exportPermissions(t *terminal, s system) error {
 		return t.printJSON(permissions, "  ")
 	}
 	return t.print(permissions.String())
+}
+
+// exportContracts writes the formats that describe messages. They take all of a plan's
+// connections, unless --connection names one.
+func (c *exportCommand) exportContracts(t *terminal) error {
+	plans, err := c.Plans.plans(t)
+	if err != nil {
+		return err
+	}
+	plans, err = choose(plans, c.Plans.Connection)
+	switch {
+	case err != nil:
+		return err
+	case c.Format == "mermaid":
+		return mermaid.Export(t.stdout, plans)
+	case len(plans) > 1:
+		return errors.New("an AsyncAPI document is of one service; give one plan")
+	case c.JSON:
+		return asyncapi.ExportJSON(t.stdout, plans[0])
+	}
+	return asyncapi.Export(t.stdout, plans[0])
 }

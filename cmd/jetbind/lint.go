@@ -7,7 +7,6 @@ import (
 
 	"github.com/jetbind/jetbind/binder"
 	"github.com/jetbind/jetbind/internal/iac"
-	"github.com/jetbind/jetbind/internal/provision"
 	"github.com/jetbind/jetbind/internal/provision/diff"
 	"github.com/jetbind/jetbind/provisioning/plan"
 )
@@ -62,16 +61,4 @@ func (c *lintCommand) read(ctx context.Context, t *terminal) (snapshot plan.Snap
 		return diff.Planned(iac.Merged(s.needs())), s.services(), nil
 	}
 	return c.Server.survey(ctx, t)
-}
-
-// survey reads every stream and consumer of the server.
-func (f serverFlags) survey(ctx context.Context, t *terminal) (snapshot plan.Snapshot, host string, err error) {
-	server, err := f.connect(t)
-	if err != nil {
-		return snapshot, "", err
-	}
-	defer server.Close()
-	defer t.progress("reading " + server.host)()
-	snapshot, err = provision.Survey(ctx, server.Conn, server.domain)
-	return snapshot, server.host, err
 }

@@ -132,6 +132,8 @@ func TestWhatCannotRunSaysWhyAndPrintsNoResult(t *testing.T) {
 		"name the service":           {"check", "--nack", "x"},
 		"check against one thing":    {"check", "-p", plan, "--terraform", "x", "-s", locked},
 		"go with --nack":             {"check", "-p", plan, "--terraform", "x", "--nack-mode", "legacy"},
+		"--nack: it is given twice":  {"check", "-p", plan, "--nack", "a", "--nack", "b"},
+		"--nack: it is empty":        {"check", "-p", plan, "--nack", "", "-s", locked},
 		"no plan has a stream":       {"export", "nack", "-p", plan, "--shared=omit", "--shared-stream=ABSENT"},
 		"holds no plan and no state": {"export", "terraform", "-p", plan, "--moved-from", file(t, "state.json", `{"format_version": "1.0"}`)},
 		"no such file":               {"check", "-p", "absent.json", "--nack", "x"},

@@ -18,7 +18,7 @@ type planFlags struct {
 	Plan       []string `short:"p" placeholder:"FILE" sep:"none" help:"A service's plan file, or - for standard input. Repeat it for several services."`
 	Connection []string `placeholder:"NAME" help:"Which of a plan's connections to take. Give several names if the plans call one NATS system differently."`
 
-	Config    string   `placeholder:"FILE" help:"A service's config, which with its handlers' patterns stands in for a plan file."`
+	Config    term     `placeholder:"FILE" help:"A service's config, which with its handlers' patterns stands in for a plan file."`
 	Event     []string `placeholder:"PATTERN" help:"With --config: the events that it handles."`
 	Command   []string `placeholder:"PATTERN" help:"With --config: the commands."`
 	Broadcast []string `placeholder:"PATTERN" help:"With --config: the broadcasts."`
@@ -69,7 +69,7 @@ func (f planFlags) plans(t *terminal) ([]plan.Plan, error) {
 }
 
 func (f planFlags) planOfConfig() (plan.Plan, error) {
-	cfg, err := jetstream.LoadConfig(f.Config)
+	cfg, err := jetstream.LoadConfig(string(f.Config))
 	if err != nil {
 		return plan.Plan{}, err
 	}
@@ -114,4 +114,19 @@ func (f planFlags) handle(m *jetstream.Module, on jetstream.HandleOption) {
 	for _, pattern := range f.Recurring {
 		jetstream.Recurring[[]byte](pattern).Handle(m, ignore, on)
 	}
+}
+
+// withoutPayloads is for a plan whose handlers only stand in for the service's own.
+// Their types would pass for readers that take anything.
+func withoutPayloads(p plan.Plan) plan.Plan {
+	p.Schemas = nil
+	for _, c := range p.Connections {
+		for _, s := range c.Subscriptions {
+			for i := range s.Routes {
+				s.Routes[i].Payload = plan.Payload{}
+				s.Routes[i].Reply = plan.Payload{}
+			}
+		}
+	}
+	return p
 }

@@ -10,8 +10,15 @@ import (
 	"github.com/nats-io/nats.go"
 	"github.com/synadia-io/orbit.go/natscontext"
 
+	"context"
+
+	natsjs "github.com/nats-io/nats.go/jetstream"
+
 	"github.com/jetbind/jetbind/internal/endpoint"
+	"github.com/jetbind/jetbind/internal/link"
+	"github.com/jetbind/jetbind/internal/provision"
 	"github.com/jetbind/jetbind/internal/wire"
+	"github.com/jetbind/jetbind/provisioning/plan"
 )
 
 // serverFlags say how to reach a server. They have the nats CLI's names.
@@ -143,4 +150,20 @@ func explainConnect(err error, hosts []string) error {
 		hint = "; check --creds, --nkey, --user or --token"
 	}
 	return fmt.Errorf("connect to %s: %w%s", strings.Join(hosts, ", "), err, hint)
+}
+
+func (c connection) jetStream() (natsjs.JetStream, error) {
+	return natsjs.NewWithAPIPrefix(c.Conn, link.API{Domain: c.domain}.Subject(""))
+}
+
+// survey reads every stream and consumer of the server.
+func (f serverFlags) survey(ctx context.Context, t *terminal) (snapshot plan.Snapshot, host string, err error) {
+	server, err := f.connect(t)
+	if err != nil {
+		return snapshot, "", err
+	}
+	defer server.Close()
+	defer t.progress("reading " + server.host)()
+	snapshot, err = provision.Survey(ctx, server.Conn, server.domain)
+	return snapshot, server.host, err
 }

@@ -133,3 +133,26 @@ func (s system) services() string {
 	}
 	return strings.Join(names, ", ")
 }
+
+// checkTogether checks the services against each other, and against any snapshots.
+func (s system) checkTogether(snapshots map[string]plan.Snapshot) binder.Report {
+	findings := binder.CheckTogether(s.plans, snapshots).Findings
+	if s.hasSchemas() {
+		findings = append(findings, binder.CheckContracts(s.plans, nil).Findings...)
+	}
+	slices.SortStableFunc(findings, func(a, b binder.Finding) int { return cmp.Compare(a.Severity, b.Severity) })
+	return binder.Report{Findings: findings}
+}
+
+// hasSchemas reports whether there are contracts to check. Plans that are made from
+// configs never have any, and a warning for each would fail every --strict check of them.
+func (s system) hasSchemas() bool {
+	return slices.ContainsFunc(s.plans, func(p plan.Plan) bool { return len(p.Schemas) > 0 })
+}
+
+// noteUnchecked keeps a check that has left out the contracts from passing for a full one.
+func (s system) noteUnchecked(t *terminal) {
+	if len(s.plans) > 1 && !s.hasSchemas() {
+		t.note("contracts were not checked, since none of the plans of %s has schemas", s.services())
+	}
+}

@@ -94,7 +94,7 @@ func (v *visit) act() error {
 		return v.ask(problemOf(err).Status, "Nothing was done: "+err.Error())
 	}
 	place := v.query.only(placeKeys)
-	if v.query.Has("all") { // no page of the list stays as it was
+	if v.query.Has("all") { // The action changes every page of the list, so go back to the first.
 		place = v.query.only(filterKeys)
 	}
 	return v.redirect(place.With("run", "run", id))
@@ -129,7 +129,7 @@ func (v *visit) run() error {
 		if !record.Changed || !v.user.may(ReadAudit) || run.State == dlq.RunActive {
 			continue
 		}
-		history, _ := v.History(v.r.Context(), record.Case) // the record says enough without
+		history, _ := v.History(v.r.Context(), record.Case) // If it cannot be read, the record is shown alone.
 		if len(history) > 0 {
 			exceptions[i].Last = history[len(history)-1]
 		}

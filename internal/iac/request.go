@@ -59,6 +59,8 @@ func Refusals(requests []Request) []plan.Fault {
 
 // turn orders the requests so that each comes after those that it is judged by.
 func (r Request) turn() int {
+	// Streams come first, and those that copy others after their origins. What is applied
+	// already comes before what is new, so that the new one is blamed for a clash.
 	hasUnknownFilter := slices.Contains(r.Unknown, "filter_subject") || slices.Contains(r.Unknown, "filter_subjects")
 	switch {
 	case !r.Entity.IsConsumer && r.IsApplied:

@@ -72,7 +72,8 @@ func (w *consumerWriter) concede(change plan.Change, err error) bool {
 	isDefault := func(name string) bool { return !slices.Contains(consumer.Stated, name) }
 	switch code := int(refusal.ErrorCode); {
 	case code == codeAckPendingLimit && isDefault("max_ack_pending") && c.MaxAckPending > 0:
-		// The refusal ends with the limit. If it does not, 0 has the server choose.
+		// The last word of the refusal is the limit. If it is no number, the value
+		// becomes 0, for which the server takes its own limit.
 		lastWord := refusal.Description[strings.LastIndex(refusal.Description, " ")+1:]
 		limit, _ := strconv.Atoi(lastWord)
 		c.MaxAckPending = min(limit, c.MaxAckPending-1)

@@ -102,7 +102,7 @@ func (c *chart) service(name string) string {
 	return c.services[name]
 }
 
-// message is the same for a message.
+// message returns the ID of a message's node, which it draws the first time.
 func (c *chart) message(place contract.Place, kind plan.Kind, prefix, subject, mark string) string {
 	key := [2]string{place.System, subject}
 	if c.messages[key] != "" {

@@ -31,7 +31,7 @@ func (s Stream) Change(snapshot plan.Snapshot) plan.Change {
 	change.Kind, change.ConfigKey = s.Kind, s.ConfigKey
 	isFew := change.Stream.Replicas < plan.DefaultReplicas && !s.States("num_replicas")
 	if isFew && s.Management == plan.Auto && snapshot.Topology == plan.Cluster {
-		change.Shortfall = cmp.Or(change.Stream.Metadata[shortfallKey], "it was created so")
+		change.Shortfall = cmp.Or(change.Stream.Metadata[shortfallKey], "it was created with that number")
 	}
 	return change
 }

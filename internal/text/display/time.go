@@ -15,7 +15,8 @@ import (
 var timeOfDay = regexp.MustCompile(`^\d\d?:`)
 
 // ParseTime reads either a time, which is in UTC unless it has an offset, or an age
-// such as "2h", which counts back from now. A time without a date is today's. Empty text is the zero time.
+// such as "2h", which counts back from now. A time without a date is today's. Empty
+// text is the zero time.
 func ParseTime(text string, now time.Time) (time.Time, error) {
 	text = strings.TrimSpace(text)
 	if text == "" {
