@@ -87,6 +87,9 @@ func (c *change) does(action string) bool {
 	return c != nil && slices.Contains(c.Change.Actions, action)
 }
 
+// onlyForgets reports whether the resource leaves the state and stays on the server.
+func (c *change) onlyForgets() bool { return c.does("forget") && !c.does("create") }
+
 // leavesUnknown reports whether any part of an attribute is known only after the apply.
 func (c *change) leavesUnknown(attribute string) bool {
 	return c != nil && isMarked(c.Change.AfterUnknown, attribute)

@@ -112,15 +112,24 @@ func (inv *inventory) declare(resources []*resource) error {
 }
 
 // dropRedeclared leaves out a forgotten resource whose entity another one takes over, by
-// an import or by creating it. The provider can create only a consumer over one that exists.
+// an import or by creating it.
 func (inv *inventory) dropRedeclared() {
-	heirs := map[iac.Entity]bool{}
+	heirs := map[iac.Entity]*resource{}
 	for _, r := range inv.all {
-		if !r.isForgotten && (r.Entity.IsConsumer || !r.change.does("create")) {
-			heirs[r.Entity] = true
+		if !r.isForgotten {
+			heirs[r.Entity] = r
 		}
 	}
-	inv.all = slices.DeleteFunc(inv.all, func(r *resource) bool { return r.isForgotten && r.Doubt == "" && heirs[r.Entity] })
+	var kept []*resource
+	for _, r := range inv.all {
+		heir := heirs[r.Entity]
+		if r.isForgotten && r.Doubt == "" && heir != nil {
+			heir.predecessor = r
+		} else {
+			kept = append(kept, r)
+		}
+	}
+	inv.all = kept
 }
 
 // place finds the resource of each entity. Two that declare the same one are in doubt.

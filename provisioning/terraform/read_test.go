@@ -188,16 +188,36 @@ func TestDestructionOfWhatIsNeededIsAnError(t *testing.T) {
 	assert.Empty(t, plantest.CheckOrders(t, read(t, planOf(holding(stream, worker), nil, deletion(unrelated)))))
 }
 
-func TestAConsumerThatIsForgottenAndCreatedAgainIsChecked(t *testing.T) {
+func TestWhatIsForgottenStaysOnTheServer(t *testing.T) {
 	t.Parallel()
-	check := func(values object) []binder.Code {
-		heir := resource("jetstream_consumer.ORDERS--worker", values)
-		document := planOf(holding(stream, heir), nil, change(worker, object{"actions": list{"forget"}, "before": workerValues}), creation(heir))
-		document["prior_state"] = state(holding(stream, worker))
-		return codes(plantest.CheckOrders(t, read(t, document)))
+	registry := resource("jetstream_stream.kv_registry", object{"name": "KV_registry", "subjects": list{"$KV.registry.>"}})
+	bucket := resource("jetstream_kv_bucket.registry", object{"name": "registry"})
+	heir := func(edits object) []object {
+		return []object{resource("jetstream_consumer.ORDERS--worker", with(workerValues, edits))}
 	}
-	assert.Empty(t, check(workerValues))
-	assert.Equal(t, []binder.Code{binder.CodeHeadersOnly}, check(with(workerValues, object{"headers_only": true})))
+	for name, c := range map[string]struct {
+		forgotten object
+		created   []object
+		want      []binder.Code
+	}{
+		"a consumer":                  {worker, nil, nil},
+		"one that is created again":   {worker, heir(nil), nil},
+		"with a value that is unfit":  {worker, heir(object{"headers_only": true}), []binder.Code{binder.CodeHeadersOnly}},
+		"with one that cannot change": {worker, heir(object{"replay_policy": "original"}), []binder.Code{binder.CodeRefused}},
+		"another resource":            {registry, nil, []binder.Code{binder.CodeConsumerMissing}},
+		"a bucket, without an import": {registry, append(heir(nil), bucket), []binder.Code{binder.CodeRefused}},
+	} {
+		changes := []object{change(c.forgotten, object{"actions": list{"forget"}, "before": c.forgotten["values"]})}
+		for _, r := range c.created {
+			changes = append(changes, creation(r))
+		}
+		terraforms := append([]object{stream}, c.created...)
+		openTofus := append([]object{with(c.forgotten, object{"values": nil})}, terraforms...)
+		for _, planned := range [][]object{terraforms, openTofus} {
+			document := with(planOf(holding(planned...), nil, changes...), object{"prior_state": state(holding(stream, c.forgotten))})
+			assert.Equal(t, c.want, codes(plantest.CheckOrders(t, read(t, document))), name)
+		}
+	}
 }
 
 func TestWrongInputSaysWhatItIs(t *testing.T) {

@@ -29,6 +29,9 @@ func (inv *inventory) refusals() ([]plan.Fault, error) {
 			problem := "the provider would refuse it: a stream needs subjects, a mirror or a source"
 			faults = append(faults, r.Fault(plan.Refused, problem, "in "+r.Location+", set subjects"))
 		}
+		if r.change.does("create") && r.predecessor != nil {
+			faults = append(faults, r.refusedCreation()...)
+		}
 		if r.change.does("update") {
 			old, err := r.change.former(r.Location, inv.secrets)
 			if err != nil {
@@ -60,6 +63,20 @@ func (inv *inventory) requestFor(r *resource) iac.Request {
 func (r *resource) lacksInput() bool {
 	isUnknown := slices.ContainsFunc(r.Unknown, func(field string) bool { return field == "subjects" || field == "mirror" || field == "sources" })
 	return r.Type == streamType && !isUnknown && len(r.Stream.Subjects) == 0 && r.Stream.Mirror == nil && len(r.Stream.Sources) == 0
+}
+
+// refusedCreation is for a resource that is created while the server has its entity. For a
+// consumer that is an update, and for a stream it works only if nothing differs.
+func (r *resource) refusedCreation() []plan.Fault {
+	old := r.predecessor
+	switch {
+	case r.Entity.IsConsumer:
+		return r.refusedUpdates(old)
+	case r.Type == streamType && len(natsconfig.Differing(old.Stream, r.Stream)) == 0:
+		return nil
+	}
+	problem := "it cannot be created, since the server still has it from " + old.Location + ", which the plan only forgets"
+	return []plan.Fault{r.Fault(plan.Refused, problem, "import it; `jetbind export terraform --moved-from` writes the block for that")}
 }
 
 // refusedUpdates lists what the provider tries in place and the server does not allow.

@@ -21,6 +21,8 @@ type resource struct {
 
 	// isForgotten says that the plan drops it from the state, and leaves it on the server.
 	isForgotten bool
+	// predecessor is the forgotten resource that has declared the same entity, if any.
+	predecessor *resource
 	// hidden names the attributes whose values were taken out, because they are sensitive.
 	hidden []string
 
@@ -42,6 +44,8 @@ func (doc *document) resources() []*resource {
 			mentioned[c.PreviousAddress] = true
 		}
 	}
+	// OpenTofu lists what it forgets among the planned values, but without any. The prior state has them.
+	list = slices.DeleteFunc(list, func(r *resource) bool { return changes[r.Address].onlyForgets() })
 	blocks := map[*moduleConfig]map[string]*resourceConfig{}
 	for _, r := range list {
 		config := r.scope.call.Module
@@ -55,7 +59,7 @@ func (doc *document) resources() []*resource {
 	rest := collect(nil, doc.PriorState.Values.Root, root)
 	list = append(list, slices.DeleteFunc(rest, func(r *resource) bool { return mentioned[r.Address] })...)
 	for _, r := range list {
-		r.isForgotten = changes[r.Address].does("forget")
+		r.isForgotten = changes[r.Address].onlyForgets()
 		r.Location = doc.prefix + r.Address
 	}
 	return list
