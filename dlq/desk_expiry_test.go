@@ -179,8 +179,11 @@ func (s *lossSite) handle(consumer string, n int) {
 	}
 }
 
-// outliveMaxAge waits until a limit could have deleted what the stream has had.
+// outliveMaxAge gives the stream a short max_age, and waits until that could have deleted
+// what it has had. Set any earlier, the limit would race with the steps of the test.
 func (s *lossSite) outliveMaxAge() {
+	const age = 500 * time.Millisecond
+	s.RetuneStream(s.name, func(c *natsjs.StreamConfig) { c.MaxAge, c.Duplicates = age, age })
 	e2e.Eventually(s.T, "max_age has passed", func() bool {
 		info := s.Stream(s.name)
 		return info.State.Msgs == 0 && info.TimeStamp.Sub(info.State.LastTime) > info.Config.MaxAge
@@ -241,14 +244,13 @@ func TestARestartMakesNoLossOfALateStartOrAPurge(t *testing.T) {
 
 func TestOnlyALossThatALimitCausedIsReported(t *testing.T) {
 	t.Parallel()
-	const age = 500 * time.Millisecond
 	type scenario struct {
 		stream natsjs.StreamConfig
 		play   func(*lossSite)
 		want   []string
 	}
 	scenarios := map[string]scenario{
-		"age": {natsjs.StreamConfig{MaxAge: age}, func(s *lossSite) {
+		"age": {natsjs.StreamConfig{}, func(s *lossSite) {
 			s.createConsumer()
 			s.send("a", 1)
 			s.handle("worker", 1)
@@ -259,13 +261,13 @@ func TestOnlyALossThatALimitCausedIsReported(t *testing.T) {
 			s.createConsumer()
 			s.send("a", 5)
 		}, []string{"1-3"}},
-		"interest": {natsjs.StreamConfig{MaxAge: age, Retention: natsjs.InterestPolicy}, func(s *lossSite) {
+		"interest": {natsjs.StreamConfig{Retention: natsjs.InterestPolicy}, func(s *lossSite) {
 			s.send("a", 2) // which nobody has asked for
 			s.createConsumer()
 			s.send("a", 2)
 			s.outliveMaxAge()
 		}, []string{"3-4"}},
-		"purge": {natsjs.StreamConfig{MaxAge: age}, func(s *lossSite) {
+		"purge": {natsjs.StreamConfig{}, func(s *lossSite) {
 			s.createConsumer()
 			s.send("a", 3)
 			require.NoError(s.T, s.js.Purge(s.T.Context()))
@@ -280,13 +282,13 @@ func TestOnlyALossThatALimitCausedIsReported(t *testing.T) {
 			s.send("a", 5)
 			s.createConsumer()
 		}, nil},
-		"new": {natsjs.StreamConfig{MaxAge: age}, func(s *lossSite) {
+		"new": {natsjs.StreamConfig{}, func(s *lossSite) {
 			s.send("a", 3)
 			s.consumer.DeliverPolicy = natsjs.DeliverNewPolicy
 			s.createConsumer()
 			s.outliveMaxAge()
 		}, nil},
-		"rival": {natsjs.StreamConfig{MaxAge: age, Retention: natsjs.WorkQueuePolicy}, func(s *lossSite) {
+		"rival": {natsjs.StreamConfig{Retention: natsjs.WorkQueuePolicy}, func(s *lossSite) {
 			s.consumer.FilterSubject = s.name + ".a"
 			s.createConsumer()
 			_, err := s.js.CreateConsumer(s.T.Context(), natsjs.ConsumerConfig{Durable: "rival", FilterSubject: s.name + ".b"})
