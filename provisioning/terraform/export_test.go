@@ -206,7 +206,7 @@ func TestAnExportKeepsWhatTheFirstReleaseDeployed(t *testing.T) {
 	t.Parallel()
 	var both plan.Connection
 	for _, service := range []string{"billing", "orders"} {
-		cfg, err := jetstream.ParseConfig([]byte("name: " + service + "\nservers: [unused]\ndlq: false\nevents: {consumer: {durable_name: worker}}"))
+		cfg, err := jetstream.ParseConfig([]byte("name: " + service + "\nservers: [unused]\nevents: {consumer: {durable_name: worker}}"))
 		require.NoError(t, err)
 		m, err := jetstream.NewModule(cfg)
 		require.NoError(t, err)
@@ -228,8 +228,10 @@ func TestAnExportKeepsWhatTheFirstReleaseDeployed(t *testing.T) {
 	assert.Equal(t, strings.Join([]string{
 		moved("stream", "billing__microservice_ev_stream", "billing__microservice_ev-stream"),
 		moved("stream", "broadcast_stream", "broadcast-stream"),
+		moved("stream", "billing__microservice_dlq_stream", "billing__microservice_dlq-stream"),
 		forgotten("stream.kv_handler_registry"),
 		moved("stream", "orders__microservice_ev_stream", "orders__microservice_ev-stream"),
+		moved("stream", "orders__microservice_dlq_stream", "orders__microservice_dlq-stream"),
 		forgotten("consumer.worker"),
 		moved("consumer", "billing__microservice_broadcast_consumer", "broadcast-stream--billing__microservice_broadcast-consumer"),
 		forgotten("consumer.worker_2"),

@@ -55,7 +55,8 @@ type formerExport struct {
 // the plan would then replace it, which its prevent_destroy refuses.
 func (f formerExport) keepStream(s plan.Stream, c plan.Connection) {
 	to, isExported := f.present[iac.Entity{Stream: s.Name()}]
-	if !isExported {
+	isRetryQueue := slices.ContainsFunc(c.SubscriptionsOn(s.Name()), func(sub plan.Subscription) bool { return sub.Policy.Relays })
+	if !isExported || isRetryQueue {
 		return
 	}
 	if s.Role != plan.Bucket {
