@@ -83,9 +83,12 @@ func versionOf(text []byte) (int, error) {
 func unmarshal[P any](text []byte) (P, error) {
 	var p P
 	err := json.Unmarshal(text, &p)
+	if err == nil {
+		return p, nil
+	}
 	mismatch, isMismatch := errors.AsType[*json.UnmarshalTypeError](err)
-	if !isMismatch {
-		return p, err
+	if !isMismatch { // The text is valid JSON, so a type of nats.go has refused its value.
+		return p, fmt.Errorf("the config of a stream or a consumer has a value that JetStream does not know (%w); %s", err, howToWrite)
 	}
 	// The path names embedded Go types too, which are no keys of the file.
 	keys := slices.DeleteFunc(strings.Split(mismatch.Field, "."), func(key string) bool { return key != strings.ToLower(key) })

@@ -41,6 +41,7 @@ func TestWrongFileSaysWhatItIs(t *testing.T) {
 		"apiVersion: v1":                        "a Kubernetes manifest",
 		sound[:len(sound)/2]:                    "cut short at line",
 		edited("\n", "\n<<<<<<< HEAD\n"):        "merge conflict",
+		edited(`"workqueue"`, `"queue"`):        "has a value that JetStream does not know",
 		edited(`"version": 2`, `"version": 99`): "version 99, and this jetbind reads up to 2; upgrade jetbind",
 	} {
 		_, err := provisioning.ReadPlan(strings.NewReader(input))
