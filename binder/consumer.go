@@ -44,7 +44,7 @@ func (e entity) checkConsumer() {
 	if e.subscription.Policy.Order != nil {
 		e.checkOrder()
 		e.checkOrderOnStream()
-		e.checkKeyedSubjects(found.Config)
+		e.checkKeys(found.Config)
 	}
 }
 

@@ -3,10 +3,10 @@ package binder
 import (
 	"fmt"
 	"slices"
-	"strings"
 
 	natsjs "github.com/nats-io/nats.go/jetstream"
 
+	"github.com/jetbind/jetbind/internal/keymark"
 	"github.com/jetbind/jetbind/internal/natsconfig"
 	"github.com/jetbind/jetbind/internal/wire"
 	"github.com/jetbind/jetbind/provisioning/plan"
@@ -74,25 +74,18 @@ func (e entity) checkOrderOnStream() {
 	}
 }
 
-// checkKeyedSubjects refuses a handler that has gained or lost OrderBy while there are
-// several partitions. They are at different places in the stream, so each could leave a
-// message to the other.
-func (e entity) checkKeyedSubjects(live natsjs.ConsumerConfig) {
-	if e.subscription.Partitions() == 1 {
-		return
-	}
-	unkeyed := strings.Fields(live.Metadata[wire.Unkeyed])
-	for _, route := range e.subscription.Routes {
-		handled := e.subscription.Prefix + route.Pattern
-		wasUnkeyed := slices.Contains(unkeyed, handled)
-		wasHandled := slices.Contains(natsconfig.Filters(live), handled) && e.Action != plan.Bound
-		if route.Keyed && wasUnkeyed || !route.Keyed && !wasUnkeyed && wasHandled {
-			e.fail(Finding{
-				Code:    CodeRepartition,
-				Problem: "the handler for " + handled + " has gained or lost OrderBy, which moves its messages to other partitions",
-				Fix:     "also change " + e.subscription.ConfigKey + ".partitions; the service then says how to move to the new number",
-			})
-		}
+// checkKeys refuses to give messages other keys while there are several partitions. Those
+// are at different places in the stream, so each could leave a message to the other.
+func (e entity) checkKeys(live natsjs.ConsumerConfig) {
+	before := keymark.Parse(live.Metadata[wire.KeyMarks])
+	after := keymark.Parse(e.subscription.Consumer.Config.Metadata[wire.KeyMarks])
+	subjects, isChanged := keymark.Changed(before, after)
+	if isChanged {
+		e.fail(Finding{
+			Code:    CodeRepartition,
+			Problem: "the messages on " + subjects + " would move to other partitions, since their handler has gained, lost or changed its OrderBy",
+			Fix:     "also change " + e.subscription.ConfigKey + ".partitions; the service then says how to move to the new number",
+		})
 	}
 }
 

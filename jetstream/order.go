@@ -6,6 +6,8 @@ import (
 	"reflect"
 
 	"github.com/jetbind/jetbind/internal/engine"
+	"github.com/jetbind/jetbind/internal/keymark"
+	"github.com/jetbind/jetbind/internal/wire"
 )
 
 // OrderBy keeps the messages with one key in the order of their stream, across all
@@ -18,7 +20,8 @@ import (
 //
 // key sees the message before any middleware, and with an Attempt of 0. It must be
 // quick, must not change the message, and must always give it the same key. If it
-// panics, the message is dead-lettered.
+// panics, the message is dead-lettered. With several partitions, [Module.Plan] and the
+// boot also call it with a few made-up messages, to see whether a deploy has changed it.
 //
 // A replica that may have lost its right to a key cancels the handler's context. A
 // handler that goes on regardless can still run while another replica handles the same
@@ -40,6 +43,11 @@ func OrderBy[T any](key func(*Message[T]) string) HandleOption {
 				return "", nil, err
 			}
 			return key(msg), msg, nil
+		}
+		h.KeyOf = func(s keymark.Specimen) string {
+			msg := &Message[T]{Subject: s.Subject, Header: Header{wire.MsgID: {s.ID}}, Pattern: h.Pattern, prefix: s.Prefix}
+			s.Fill(&msg.Data)
+			return key(msg)
 		}
 	}}
 }

@@ -5,6 +5,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/jetbind/jetbind/internal/keymark"
 	"github.com/jetbind/jetbind/internal/payload"
 	"github.com/jetbind/jetbind/internal/subject"
 	"github.com/jetbind/jetbind/provisioning/plan"
@@ -27,8 +28,9 @@ type Handler struct {
 	// Announced says that it has an entry in the registry, and Valved that it has a valve.
 	Announced bool
 	Valved    bool
-	// Keyed says that it has OrderBy.
+	// Keyed says that it has OrderBy. KeyOf then calls that function for a made-up message.
 	Keyed bool
+	KeyOf func(keymark.Specimen) string
 	// BatchSize and BatchWait are 0 for a handler of single messages.
 	BatchSize int
 	BatchWait time.Duration

@@ -4,12 +4,12 @@ import (
 	"fmt"
 	"maps"
 	"slices"
-	"strings"
 	"time"
 
 	natsjs "github.com/nats-io/nats.go/jetstream"
 
 	"github.com/jetbind/jetbind/internal/configfile"
+	"github.com/jetbind/jetbind/internal/keymark"
 	"github.com/jetbind/jetbind/internal/wire"
 	"github.com/jetbind/jetbind/provisioning/plan"
 )
@@ -45,6 +45,13 @@ func (s *subscription) partitions(bucket string) []plan.Subscription {
 			}
 		}
 	}
+	if len(all) > 1 {
+		marks := s.keyMarks().String()
+		for _, partition := range all {
+			config := &partition.Consumer.Config
+			config.Metadata = withEntry(config.Metadata, wire.KeyMarks, marks)
+		}
+	}
 	return all
 }
 
@@ -58,16 +65,19 @@ func (s *subscription) pin(partition plan.Subscription) {
 	if !s.stated.has("ack_wait") {
 		config.AckWait = keyedAckWait
 	}
+}
 
-	var unkeyed []string
-	for _, route := range partition.Routes {
-		if !route.Keyed {
-			unkeyed = append(unkeyed, partition.Prefix+route.Pattern)
+// keyMarks calls the key functions, to tell them from those of other versions.
+func (s *subscription) keyMarks() keymark.Marks {
+	marks := keymark.Marks{}
+	for pattern, h := range s.handlers {
+		mark := keymark.Unkeyed
+		if h.Keyed {
+			mark = keymark.Of(s.prefix, pattern, h.KeyOf)
 		}
+		marks[s.prefix+pattern] = mark
 	}
-	if order.Partitions > 1 && len(unkeyed) > 0 {
-		config.Metadata = withEntry(config.Metadata, wire.Unkeyed, strings.Join(unkeyed, " "))
-	}
+	return marks
 }
 
 // checkOrder refuses what cannot go together with order per key.

@@ -10,9 +10,9 @@ const (
 	// OrderGroup is the priority group of the consumers that Auto has pinned, to keep
 	// order per key.
 	OrderGroup = "jetbind"
-	// Unkeyed is in the metadata of a partition's consumer. It lists, between spaces,
-	// the subjects whose messages have no key, and so go to a partition by their sequence.
-	Unkeyed = "jetbind-unkeyed"
+	// KeyMarks is in the metadata of a partition's consumer. It has a fingerprint of the
+	// key function of each handler, as package keymark makes and reads them.
+	KeyMarks = "jetbind-keys"
 )
 
 var partitionSuffix = regexp.MustCompile(`^(.+)_([1-9]\d{0,2})of([1-9]\d{0,2})$`)

@@ -23,7 +23,7 @@ var layers = []struct{ name, patterns string }{
 		internal/planner/... binder internal/provision/diff internal/migrate/rules internal/planfile internal/iac
 		provisioning/plan schedule dlq/deadletter jetstream/msgpack internal/refusal
 		internal/backoff internal/configfile internal/contract internal/endpoint internal/graceful internal/jsoncodec
-		internal/natsconfig internal/payload internal/scheduling/crontab internal/schema
+		internal/keymark internal/natsconfig internal/payload internal/scheduling/crontab internal/schema
 		internal/subject internal/text/... internal/wire`},
 }
 

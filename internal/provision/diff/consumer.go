@@ -45,7 +45,6 @@ func (s Stream) ConsumerChange(sub plan.Subscription, stream natsjs.StreamConfig
 		next.MaxDeliver = max(next.MaxDeliver, sub.Consumer.MinAttempts)
 	}
 	s.fitOrder(&next, sub, wanted)
-	addUnkeyed(&next, *live, wanted)
 	rules.KeepStart(&next, *live, wanted)
 	if s.mayMigrate {
 		refit(&next, wanted)
@@ -55,6 +54,7 @@ func (s Stream) ConsumerChange(sub plan.Subscription, stream natsjs.StreamConfig
 		filters = widen(natsconfig.Filters(*live), sub.Subjects(), filters)
 	}
 	refilter(&next, filters)
+	addKeyMarks(&next, *live, wanted)
 	change.Consumer = &next
 	change.Fields = Fields(*live, next)
 	change.Action = actionOn(change.Fields)

@@ -1,12 +1,14 @@
 package diff
 
 import (
+	"maps"
 	"slices"
-	"strings"
 
 	natsjs "github.com/nats-io/nats.go/jetstream"
 
+	"github.com/jetbind/jetbind/internal/keymark"
 	"github.com/jetbind/jetbind/internal/natsconfig"
+	"github.com/jetbind/jetbind/internal/subject"
 	"github.com/jetbind/jetbind/internal/wire"
 	"github.com/jetbind/jetbind/provisioning/plan"
 )
@@ -29,13 +31,19 @@ func (s Stream) fitOrder(next *natsjs.ConsumerConfig, sub plan.Subscription, wan
 	}
 }
 
-// addUnkeyed keeps the subjects that are listed as having no key, and adds those of new handlers.
-func addUnkeyed(next *natsjs.ConsumerConfig, live, wanted natsjs.ConsumerConfig) {
-	subjects := strings.Fields(live.Metadata[wire.Unkeyed] + " " + wanted.Metadata[wire.Unkeyed])
-	slices.Sort(subjects)
-	list := strings.Join(slices.Compact(subjects), " ")
-	if list != next.Metadata[wire.Unkeyed] {
+// addKeyMarks adds the marks of new handlers to those that a partition's consumer has.
+// It keeps that of a removed handler for as long as the filters let its messages in.
+func addKeyMarks(next *natsjs.ConsumerConfig, live, wanted natsjs.ConsumerConfig) {
+	marks := keymark.Parse(wanted.Metadata[wire.KeyMarks])
+	if len(marks) == 0 {
+		return
+	}
+	maps.Copy(marks, keymark.Parse(live.Metadata[wire.KeyMarks]))
+	maps.DeleteFunc(marks, func(pattern, _ string) bool {
+		return !subject.AnyOverlap(natsconfig.Filters(*next), pattern)
+	})
+	if marks.String() != next.Metadata[wire.KeyMarks] {
 		next.Metadata = natsconfig.WithoutServerKeys(next.Metadata)
-		next.Metadata[wire.Unkeyed] = list
+		next.Metadata[wire.KeyMarks] = marks.String()
 	}
 }

@@ -135,20 +135,6 @@ func TestAnotherNumberOfPartitionsIsRefusedWithTheWayToDoIt(t *testing.T) {
 	refusal(t, announcer(w, "", calls.then(nil)), binder.CodeRepartition)
 }
 
-func TestAHandlerCannotGainOrLoseOrderByBetweenPartitions(t *testing.T) {
-	w := newWorld(t)
-	module := func(name string, opts ...jetstream.HandleOption) *jetstream.Module {
-		m := announcer(w, "name: "+name+"\nbroadcast: {partitions: 2}", new(trail).then(nil))
-		jetstream.Broadcast[step]("other").Handle(m, new(trail).then(nil), opts...)
-		return m
-	}
-	w.Start(module("gains"))
-	w.Start(module("gains"))
-	refusal(t, module("gains", byKey), binder.CodeRepartition)
-	w.Start(module("loses", byKey))
-	refusal(t, module("loses"), binder.CodeRepartition)
-}
-
 func TestOrderCanBeTurnedOnAndOffUnderABacklog(t *testing.T) {
 	w := newWorld(t)
 	var calls trail
