@@ -70,6 +70,8 @@ func TestOrderHoldsThroughTheFaultsOfReplicas(t *testing.T) {
 		"a kill, which breaks the order without the fence": func(t *testing.T) {
 			f := newFleet(t, w, "fenceless", 1)
 			f.script.NoFence = true
+			// The survivor must go on before the dead replica's messages come again, however busy the machine is.
+			f.script.YAML = strings.Replace(f.script.YAML, "max_deliver: 20", "max_deliver: 20, ack_wait: 1m", 1)
 			f.run(2).kill(f.busyReplica())
 			f.awaitProgress()
 			breaches := judge(readJournal(f.script.Journal)).breaches
