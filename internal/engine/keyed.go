@@ -4,11 +4,16 @@ import (
 	"context"
 	"fmt"
 	"sync"
+	"time"
+
+	"github.com/nats-io/nats.go"
 
 	"github.com/jetbind/jetbind/internal/engine/consume"
 	"github.com/jetbind/jetbind/internal/engine/dispatch"
 	"github.com/jetbind/jetbind/internal/engine/roster"
 	"github.com/jetbind/jetbind/internal/graceful"
+	"github.com/jetbind/jetbind/internal/link"
+	"github.com/jetbind/jetbind/internal/planner"
 	"github.com/jetbind/jetbind/internal/subject"
 	"github.com/jetbind/jetbind/internal/wire"
 	"github.com/jetbind/jetbind/provisioning/plan"
@@ -19,6 +24,9 @@ const (
 	causeHeldUp = "held-up"
 	// causeNoRoster is that of a warning that a replica cannot hear the others.
 	causeNoRoster = "no-roster"
+
+	// answerTime is how long a boot waits for the running replicas to tell of their keys.
+	answerTime = 100 * time.Millisecond
 )
 
 // team is what the partitions of one subscription share within a replica.
@@ -46,7 +54,7 @@ func (w *workload) teamOf(s plan.Subscription) (team, error) {
 		return team{}, context.Canceled
 	}
 	on := wire.RosterSubject(s.Stream, s.Consumer.Name())
-	members, err := roster.Join(w.api, on, s.Partitions(), func(denial error) {
+	members, err := roster.Join(w.api, on, s.Partitions(), s.Subjects(), func(denial error) {
 		text := ""
 		if denial != nil {
 			text = "the replicas cannot share the partitions evenly, or pass on counts of attempts; let the NATS user publish and subscribe to " + on
@@ -82,17 +90,55 @@ func (w *workload) openKeyed(ctx context.Context, s *subscription, d *dispatch.D
 	}
 	origin, order := w.originOf(s.Subscription), s.Policy.Order
 	d.Partitioned = order.Partitions > 1
+	findKey := w.keyFinder(s.Subscription)
+	if d.Partitioned && !s.IsFurtherPartition() {
+		err = w.compareKeys(ctx, s.Subscription, findKey)
+		if err != nil {
+			return nil, err
+		}
+	}
 	return consume.NewKeyed(ctx, o, consume.KeyedOptions{
 		Partition: order.Partition, Partitions: order.Partitions,
 		Seat: t.roster.Seat(order.Partition, s.Consumer.Name()), Crew: t.crew,
-		Key: w.keyFinder(s.Subscription), Handle: d.Handle, Handlers: s.handlers,
+		Key: findKey, Handle: d.Handle, Handlers: s.handlers,
 		Standing: s.status.setStanding,
 		HeldUp:   func(reason string) { w.warnings.set(origin, causeHeldUp, reason) },
 	}, b)
 }
 
+// compareKeys fails if a running replica has given a stored message another key than this
+// one would, since the two could each leave messages to the other's partitions.
+//
+// The binder refuses most such changes, by the marks in the consumers' metadata. This finds
+// those that only real messages show, such as to another header, and needs no metadata.
+func (w *workload) compareKeys(ctx context.Context, s plan.Subscription, findKey consume.KeyFunc) error {
+	// A replica that may not hear the others warns of that.
+	members, _ := roster.Ask(ctx, w.api, wire.RosterSubject(s.Stream, s.Consumer.Name()), answerTime)
+	compared := map[uint64]bool{}
+	for _, member := range members {
+		for _, sample := range member.Samples {
+			if compared[sample.Sequence] || member.Partitions != s.Partitions() {
+				continue
+			}
+			compared[sample.Sequence] = true
+			m, _ := w.api.Get(ctx, s.Stream, link.Query{Sequence: sample.Sequence})
+			if m == nil || !m.Time.Equal(sample.StoredAt) { // It is gone, or its stream was replaced.
+				continue
+			}
+			msg := &nats.Msg{Subject: m.Subject, Header: m.Header, Data: m.Data}
+			key, known, err := findKey(&consume.Delivery{Msg: msg, Sequence: m.Sequence, StoredAt: m.Time})
+			if known && err == nil && !sample.HasKey(key) {
+				return fmt.Errorf("%w: subscription %s: replica %s gives message %d on %s another key, and messages that move to other partitions can be lost; "+
+					"also change %s.partitions, and the service then says how to move to the new number",
+					planner.ErrInvalidConfig, s.Name, member.Name, m.Sequence, m.Subject, s.ConfigKey)
+			}
+		}
+	}
+	return nil
+}
+
 // keyFinder returns the function that asks the handler of each message for its key.
-func (w *workload) keyFinder(s plan.Subscription) func(*consume.Delivery) (string, bool, error) {
+func (w *workload) keyFinder(s plan.Subscription) consume.KeyFunc {
 	var finders subject.Tree[func(Call) (string, error)]
 	for _, route := range s.Routes {
 		find := func(Call) (string, error) { return "", nil }

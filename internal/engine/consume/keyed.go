@@ -12,6 +12,8 @@ import (
 	"github.com/jetbind/jetbind/internal/engine/roster"
 	"github.com/jetbind/jetbind/internal/graceful"
 	"github.com/jetbind/jetbind/internal/link"
+	"github.com/jetbind/jetbind/internal/natsconfig"
+	"github.com/jetbind/jetbind/internal/subject"
 )
 
 // The pause between looks at a consumer whose pin another replica still holds doubles
@@ -23,14 +25,16 @@ const (
 
 var errSettingsChanged = errors.New("settings of the consumer that the order relies on have changed")
 
+// KeyFunc returns a message's key. known is false for one that no handler takes.
+type KeyFunc func(*Delivery) (key string, known bool, err error)
+
 // KeyedOptions describe a [Keyed] source, together with the [Options] of a loop.
 type KeyedOptions struct {
 	// Partition is the consumer's, from 0, out of Partitions.
 	Partition, Partitions int
 	Seat                  *roster.Seat
 	Crew                  *Crew
-	// Key returns a message's key. known is false for one that no handler takes.
-	Key func(*Delivery) (key string, known bool, err error)
+	Key                   KeyFunc
 	// Handle runs on a worker. Its context is made from Handlers, and also ends when
 	// the replica may have lost its right to the message.
 	Handle   func(context.Context, *Delivery) Settlement
@@ -49,6 +53,8 @@ type KeyedOptions struct {
 type Keyed struct {
 	*watcher
 	keyed KeyedOptions
+	// firstFilters are those that the consumer had when the source was made.
+	firstFilters subject.Set
 
 	wake          chan struct{}
 	done          chan struct{} // nil before Start
@@ -75,6 +81,7 @@ func NewKeyed(ctx context.Context, o Options, keyed KeyedOptions, b *Binding) (*
 		return nil, err
 	}
 	k := &Keyed{watcher: w, keyed: keyed, wake: make(chan struct{}, 1), bound: true}
+	k.firstFilters = subject.SetOf(natsconfig.Filters(b.Consumer.Config)...)
 	k.closing, k.close = context.WithCancel(context.Background())
 	return k, nil
 }

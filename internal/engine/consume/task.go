@@ -15,6 +15,8 @@ type task struct {
 	term     *term
 	// foreign says that the message is another partition's, so this one only acks it.
 	foreign bool
+	// unrouted says that no handler of this replica takes it.
+	unrouted bool
 	// began is when its handler was called, and 0 while none runs.
 	began atomic.Int64
 

@@ -20,6 +20,8 @@ const (
 	maxKeyedBytes = 256 << 20
 	// keyedExpiry is the longest that a pull waits, as a handover has to outwait it.
 	keyedExpiry = 500 * time.Millisecond
+	// crashNoteInterval is how often a term tells the other replicas of failed attempts.
+	crashNoteInterval = time.Second
 )
 
 // term connects an [order.Term] to the server and the workers. All but its atomic
@@ -43,6 +45,8 @@ type term struct {
 	window   int // as the crew last told it
 	pin      string
 	pulledAt instant
+	notedAt  instant
+	sampled  bool // a message was given to the roster as a sample since the last tick
 	retired  bool // its tasks were withdrawn from the crew
 	starting []*order.Message[*task]
 	settled  []*task
@@ -216,9 +220,13 @@ func (t *term) receive(msg *nats.Msg) {
 // is not known is every partition's, since a newer replica may know it.
 func (t *term) classify(next *task) {
 	key, known, err := t.keyed.Key(next.delivery)
-	next.delivery.KeyErr = err
+	next.delivery.KeyErr, next.unrouted = err, !known
 	if !known || err != nil {
 		return
+	}
+	if t.keyed.Partitions > 1 && !t.sampled {
+		t.sampled = true
+		t.keyed.Seat.Sample(next.delivery.Subject, next.Sequence, next.delivery.StoredAt, key)
 	}
 	next.foreign = order.PartitionOf(key, next.Sequence, t.keyed.Partitions) != t.keyed.Partition
 	if !next.foreign {
@@ -257,6 +265,10 @@ func (t *term) start(at instant) time.Duration {
 	allowed := t.Gates.Pass(0)
 	room := min(allowed.Messages, t.window-int(t.out.Load()))
 	for m := t.state.Peek(); m != nil && (m.Body.foreign || len(t.starting) < room); m = t.state.Peek() {
+		madeWay := t.makeWayFor(m.Body)
+		if madeWay {
+			break
+		}
 		t.state.Start()
 		if m.Body.foreign {
 			t.skip(m, at)
@@ -278,6 +290,19 @@ func (t *term) start(at instant) time.Duration {
 		return time.Hour
 	}
 	return allowed.Wait
+}
+
+// makeWayFor retires the term if the task is to be left to a replica that has a handler for it.
+func (t *term) makeWayFor(next *task) bool {
+	if !next.unrouted {
+		return false
+	}
+	subject := next.delivery.Subject
+	madeWay := t.keyed.Seat.MakeWay(subject, !t.firstFilters.Covers(subject))
+	if madeWay {
+		t.state.Retire()
+	}
+	return madeWay
 }
 
 // skip needs no confirmation, as no key waits for the message.
@@ -348,6 +373,8 @@ func (t *term) tick() {
 	t.failOn(t.puller.tick())
 	at := now()
 	t.renew(at)
+	t.leaveCrashNote(at)
+	t.sampled = false
 	for guest := range t.guests {
 		if t.isOverdue(guest, at) { // It has no lease that could run out.
 			t.state.Lapse()

@@ -95,6 +95,18 @@ func (t *term) takeReceipts(at instant) {
 	}
 }
 
+// leaveCrashNote lets the other replicas know how many attempts the held messages have used.
+func (t *term) leaveCrashNote(at instant) {
+	if at-t.notedAt < crashNoteInterval {
+		return
+	}
+	t.notedAt = at
+	note, hasNews := t.state.CrashNote(at)
+	if hasNews {
+		t.keyed.Seat.Leave(note)
+	}
+}
+
 // handOver leaves the consumer so that the next term can open its fence at once. If
 // any step fails, that term waits for ack_wait or for the pin to expire instead.
 func (t *term) handOver() error {

@@ -1,6 +1,9 @@
 package order
 
-import "time"
+import (
+	"maps"
+	"time"
+)
 
 const (
 	// probePause is the time between the pulls of a fence that is offered only new
@@ -25,16 +28,25 @@ type Survey struct {
 	Unacked int
 }
 
-// Note is what a term that ends without a crash leaves for the next. Order does not
-// depend on it.
+// Note is what a term leaves for the next. Order does not depend on it.
 type Note struct {
-	// Serial is that of the term's last delivery.
+	// Serial is that of the last delivery to a term that ended without a crash.
 	Serial uint64 `json:"serial"`
 	// Harmless is how many deliveries of each message up to Sequence ended in no crash.
 	Harmless int    `json:"harmless,omitempty"`
 	Sequence uint64 `json:"sequence,omitempty"`
 	// Failed is by sequence.
 	Failed map[uint64]Failed `json:"failed,omitempty"`
+}
+
+// After returns the note as it stands once some time has passed.
+func (n Note) After(elapsed time.Duration) Note {
+	n.Failed = maps.Clone(n.Failed)
+	for sequence, failed := range n.Failed {
+		failed.Wait = max(failed.Wait-elapsed, 0)
+		n.Failed[sequence] = failed
+	}
+	return n
 }
 
 // unexplained is how many of a message's deliveries the note does not account for.
@@ -61,7 +73,7 @@ type fence struct {
 	flowing bool // the last delivery was one of them
 	askAt   time.Duration
 	note    Note
-	crashed bool // the term before this one left no note
+	crashed bool // the term before this one did not end in good order
 }
 
 func newFence(survey Survey, note Note) fence {
@@ -125,12 +137,27 @@ func (t *Term[T]) note(now time.Duration) Note {
 		}
 		return note
 	}
-	note := Note{Serial: t.serial, Sequence: t.newest, Failed: map[uint64]Failed{}}
+	note := Note{Serial: t.serial, Sequence: t.newest, Failed: t.failed(now)}
 	for _, m := range t.held {
 		note.Harmless = max(note.Harmless, m.Deliveries)
-		if m.Failures > 0 {
-			note.Failed[m.Sequence] = Failed{Failures: m.Failures, Wait: max(m.due-now, 0)}
-		}
 	}
 	return note
+}
+
+// CrashNote returns the note to leave in case the term ends in a crash, so that the next
+// one goes on counting the attempts. It reports false if there is nothing to tell.
+func (t *Term[T]) CrashNote(now time.Duration) (Note, bool) {
+	note := t.fence.note
+	note.Failed = t.failed(now)
+	return note, t.phase == Open && len(note.Failed) > 0
+}
+
+func (t *Term[T]) failed(now time.Duration) map[uint64]Failed {
+	failed := map[uint64]Failed{}
+	for _, m := range t.held {
+		if m.Failures > 0 {
+			failed[m.Sequence] = Failed{Failures: m.Failures, Wait: max(m.due-now, 0)}
+		}
+	}
+	return failed
 }

@@ -42,9 +42,13 @@ type Member struct {
 	// Domain and Partitions keep apart the replicas of consumers that only share a name.
 	Domain     string `json:"domain,omitempty"`
 	Partitions int    `json:"partitions"`
-	// Able is false while the replica is paused, stopping or cut off from JetStream.
+	// Able is false while the replica is paused, stopping or cut off from JetStream, and
+	// while it makes way for one with more handlers.
 	Able   bool  `json:"able"`
 	Claims []int `json:"claims,omitempty"`
+	// Subjects are those of its handlers.
+	Subjects []string `json:"subjects,omitempty"`
+	Samples  []Sample `json:"samples,omitempty"`
 }
 
 // announcement has one of its fields set.
@@ -79,18 +83,22 @@ type Roster struct {
 	closed  bool
 	seats   map[int]*Seat
 	peers   map[string]peer
+	// unhandled and waitsUntil are left by [Seat.MakeWay].
+	unhandled  string
+	waitsUntil time.Time
 }
 
 // Join introduces the replica on a subject. It claims nothing until a [Seat] is able.
-// report is told why the replica may not listen there, and nil when it may again.
-func Join(api link.API, subject string, partitions int, report func(error)) (*Roster, error) {
+// handled has the subjects of its handlers. report is told why the replica may not listen
+// there, and nil when it may again.
+func Join(api link.API, subject string, partitions int, handled []string, report func(error)) (*Roster, error) {
 	host, _ := os.Hostname() // The letters alone still tell replicas apart.
 	letters := nuid.Next()
 	r := &Roster{
 		api: api, subject: subject,
 		self: Member{
 			Name: host + "/" + letters[len(letters)-6:], Started: time.Now().UTC(),
-			Domain: api.DomainName(), Partitions: partitions,
+			Domain: api.DomainName(), Partitions: partitions, Subjects: handled,
 		},
 		seats: map[int]*Seat{}, peers: map[string]peer{},
 	}
@@ -102,6 +110,7 @@ func Join(api link.API, subject string, partitions int, report func(error)) (*Ro
 		return nil, fmt.Errorf("subscribe to %s: %w", subject, err)
 	}
 	r.timer = time.AfterFunc(greeting, r.beat)
+	r.send(announcement{Member: &r.self})
 	r.send(announcement{Ask: true})
 	return r, nil
 }
@@ -162,7 +171,7 @@ func (r *Roster) hear(msg *nats.Msg) {
 func (r *Roster) keep(h *handover) {
 	for _, seat := range r.seats {
 		if seat.consumer == h.Consumer {
-			seat.note = h.Note
+			seat.note, seat.notedAt = h.Note, time.Now()
 			graceful.Nudge(seat.changed)
 		}
 	}
@@ -174,8 +183,9 @@ func (r *Roster) share(must bool) {
 	for _, seat := range r.seats {
 		able = able || seat.able
 	}
+	able = able && r.greeted && !r.makesWay()
 	var claims []int
-	if able && r.greeted {
+	if able {
 		all := []order.Claim{r.self.claim()}
 		for _, p := range r.peers {
 			if p.Able {
@@ -184,7 +194,6 @@ func (r *Roster) share(must bool) {
 		}
 		claims = order.Share(all[0].Replica, all, r.self.Partitions)
 	}
-	able = able && r.greeted
 	if must || able != r.self.Able || !slices.Equal(claims, r.self.Claims) {
 		r.self.Able, r.self.Claims = able, claims
 		r.send(announcement{Member: &r.self})

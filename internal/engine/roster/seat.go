@@ -2,6 +2,7 @@ package roster
 
 import (
 	"slices"
+	"time"
 
 	"github.com/jetbind/jetbind/internal/engine/order"
 	"github.com/jetbind/jetbind/internal/graceful"
@@ -15,9 +16,10 @@ type Seat struct {
 	changed   chan struct{}
 
 	// The rest is guarded by roster.mu.
-	able  bool
-	owner Owner
-	note  order.Note
+	able    bool
+	owner   Owner
+	note    order.Note
+	notedAt time.Time
 }
 
 // Owner is the replica that should work on a partition.
@@ -57,11 +59,11 @@ func (s *Seat) Owner() Owner {
 	return s.owner
 }
 
-// Note returns the last one that any replica has left for the partition.
+// Note returns the last one that any replica has left for the partition, as it stands now.
 func (s *Seat) Note() order.Note {
 	s.roster.mu.Lock()
 	defer s.roster.mu.Unlock()
-	return s.note
+	return s.note.After(time.Since(s.notedAt))
 }
 
 // Leave passes a note to whichever replica comes next.
@@ -69,7 +71,7 @@ func (s *Seat) Leave(note order.Note) {
 	r := s.roster
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	s.note = note
+	s.note, s.notedAt = note, time.Now()
 	r.send(announcement{Handover: &handover{Domain: r.self.Domain, Consumer: s.consumer, Note: note}})
 }
 

@@ -18,6 +18,7 @@ import (
 	"github.com/jetbind/jetbind/internal/backoff"
 	"github.com/jetbind/jetbind/internal/dev/e2e"
 	"github.com/jetbind/jetbind/internal/dev/testbed"
+	"github.com/jetbind/jetbind/internal/wire"
 	"github.com/jetbind/jetbind/jetstream"
 )
 
@@ -253,6 +254,37 @@ func TestAReplicaThatIsCutOffCancelsItsHandlersBeforeAnotherStarts(t *testing.T)
 	relay.Freeze()
 	w.WaitDrained(m)
 	assert.Equal(t, "a1#1 a:cancelled a1#1 a2#1", calls.of("a"))
+}
+
+func TestAttemptsGoOnCountingAfterTheirReplicaIsLost(t *testing.T) {
+	w := newWorld(t)
+	relay, err := testbed.NewRelay(w.Nodes[0].Address())
+	require.NoError(t, err)
+	t.Cleanup(relay.Close)
+	var calls trail
+	const yaml = "events: {consumer: {ack_wait: 2s}}\nshutdown_timeout: 100ms"
+	lost := w.Module(yaml, func(cfg *jetstream.Config) { cfg.Servers = []string{"nats://" + relay.Address()} })
+	stepped.Handle(lost, calls.then(func(ctx context.Context, msg *jetstream.Message[step]) error {
+		if msg.Attempt == 3 {
+			<-ctx.Done()
+		}
+		return jetstream.RetryAfter(0, errNotYet)
+	}), byKey)
+	require.NoError(t, lost.Start(t.Context()))
+	defer func() { _ = lost.Stop(t.Context()) }() // It cannot reach the server.
+	sendEvents(w, "a1")
+	calls.await(t, "a1#3")
+
+	m := serve(w, yaml, calls.then(nil))
+	roster, err := w.Conn().SubscribeSync(wire.RosterSubject(eventStream, eventConsumer))
+	require.NoError(t, err)
+	e2e.Eventually(t, "the replica tells of the failures", func() bool {
+		msg, _ := roster.NextMsg(time.Second)
+		return msg != nil && strings.Contains(string(msg.Data), `"failures":2`)
+	})
+	relay.Freeze()
+	w.WaitDrained(m)
+	assert.Equal(t, "a1#1 a1#2 a1#3 a1#3", calls.of("a"))
 }
 
 // keepsALongHandlerAlive is run on one server and on a cluster, which confirm keep-alives
