@@ -116,6 +116,8 @@ const (
 	CodeTakeoverSlow Code = "takeover-slow"
 	// CodeFormerPartitions: consumers of another number of partitions are left.
 	CodeFormerPartitions Code = "former-partitions"
+	// CodeBackfillLeft: nothing pulls from the consumer through which an added handler was catching up.
+	CodeBackfillLeft Code = "backfill-left"
 	// CodeUnverified: something could not be checked, since a value is not known.
 	CodeUnverified Code = "unverified"
 	// CodeStreamAwaited: the stream of a subscription does not exist yet.
@@ -213,4 +215,5 @@ var traits = map[Code]trait{
 	CodeOrderUnsafe:           {evidence: []string{"priority_policy", "max_deliver", "backoff"}},
 	CodeTakeoverSlow:          {canWarn: true, evidence: []string{"priority_timeout", "ack_wait"}},
 	CodeFormerPartitions:      {canWarn: true},
+	CodeBackfillLeft:          {canWarn: true},
 }

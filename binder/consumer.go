@@ -40,6 +40,7 @@ func (e entity) checkConsumer() {
 		e.checkLoop()
 		e.checkRivals()
 		e.checkFormerPartitions(found.Delivered.Consumer == 0)
+		e.checkBackfills()
 	}
 	if e.subscription.Policy.Order != nil {
 		e.checkOrder()
@@ -92,10 +93,13 @@ func (e entity) checkFilters() {
 	filters, handled := natsconfig.Filters(*e.Consumer), e.subscription.Subjects()
 	missing := subject.SetOf(filters...).Uncovered(handled)
 	if len(missing) > 0 {
+		problem := "the filter misses subjects that the service handles"
+		if e.Action == plan.Bound && e.Stream.Retention == natsjs.LimitsPolicy {
+			problem += "; a wider one does not go back for the messages that are stored on them, which takes jetbind replay"
+		}
 		e.fail(Finding{
-			Code:    CodeFilterUncovered,
-			Problem: "the filter misses subjects that the service handles",
-			Wanted:  list(missing), Found: list(filters),
+			Code: CodeFilterUncovered, Problem: problem,
+			Wanted: list(missing), Found: list(filters),
 			Fix: e.setFilters(slices.Concat(filters, missing)),
 		})
 	}

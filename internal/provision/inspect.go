@@ -244,7 +244,7 @@ func (in *inspector) askAboutConsumers(s diff.Stream) {
 		return
 	}
 	workqueue := stream.Config.Retention == natsjs.WorkQueuePolicy
-	claimsSubjects, mayRepartition := false, false
+	claimsSubjects, mayHaveLeftovers := false, false
 	for _, sub := range s.Durables {
 		live, exists := in.found.Consumer(s.Name(), sub.Consumer.Name())
 		if (!exists || live.Config.MaxDeliver > 0) && (stream.Unreadable || !workqueue) {
@@ -252,10 +252,11 @@ func (in *inspector) askAboutConsumers(s diff.Stream) {
 		}
 		widens := !exists || !covers(natsconfig.Filters(live.Config), natsconfig.Filters(sub.Consumer.Config))
 		claimsSubjects = claimsSubjects || widens && sub.Consumer.Management == plan.Auto
-		// The subscription may have had another number of partitions.
-		mayRepartition = mayRepartition || sub.Policy.Order != nil || live.Delivered.Consumer == 0
+		// The subscription may have had another number of partitions, or a backfill.
+		mayRepartition := sub.Policy.Order != nil || live.Delivered.Consumer == 0
+		mayHaveLeftovers = mayHaveLeftovers || mayRepartition || live.Config.Metadata[wire.WidenedAt] != ""
 	}
-	mayHaveRivals := workqueue && claimsSubjects || !workqueue && mayRepartition && !s.EssentialsOnly
+	mayHaveRivals := workqueue && claimsSubjects || !workqueue && mayHaveLeftovers && !s.EssentialsOnly
 	if mayHaveRivals && stream.State.Consumers > len(in.found.Consumers[s.Name()]) {
 		in.askRivals(s.Name())
 	}

@@ -8,6 +8,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/jetbind/jetbind/binder"
 	"github.com/jetbind/jetbind/dlq"
 	"github.com/jetbind/jetbind/internal/dev/e2e"
 	"github.com/jetbind/jetbind/jetstream"
@@ -168,4 +169,26 @@ func TestHandlerAddedToASubscriptionThatKeepsOrderWarns(t *testing.T) {
 
 	assert.Contains(t, loopOf(t, second, "ledger").Warning, "orders.shipped may be skipped: they would run out of order")
 	assert.Equal(t, 1, l.Stream("orders").State.Consumers)
+}
+
+func TestAVersionThatCannotFinishABackfillWarns(t *testing.T) {
+	t.Parallel()
+	var valve jetstream.Valve
+	l := &ledger{World: e2e.NewWorld(t), opts: []jetstream.HandleOption{jetstream.WithValve(&valve)}}
+	l.passOver()
+	valve.Pause()
+	codesOf := func(m *jetstream.Module) (codes []binder.Code) {
+		l.Start(m)
+		for _, f := range m.Health().Connections[0].Findings {
+			codes = append(codes, f.Code)
+		}
+		require.NoError(t, m.Stop(t.Context()))
+		return codes
+	}
+	assert.Empty(t, codesOf(l.version(placed, paid, shipped)))
+	assert.Contains(t, codesOf(l.version(placed, paid)), binder.CodeBackfillLeft, "it has lost one of the added handlers")
+
+	l.Needs(11)
+	l.opts = append(l.opts, jetstream.OrderBy(func(*jetstream.Message[int]) string { return "all" }))
+	assert.Contains(t, codesOf(l.version(placed, paid, shipped)), binder.CodeBackfillLeft, "it keeps order")
 }
