@@ -12,9 +12,10 @@ import (
 	"github.com/jetbind/jetbind/jetstream"
 )
 
-// nestDifference is a row of "Deliberate differences" in docs/nestjs.md.
+// nestDifference is an item of "Deliberate differences" in docs/nestjs.md.
 type nestDifference struct {
-	row   string
+	// words are some of those with which the page tells of it.
+	words string
 	cases []string
 	// amend turns the recorded outcome into the right one. A final "…" in a text
 	// stands for any ending. Without amend, the test of the case has the outcome.
@@ -29,51 +30,51 @@ const (
 )
 
 var nestDifferences = []nestDifference{
-	{"A dead letter's reason", []string{`dlq: handler throws Error("boom"), default retries`, "dlq: handler throws a plain object, retry [50]"}, nestReason("boom")},
-	{"A dead letter's reason", []string{"dlq: handler throws RpcException(object), retry [50]"}, nestReason("NOT_FOUND: no such order")},
-	{"A dead letter's reason", []string{"dlq: handler asks for a retry every time"}, nestReason("not yet")},
-	{"A dead letter's reason", []string{"dlq: invalid JSON"}, func(c *nestCase) {
+	{"A dead letter has the error's own text", []string{`dlq: handler throws Error("boom"), default retries`, "dlq: handler throws a plain object, retry [50]"}, nestReason("boom")},
+	{"A dead letter has the error's own text", []string{"dlq: handler throws RpcException(object), retry [50]"}, nestReason("NOT_FOUND: no such order")},
+	{"A dead letter has the error's own text", []string{"dlq: handler asks for a retry every time"}, nestReason("not yet")},
+	{"A dead letter has the error's own text", []string{"dlq: invalid JSON"}, func(c *nestCase) {
 		nestReason("decode the payload: …")(c)
 		c.Wire[0].Headers["x-original-nats-Msg-Id"] = "m1"
 	}},
-	{"A reason with a line break", []string{`dlq: handler throws RpcException("line one\nline two"), retry [50]`}, nestDeadLetter(`line one\nline two`, 3)},
+	{"with line breaks escaped", []string{`dlq: handler throws RpcException("line one\nline two"), retry [50]`}, nestDeadLetter(`line one\nline two`, 3)},
 	{"An event without a handler", []string{"dlq: unknown pattern"}, func(c *nestCase) {
 		c.Wire = nil
 		nestDeadLetter("no handler…", 3)(c)
 	}},
-	{"A handler discards a message", []string{"event: handler terminates"}, func(c *nestCase) { c.Acks = []string{"+TERM dropped: not wanted"} }},
-	{"An ordered message fails", []string{"ordered: handler throws"}, func(c *nestCase) {
+	{"A discarded message's reason", []string{"event: handler terminates"}, func(c *nestCase) { c.Acks = []string{"+TERM dropped: not wanted"} }},
+	{"A failed ordered message", []string{"ordered: handler throws"}, func(c *nestCase) {
 		nestDeadLetter("boom", 3)(c)
 		c.Acks, c.Handled[0].Deliveries = nil, 3
 	}},
-	{"An ordered message fails", []string{"ordered: invalid JSON"}, func(c *nestCase) {
+	{"A failed ordered message", []string{"ordered: invalid JSON"}, func(c *nestCase) {
 		nestDeadLetter("decode the payload: …", 1)(c)
 		c.Acks = nil
 	}},
 
-	{"A stored command is answered with an error", []string{
+	{"acked after an error reply", []string{
 		"rpc-jetstream: handler throws RpcException(object)", `rpc-jetstream: handler throws Error("boom")`,
 		`rpc-jetstream: handler throws RpcException("no such order")`,
 	}, func(c *nestCase) { c.Acks = []string{nestAck} }},
-	{"A stored command is unknown, undecodable or too slow", []string{"rpc-jetstream: unknown pattern"},
+	{"unknown, undecodable or too slow", []string{"rpc-jetstream: unknown pattern"},
 		nestErrorReply(`{"message":"No handler for subject: billing__microservice.cmd.nope"}`)},
-	{"A stored command is unknown, undecodable or too slow", []string{"rpc-jetstream: invalid JSON"}, nestErrorReply(`{"message":"Decode error: …`)},
-	{"A stored command is unknown, undecodable or too slow", []string{"rpc-jetstream: handler outlives rpc.timeout (500 ms)"},
+	{"unknown, undecodable or too slow", []string{"rpc-jetstream: invalid JSON"}, nestErrorReply(`{"message":"Decode error: …`)},
+	{"unknown, undecodable or too slow", []string{"rpc-jetstream: handler outlives rpc.timeout (500 ms)"},
 		nestErrorReply(`{"status":"error","message":"Handler timeout"}`)},
-	{"A stored command has no reply address", []string{
+	{"if it has no reply address", []string{
 		"rpc-jetstream: no headers", "rpc-jetstream: headers in another case", "rpc-jetstream: core-mode caller, JetStream-mode service",
 	}, nestDeadLetter("the command has no usable reply address…", 1)},
-	{"A core caller reaches a JetStream service", []string{"rpc-jetstream: core-mode caller, JetStream-mode service"}, nil},
-	{"An undecodable core request", []string{"rpc-core: invalid JSON"}, func(c *nestCase) { c.Wire[0].Body = `{"message":"Decode error: …` }},
+	{"A core call to a service with stored commands fails", []string{"rpc-jetstream: core-mode caller, JetStream-mode service"}, nil},
+	{"The reply to an undecodable request", []string{"rpc-core: invalid JSON"}, func(c *nestCase) { c.Wire[0].Body = `{"message":"Decode error: …` }},
 	{"An error reply without a body", []string{"rpc-core: plain responder sends x-error and an empty body"}, nil},
-	{"An empty request, echoed", []string{"rpc-core: empty body, undefined result", "rpc-jetstream: empty body, undefined result"},
+	{"An empty request is read as", []string{"rpc-core: empty body, undefined result", "rpc-jetstream: empty body, undefined result"},
 		func(c *nestCase) { c.Wire[0].Body = "null" }},
 	{"An object pattern", []string{"rpc-core: object pattern"}, func(c *nestCase) {
 		c.Nest.Pattern, c.CallerError, c.CallerResult = nestSumPattern, nil, 3
 	}},
 
-	{"A TTL below 1 s", []string{"ttl: 500 ms"}, nil},
-	{"Headers of a scheduled message", []string{"schedule-once: event with a header and a TTL", "schedule-once: broadcast"}, nil},
+	{"A TTL below 1 s is refused", []string{"ttl: 500 ms"}, nil},
+	{"A delayed message keeps its ID", []string{"schedule-once: event with a header and a TTL", "schedule-once: broadcast"}, nil},
 
 	{"MessagePack records", []string{"msgpack: default Packr, repeated shapes"}, func(c *nestCase) {
 		nestDeadLetter("decode the payload: "+nestRecords, 1)(c)

@@ -192,7 +192,7 @@ func TestEveryNestRecordingIsCheckedOrADocumentedDifference(t *testing.T) {
 	page, err := os.ReadFile("../../../../docs/nestjs.md")
 	require.NoError(t, err)
 	for _, d := range nestDifferences {
-		assert.Contains(t, string(page), "| "+d.row+" |", "docs/nestjs.md has no row %q", d.row)
+		assert.Contains(t, string(page), d.words)
 		for _, id := range d.cases {
 			if assert.True(t, known[id], "no recording is named %q", id) && d.amend != nil {
 				c := nestCases(t, func(c *nestCase) bool { return c.id() == id })[0]
