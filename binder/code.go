@@ -7,7 +7,7 @@ import (
 )
 
 // Code names a kind of finding, such as "filter-uncovered". Codes are stable, so a
-// program may branch on them. docs/findings.md and docs/lint.md explain each one.
+// program may branch on them. docs/findings.md explains each one.
 type Code string
 
 // The codes that [Check] gives only to errors.
