@@ -31,16 +31,21 @@ type consumer func(ctx context.Context, a *arena, workers int, handle func(*orde
 func withJetbind(patterns int) consumer {
 	return func(ctx context.Context, a *arena, _ int, handle func(*order)) error {
 		m := a.module()
-		handler := func(_ context.Context, msg *jetstream.Message[order]) error {
-			handle(&msg.Data)
-			return nil
-		}
-		jetstream.Event[order]("order.*").Handle(m, handler)
-		for i := 1; i < patterns; i++ {
-			shapes := []string{"order.kind%d", "thing%d.*", "order.*.detail%d", "area%d.>"}
-			jetstream.Event[order](fmt.Sprintf(shapes[i%len(shapes)], i)).Handle(m, handler)
-		}
+		register(m, patterns, handle)
 		return a.start(ctx, m)
+	}
+}
+
+// register adds the race's own handler, and others for patterns that stay silent.
+func register(m *jetstream.Module, patterns int, handle func(*order)) {
+	handler := func(_ context.Context, msg *jetstream.Message[order]) error {
+		handle(&msg.Data)
+		return nil
+	}
+	jetstream.Event[order]("order.*").Handle(m, handler)
+	for i := 1; i < patterns; i++ {
+		shapes := []string{"order.kind%d", "thing%d.*", "order.*.detail%d", "area%d.>"}
+		jetstream.Event[order](fmt.Sprintf(shapes[i%len(shapes)], i)).Handle(m, handler)
 	}
 }
 
@@ -143,34 +148,39 @@ func withoutDecoding(_ context.Context, a *arena, _ int, handle func(*order)) er
 	return errors.Join(err, pull(), pull(), pull(), pull())
 }
 
-// drain times a consumer from its start until the server has every ack.
+// drain fills the stream, and times a consumer on that backlog.
 func drain(l load, start consumer) func(context.Context, *arena, int) (sample, error) {
 	return func(ctx context.Context, a *arena, messages int) (sample, error) {
 		err := fill(ctx, a.js, messages, l.padding)
 		if err != nil {
 			return sample{}, err
 		}
-		var handled atomic.Int64
-		done := make(chan struct{})
-		return measure(ctx, messages, func() error {
-			err := start(ctx, a, l.workers, func(*order) {
-				if l.work > 0 {
-					time.Sleep(l.work)
-				}
-				if handled.Add(1) == int64(messages) {
-					close(done)
-				}
-			})
-			if err != nil {
-				return err
-			}
-			select {
-			case <-done:
-			case <-ctx.Done():
-			}
-			return a.awaitAcked(ctx, messages)
-		})
+		return timeDrain(ctx, a, messages, l, start)
 	}
+}
+
+// timeDrain times a consumer from its start until the server has every ack.
+func timeDrain(ctx context.Context, a *arena, messages int, l load, start consumer) (sample, error) {
+	var handled atomic.Int64
+	done := make(chan struct{})
+	return measure(ctx, messages, func() error {
+		err := start(ctx, a, l.workers, func(*order) {
+			if l.work > 0 {
+				time.Sleep(l.work)
+			}
+			if handled.Add(1) == int64(messages) {
+				close(done)
+			}
+		})
+		if err != nil {
+			return err
+		}
+		select {
+		case <-done:
+		case <-ctx.Done():
+		}
+		return a.awaitAcked(ctx, messages)
+	})
 }
 
 // trickle times each message from before its publish until its handler runs.

@@ -100,10 +100,10 @@ func (r race) print(out io.Writer, samples [][]sample) {
 	for i, who := range r.contestants {
 		row := []string{who.name}
 		for _, c := range r.columns {
-			figures, first := c.all(samples[i]), quantile(c.all(samples[0]), 0.5)
+			figures := c.all(samples[i])
 			middle, ratio := quantile(figures, 0.5), ""
 			if i > 0 {
-				ratio = fmt.Sprintf("%.2f", first/middle)
+				ratio = fmt.Sprintf("%.2f", medianRatio(c.all(samples[0]), figures))
 			}
 			spread := (quantile(figures, 0.75) - quantile(figures, 0.25)) / 2 / middle
 			row = append(row, fmt.Sprintf("%s ±%.0f%%", format(middle), 100*spread), ratio)
@@ -122,6 +122,16 @@ func (c column) all(samples []sample) []float64 {
 		figures[i] = c.of(s)
 	}
 	return figures
+}
+
+// medianRatio divides the figures round by round. The speed of a shared machine drifts,
+// and the runs of one round meet much the same speed.
+func medianRatio(dividends, divisors []float64) float64 {
+	ratios := make([]float64, len(dividends))
+	for round := range ratios {
+		ratios[round] = dividends[round] / divisors[round]
+	}
+	return quantile(ratios, 0.5)
 }
 
 func format(figure float64) string {

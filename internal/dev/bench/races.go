@@ -45,6 +45,9 @@ var races = []race{
 	{name: "drain", title: "Drain a backlog, no-op handler", columns: throughput, contestants: []contestant{
 		{"jetbind", 150_000, drain(instant, withJetbind(1))},
 		{"`Consume`, 64 workers, `encoding/json`", 150_000, drain(instant, withConsume(json.Unmarshal))},
+	}},
+	{name: "ceiling", title: "Drain a backlog, against other loops", columns: throughput, contestants: []contestant{
+		{"jetbind", 150_000, drain(instant, withJetbind(1))},
 		{"`Consume`, 64 workers, our decoder", 150_000, drain(instant, withConsume(jsoncodec.Codec{}.Unmarshal))},
 		{"`Fetch(1)` loop", 10_000, drain(instant, withFetch)},
 		{"Pull and ack, no decoding (the ceiling)", 150_000, drain(instant, withoutDecoding)},
@@ -52,6 +55,10 @@ var races = []race{
 	{name: "topic", title: "Drain a topic, no-op handler", topic: true, columns: throughput, contestants: []contestant{
 		{"A subscription", 150_000, drain(instant, withSubscriptions(1))},
 		{"`Consume`, 64 workers, `encoding/json`", 150_000, drain(instant, withConsume(json.Unmarshal))},
+	}},
+	{name: "instrumented", title: "Drain a backlog, nothing sampled", columns: throughput, contestants: []contestant{
+		{"With metrics and tracing", 150_000, drainUnsampled(withInstruments)},
+		{"Without", 150_000, drainUnsampled(withJetbind(1))},
 	}},
 	{name: "boot", title: "Boot with 200 subscriptions", topic: true, columns: []column{duration, cpuTime}, contestants: []contestant{
 		{"The first boot, which creates the consumers", 200, boot(false)},
