@@ -1,10 +1,13 @@
 package link
 
 import (
+	"bytes"
 	"context"
 	"encoding/json"
 	"errors"
 	"fmt"
+	"slices"
+	"strconv"
 	"time"
 
 	"github.com/nats-io/nats.go"
@@ -41,11 +44,38 @@ var errStaged = errors.New("the stream knows the message's ID, but has stored no
 
 // ParseAck reads the reply to a publish.
 func ParseAck(reply *nats.Msg) (Ack, error) {
+	ack, isPlain := parsePlainAck(reply.Data)
+	if isPlain {
+		return ack, nil
+	}
+	return decodeAck(reply.Data)
+}
+
+// parsePlainAck reads the usual reply, {"stream":"NAME","seq":1}, in a fraction of the
+// time that a JSON decoder takes. It reports false for any other.
+func parsePlainAck(data []byte) (Ack, bool) {
+	rest, opens := bytes.CutPrefix(data, []byte(`{"stream":"`))
+	rest, closes := bytes.CutSuffix(rest, []byte(`}`))
+	name, digits, _ := bytes.Cut(rest, []byte(`","seq":`))
+	if !opens || !closes || len(name) == 0 || slices.ContainsFunc(name, needsDecoding) {
+		return Ack{}, false
+	}
+	sequence, err := strconv.ParseUint(string(digits), 10, 64)
+	if err != nil || digits[0] == '0' {
+		return Ack{}, false
+	}
+	return Ack{Stream: string(name), Sequence: sequence}, true
+}
+
+// needsDecoding reports whether a byte of a JSON string may not stand for itself.
+func needsDecoding(b byte) bool { return b < ' ' || b > '~' || b == '"' || b == '\\' }
+
+func decodeAck(data []byte) (Ack, error) {
 	var ack struct {
 		Ack
 		Error *natsjs.APIError `json:"error"`
 	}
-	err := json.Unmarshal(reply.Data, &ack)
+	err := json.Unmarshal(data, &ack)
 	switch {
 	case err == nil && ack.Error != nil && ack.Error.Code != 0:
 		return Ack{}, ack.Error
