@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"net"
 	"os"
+	"runtime"
 	"slices"
 	"sync"
 	"time"
@@ -25,12 +26,17 @@ const (
 	// writeChunk is how much of the queue is written at once, so that those who wait
 	// for a long queue see it shrink.
 	writeChunk = 64 << 10
+	// A write of less than smallWrite that comes within burstGap of the one before is
+	// part of a burst. It is queued, so that it shares a system call with the next ones.
+	smallWrite = 8 << 10
+	burstGap   = 50 * time.Microsecond
 )
 
 var errNotReading = errors.New("the server has stopped reading from the connection")
 
 // socket is a connection whose writes do not wait for the peer. What the peer
-// does not take at once goes to a queue, which a goroutine writes in order.
+// does not take at once goes to a queue, which a goroutine writes in order. So do the
+// small writes of many concurrent senders, which nats.go would make nearly one by one.
 type socket struct {
 	net.Conn
 	backlog *backlog
@@ -38,11 +44,13 @@ type socket struct {
 	// so for TLS, say, so on a connection of an unknown type every write is queued.
 	resumable bool
 	progress  chan struct{} // signalled whenever unwritten falls
+	lastWrite time.Time     // when the last Write ended
 
 	mu        sync.Mutex
 	queue     []byte
-	unwritten int   // the queue, and what the goroutine has taken from it
-	err       error // why nothing more can be written
+	spare     []byte // what the goroutine took last, whose memory the queue gets next
+	unwritten int    // the queue, and what the goroutine has taken from it
+	err       error  // why nothing more can be written
 }
 
 func newSocket(conn net.Conn, b *backlog) *socket {
@@ -60,13 +68,16 @@ func (s *socket) Write(p []byte) (int, error) {
 		return 0, err
 	}
 	written := 0
-	if unwritten == 0 && s.resumable {
-		_ = s.Conn.SetWriteDeadline(time.Now().Add(writePatience)) // If this fails, so does the write.
+	now := time.Now()
+	inBurst := len(p) < smallWrite && now.Sub(s.lastWrite) < burstGap
+	s.lastWrite = now
+	if unwritten == 0 && s.resumable && !inBurst {
+		_ = s.Conn.SetWriteDeadline(now.Add(writePatience)) // If this fails, so does the write.
 		written, err = s.Conn.Write(p)
+		s.lastWrite = time.Now()
 		if !errors.Is(err, os.ErrDeadlineExceeded) {
 			return written, err
 		}
-		_ = s.Conn.SetWriteDeadline(time.Time{})
 	}
 	s.enqueue(p[written:])
 	return len(p), nil
@@ -109,11 +120,11 @@ func (s *socket) enqueue(p []byte) {
 
 // writeQueue runs for as long as anything is unwritten.
 func (s *socket) writeQueue() {
+	// A direct write has left its deadline behind. If this fails, so does the next write.
+	_ = s.Conn.SetWriteDeadline(time.Time{})
 	for more := true; more; {
-		s.mu.Lock()
-		taken := s.queue
-		s.queue = nil
-		s.mu.Unlock()
+		runtime.Gosched() // The senders that are ready to run add to the queue first.
+		taken := s.take()
 		if len(taken) == 0 { // The queue was abandoned.
 			return
 		}
@@ -126,6 +137,18 @@ func (s *socket) writeQueue() {
 			more = s.wrote(len(chunk))
 		}
 	}
+}
+
+// take empties the queue and returns what it held, which is valid until the next call.
+func (s *socket) take() []byte {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	taken := s.queue
+	s.queue, s.spare = s.spare[:0], nil
+	if cap(taken) <= writeChunk { // One stall should not keep its memory for ever.
+		s.spare = taken
+	}
+	return taken
 }
 
 // wrote counts n bytes as written, and reports whether there are more.

@@ -6,6 +6,7 @@ import (
 	"math/rand/v2"
 	"net"
 	"slices"
+	"sync/atomic"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -61,6 +62,50 @@ func TestASocketKeepsItsBytesInOrderThroughStalls(t *testing.T) {
 			}
 		})
 	}
+}
+
+// countedConn counts the writes that reach a connection.
+type countedConn struct {
+	net.Conn
+	writes atomic.Int64
+}
+
+func (c *countedConn) Write(p []byte) (int, error) {
+	c.writes.Add(1)
+	return c.Conn.Write(p)
+}
+
+func TestASocketGathersABurstAndWritesALoneMessageAtOnce(t *testing.T) {
+	t.Parallel()
+	synctest.Test(t, func(t *testing.T) {
+		near, far := net.Pipe()
+		counted := &countedConn{Conn: near}
+		s := newSocket(counted, new(backlog))
+		s.resumable = true
+		defer func() { _ = s.Close() }()
+		random := rand.NewChaCha8([32]byte{})
+		sent, received := make([]byte, 10_000), make([]byte, 10_000)
+		for range 3 {
+			_, _ = random.Read(sent)
+			counted.writes.Store(0)
+			go func() { _, _ = io.ReadFull(far, received[:100]) }()
+			_, err := s.Write(sent[:100])
+			require.NoError(t, err)
+			require.EqualValues(t, 1, counted.writes.Load())
+			began := time.Now()
+			for chunk := range slices.Chunk(sent[100:], 100) {
+				_, err = s.Write(chunk)
+				require.NoError(t, err)
+			}
+			require.Zero(t, time.Since(began), "no write of the burst waits for the peer")
+			time.Sleep(2 * writePatience) // The queue outlasts the first write's deadline.
+			_, err = io.ReadFull(far, received[100:])
+			require.NoError(t, err)
+			synctest.Wait()
+			assert.Equal(t, sent, received)
+			assert.LessOrEqual(t, counted.writes.Load(), int64(3))
+		}
+	})
 }
 
 func TestASocketDeliversItsLastWriteBeforeItCloses(t *testing.T) {
