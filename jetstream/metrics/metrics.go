@@ -6,6 +6,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"sync/atomic"
 	"time"
 
 	"github.com/jetbind/jetbind/jetstream"
@@ -44,9 +45,10 @@ func Install(m *jetstream.Module, cfg Config) error {
 func isCall(kind jetstream.Kind) bool { return kind == jetstream.KindCommand }
 
 func (c *collector) handle(next jetstream.HandlerFunc) jetstream.HandlerFunc {
+	var latest atomic.Pointer[runSeries]
 	return func(ctx context.Context, msg *jetstream.Message[[]byte]) error {
-		stream, pattern, kind, subscription := msg.Stream, msg.Pattern, string(msg.Kind), named(msg.Subscription, msg.Kind)
-		c.received.WithLabelValues(stream, pattern, kind, subscription).Inc()
+		series := c.seriesOf(msg, &latest)
+		series.received.Inc()
 		began := time.Now()
 		status := "error" // This stands if next panics.
 		var err error
@@ -54,13 +56,12 @@ func (c *collector) handle(next jetstream.HandlerFunc) jetstream.HandlerFunc {
 			if status == "error" && !errors.Is(err, jetstream.ErrCodec) {
 				c.faults.handler.Inc()
 			}
-			c.processed.WithLabelValues(stream, pattern, kind, subscription, status).Inc()
-			c.handling.WithLabelValues(stream, pattern, kind, subscription, status).Observe(time.Since(began).Seconds())
+			c.countEnd(series, status, time.Since(began).Seconds())
 		}()
 		err = next(ctx, msg)
 		status = handlerStatus(err)
 		if isCall(msg.Kind) && errors.Is(ctx.Err(), context.DeadlineExceeded) {
-			c.timeouts.WithLabelValues(pattern, "server").Inc()
+			c.timeouts.WithLabelValues(series.labels.pattern, "server").Inc()
 		}
 		return err
 	}
