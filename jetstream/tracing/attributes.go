@@ -27,10 +27,14 @@ const (
 
 type attributes []attribute.KeyValue
 
-func newAttributes(operation string, operationType attribute.KeyValue, kind jetstream.Kind, connection string) attributes {
-	return append(make(attributes, 0, 14),
-		semconv.MessagingSystemNameKey.String("nats"), semconv.MessagingOperationName(operation), operationType,
-		kindKey.String(string(kind)), connectionKey.String(connection))
+// newAttributes begins a list that will have at most size attributes.
+func newAttributes(size int, operation string, operationType attribute.KeyValue) attributes {
+	return append(make(attributes, 0, size),
+		semconv.MessagingSystemNameKey.String("nats"), semconv.MessagingOperationName(operation), operationType)
+}
+
+func (a attributes) route(kind jetstream.Kind, connection string) attributes {
+	return append(a, kindKey.String(string(kind)), connectionKey.String(connection))
 }
 
 // text adds a value unless it is empty. A peer's subject or ID may be any bytes,
@@ -61,7 +65,8 @@ func (a attributes) delivery(stream string, attempt int, h jetstream.Header) att
 }
 
 func sendAttributes(operation string, out *jetstream.Outgoing) attributes {
-	return newAttributes(operation, semconv.MessagingOperationTypeSend, out.Kind, out.Connection).
+	return newAttributes(9, operation, semconv.MessagingOperationTypeSend).
+		route(out.Kind, out.Connection).
 		text(semconv.MessagingDestinationNameKey, out.Subject).
 		text(semconv.MessagingDestinationTemplateKey, out.Template).
 		text(semconv.MessagingMessageIDKey, out.Header.Get(wire.MsgID)).
@@ -76,11 +81,19 @@ func receiptAttributes(r jetstream.Receipt) attributes {
 	return a
 }
 
-func processAttributes(msg *jetstream.Message[[]byte]) attributes {
-	return newAttributes("process", semconv.MessagingOperationTypeProcess, msg.Kind, msg.Connection).
+// samplerAttributes are those that a handler's span starts with, which the conventions
+// want a sampler to see. Every message pays for them, sampled or not.
+func samplerAttributes(msg *jetstream.Message[[]byte]) attributes {
+	return newAttributes(6, "process", semconv.MessagingOperationTypeProcess).
 		text(semconv.MessagingDestinationNameKey, msg.Subject).
 		text(semconv.MessagingDestinationTemplateKey, msg.Pattern).
-		text(semconv.MessagingConsumerGroupNameKey, msg.Consumer).
+		text(semconv.MessagingConsumerGroupNameKey, msg.Consumer)
+}
+
+// processAttributes are the rest, which only a span that is recorded gets.
+func processAttributes(msg *jetstream.Message[[]byte]) attributes {
+	return make(attributes, 0, 8).
+		route(msg.Kind, msg.Connection).
 		text(semconv.MessagingMessageIDKey, msg.ID()).
 		count(semconv.MessagingMessageBodySizeKey, int64(len(msg.Data))).
 		count(sequenceKey, int64(msg.Sequence)).
@@ -88,7 +101,8 @@ func processAttributes(msg *jetstream.Message[[]byte]) attributes {
 }
 
 func deadLetterAttributes(r jetstream.Result) attributes {
-	return newAttributes(deadLetter, semconv.MessagingOperationTypeSettle, r.Kind, r.Connection).
+	return newAttributes(11, deadLetter, semconv.MessagingOperationTypeSettle).
+		route(r.Kind, r.Connection).
 		text(semconv.MessagingDestinationNameKey, r.Subject).
 		text(semconv.MessagingDestinationTemplateKey, r.Pattern).
 		text(semconv.MessagingMessageIDKey, (&jetstream.Message[[]byte]{Header: r.Header}).ID()).

@@ -75,7 +75,10 @@ func (t *tracer) handle(next jetstream.HandlerFunc) jetstream.HandlerFunc {
 	return func(ctx context.Context, msg *jetstream.Message[[]byte]) (err error) {
 		ctx, sender := t.receive(ctx, msg.Kind, msg.Header)
 		ctx, span := t.spans.Start(ctx, "process "+msg.Pattern,
-			trace.WithSpanKind(conventionOf(msg.Kind).receiver), linkTo(sender), trace.WithAttributes(processAttributes(msg)...))
+			trace.WithSpanKind(conventionOf(msg.Kind).receiver), linkTo(sender), trace.WithAttributes(samplerAttributes(msg)...))
+		if span.IsRecording() {
+			span.SetAttributes(processAttributes(msg)...)
+		}
 
 		err = errPanic // This stands if next panics.
 		defer func() { end(span, err) }()

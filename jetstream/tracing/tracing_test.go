@@ -10,6 +10,7 @@ import (
 	"github.com/nats-io/nats.go"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+	"go.opentelemetry.io/otel/attribute"
 	"go.opentelemetry.io/otel/codes"
 	sdktrace "go.opentelemetry.io/otel/sdk/trace"
 	"go.opentelemetry.io/otel/sdk/trace/tracetest"
@@ -39,10 +40,10 @@ type service struct {
 }
 
 // newService does with each message what its payload says.
-func newService(t *testing.T) service {
+func newService(t *testing.T, opts ...sdktrace.TracerProviderOption) service {
 	t.Helper()
 	s := service{Server: jetstreamtest.NewServer(t), t: t, recorder: tracetest.NewSpanRecorder()}
-	provider := sdktrace.NewTracerProvider(sdktrace.WithSpanProcessor(s.recorder))
+	provider := sdktrace.NewTracerProvider(append(opts, sdktrace.WithSpanProcessor(s.recorder))...)
 	s.ctx, _ = provider.Tracer("test").Start(t.Context(), "request")
 	cfg := s.Config("orders")
 	cfg.Events.Consumer.MaxDeliver, cfg.Events.Stream.AllowMsgSchedules = new(2), new(true)
@@ -121,6 +122,28 @@ func TestOneTraceHoldsAPublishItsRetriesItsDeadLetterAndItsRedrive(t *testing.T)
 		"messaging.destination.template": "order.*.created", "jetstream.attempt": int64(2),
 	})
 	assert.Equal(t, []any{codes.Unset, int64(1)}, []any{runs[2].Status().Code, attributes(runs[2])["jetstream.redrive_count"]})
+}
+
+// subjectSampler records only the spans of one subject.
+type subjectSampler string
+
+func (subjectSampler) Description() string { return "by subject" }
+
+func (s subjectSampler) ShouldSample(p sdktrace.SamplingParameters) sdktrace.SamplingResult {
+	if slices.Contains(p.Attributes, attribute.String("messaging.destination.name", string(s))) {
+		return sdktrace.SamplingResult{Decision: sdktrace.RecordAndSample}
+	}
+	return sdktrace.SamplingResult{Decision: sdktrace.Drop}
+}
+
+func TestASamplerSeesTheSubjectAndWhatItRecordsHasTheRest(t *testing.T) {
+	t.Parallel()
+	s := newService(t, sdktrace.WithSampler(subjectSampler("orders__microservice.ev.order.7.created")))
+	s.publish("", jetstream.WithID("X"))
+	assert.Subset(t, attributes(s.await("process order.*.created", 1)[0]), map[string]any{
+		"messaging.consumer.group.name": "orders__microservice_ev-consumer", "messaging.message.id": "X",
+		"jetstream.kind": "event", "jetstream.stream": "orders__microservice_ev-stream", "jetstream.sequence": int64(1),
+	})
 }
 
 func TestACallAndItsHandlerAreClientAndServer(t *testing.T) {
