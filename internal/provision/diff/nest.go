@@ -11,14 +11,12 @@ import (
 	"github.com/jetbind/jetbind/provisioning/plan"
 )
 
-// nestLimits holds what a NestJS service writes over a shared stream at each boot,
+// nestLimits holds what a NestJS service writes over the broadcast stream at each boot,
 // unless its config says otherwise. The first entry is that of nestjs-jetstream up to
 // release 2.13.0, and the second that of its later versions.
-var nestLimits = map[plan.Kind][]natsjs.StreamConfig{
-	plan.KindBroadcast: {
-		{Discard: natsjs.DiscardOld, MaxAge: time.Hour, MaxBytes: 2048 * mib, MaxMsgs: 10_000_000, MaxMsgsPerSubject: 1_000_000},
-		{Discard: natsjs.DiscardOld, MaxAge: time.Hour, MaxBytes: 256 * mib, MaxMsgs: 500_000, MaxMsgsPerSubject: 50_000},
-	},
+var nestLimits = []natsjs.StreamConfig{
+	{Discard: natsjs.DiscardOld, MaxAge: time.Hour, MaxBytes: 2048 * mib, MaxMsgs: 10_000_000, MaxMsgsPerSubject: 1_000_000},
+	{Discard: natsjs.DiscardOld, MaxAge: time.Hour, MaxBytes: 256 * mib, MaxMsgs: 500_000, MaxMsgsPerSubject: 50_000},
 }
 
 var (
@@ -36,7 +34,7 @@ func WasRewrittenByNest(planned plan.Stream, live natsjs.StreamConfig) bool {
 	if !wasOurs || agree(live, planned.Config, deletingFields) {
 		return false
 	}
-	return slices.ContainsFunc(nestLimits[planned.Kind], func(nest natsjs.StreamConfig) bool { return agree(live, nest, nestFields) })
+	return slices.ContainsFunc(nestLimits, func(nest natsjs.StreamConfig) bool { return agree(live, nest, nestFields) })
 }
 
 // withLimitsPutBack undoes the rewriting. It lowers no limit, since the stream may have
