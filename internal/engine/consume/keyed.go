@@ -111,8 +111,12 @@ func (k *Keyed) isWanted() bool {
 	able := k.bound && k.running.Err() == nil && !k.Gates.Pass(0).Shut
 	k.keyed.Seat.SetAble(able)
 	owner := k.keyed.Seat.Owner()
-	if owner.Name != "" && !owner.Self {
+	switch {
+	case owner.Self:
+	case owner.Name != "":
 		k.stand("replica " + owner.Name + " works on it")
+	case k.keyed.Seat.IsWaiting():
+		k.stand("it has no handler for the next message, and waits for a newer replica")
 	}
 	return able && owner.Self
 }

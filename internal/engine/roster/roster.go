@@ -183,6 +183,7 @@ func (r *Roster) share(must bool) {
 	for _, seat := range r.seats {
 		able = able || seat.able
 	}
+	r.endWaitIfRelieved()
 	able = able && r.greeted && !r.makesWay()
 	var claims []int
 	if able {

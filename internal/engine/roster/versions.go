@@ -13,7 +13,7 @@ import (
 
 const (
 	// bootPatience is how long a replica waits for a newer one that seems to be booting.
-	bootPatience = 5 * time.Second
+	bootPatience = 30 * time.Second
 	maxSamples   = 16
 )
 
@@ -42,12 +42,28 @@ func (s *Seat) MakeWay(subject string, isNew bool) bool {
 	return true
 }
 
-func (r *Roster) makesWay() bool {
-	if r.unhandled == "" {
-		return false
+// IsWaiting reports whether the replica has made way for one that cannot work yet.
+func (s *Seat) IsWaiting() bool {
+	s.roster.mu.Lock()
+	defer s.roster.mu.Unlock()
+	return s.roster.isWaiting()
+}
+
+func (r *Roster) makesWay() bool { return r.isWaiting() || r.hasSuccessor() }
+
+func (r *Roster) isWaiting() bool { return time.Now().Before(r.waitsUntil) }
+
+// endWaitIfRelieved lets the replica go on at once if its successor should leave again.
+func (r *Roster) endWaitIfRelieved() {
+	if r.isWaiting() && r.hasSuccessor() {
+		r.waitsUntil = time.Now()
 	}
-	return time.Now().Before(r.waitsUntil) || r.hasPeer(func(m Member) bool {
-		// Where each has a handler that the other lacks, only the older one makes way.
+}
+
+// hasSuccessor reports whether a replica can work that has the handler which this one lacks.
+// Where each has a handler that the other lacks, only the older one makes way.
+func (r *Roster) hasSuccessor() bool {
+	return r.unhandled != "" && r.hasPeer(func(m Member) bool {
 		return m.Able && m.handles(r.unhandled) && (m.isNewerThan(r.self) || m.handlesAllOf(r.self))
 	})
 }

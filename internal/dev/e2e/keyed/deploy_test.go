@@ -4,6 +4,8 @@ package keyed_test
 
 import (
 	"fmt"
+	"slices"
+	"strings"
 	"testing"
 
 	"github.com/nats-io/nats.go"
@@ -108,7 +110,8 @@ func TestAReplicaWaitsForTheOneThatHasWidenedItsConsumer(t *testing.T) {
 	w := newWorld(t)
 	startWalker(w)
 	var calls trail
-	w.Start(version(w, yaml, handlers{walked: byKey}, calls.then(nil)))
+	old := version(w, yaml, handlers{walked: byKey}, calls.then(nil))
+	w.Start(old)
 	send(w, string(walked), "a1")
 	calls.await(t, "a1#1")
 
@@ -118,8 +121,8 @@ func TestAReplicaWaitsForTheOneThatHasWidenedItsConsumer(t *testing.T) {
 	w.Provide(needs.Connections[0]) // as its boot does, some time before it can work
 	send(w, string(ran), "a2")
 	send(w, string(walked), "a3")
-	e2e.Eventually(t, "the old replica has been given them", func() bool {
-		return w.Consumer("steps", "accounting_ledger").Delivered.Stream == 3
+	e2e.Eventually(t, "the old replica says that it waits", func() bool {
+		return slices.ContainsFunc(loops(old), func(l jetstream.LoopHealth) bool { return strings.Contains(l.Reason, "waits for a newer replica") })
 	})
 	w.Start(m)
 	catchUp(t, m)
