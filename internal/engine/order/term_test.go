@@ -206,3 +206,24 @@ func TestARewindLapsesTheTerm(t *testing.T) {
 	assert.Empty(t, d.startAll(0))
 	assert.False(t, d.Settle(running, 0), "its ack would take it out of the replay")
 }
+
+func TestAttemptsAndTheirDelaysOutlastACrash(t *testing.T) {
+	t.Parallel()
+	d := begin(order.Survey{}, order.Note{})
+	failing := d.give(1, "a", 1)
+	d.startAll(0)
+	_, hasNews := d.CrashNote(0)
+	require.False(t, hasNews)
+	d.Retry(failing, 7*time.Second)
+	note, hasNews := d.CrashNote(time.Second)
+	require.True(t, hasNews)
+
+	next := begin(order.Survey{Serial: d.serial, Sequence: 1, Unacked: 1}, note.After(4*time.Second))
+	again := next.give(1, "a", 2)
+	assert.Equal(t, 1, again.Failures)
+	assert.Empty(t, next.startAll(time.Second))
+	assert.Equal(t, []uint64{1}, next.startAll(2*time.Second))
+
+	killer := begin(order.Survey{Serial: d.serial, Sequence: 1, Unacked: 1}, note).give(1, "a", 10)
+	assert.True(t, killer.Killer, "the note does not pass the crash off as a handover")
+}
