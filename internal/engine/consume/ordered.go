@@ -52,6 +52,8 @@ type Ordered struct {
 	placed   bool
 	passed   uint64
 	passedAt time.Time
+	// doubtful says that the sequences may have started over since that message.
+	doubtful bool
 	opened   time.Time // the server's time at the first Open
 	began    time.Time // our time when the last message began
 	caughtUp bool
@@ -67,8 +69,9 @@ type Ordered struct {
 func (o *Ordered) Open(ctx context.Context, stream *natsjs.StreamInfo) error {
 	config := o.Config
 	config.ReplayPolicy = natsjs.ReplayInstantPolicy // keepOriginalGap does the pacing.
-	renumbered := o.placed && o.isRenumbered(stream)
-	if renumbered {
+	replaced := o.placed && !stream.Created.Equal(o.binding.Stream.Created)
+	o.doubtful = o.doubtful || o.placed && o.seemsRenumbered(stream.State)
+	if replaced || o.doubtful {
 		config.DeliverPolicy, config.OptStartSeq = natsjs.DeliverByStartTimePolicy, 0
 		config.OptStartTime = new(o.passedAt.Add(time.Nanosecond))
 	} else if o.placed {
@@ -86,7 +89,7 @@ func (o *Ordered) Open(ctx context.Context, stream *natsjs.StreamInfo) error {
 		o.opened = info.Created
 	}
 	o.catchUp(info.NumPending == 0)
-	if renumbered {
+	if replaced {
 		o.passed = info.Delivered.Stream
 	} else if slices.Contains(movingStarts, config.DeliverPolicy) {
 		o.placed, o.passed, o.passedAt = true, info.Delivered.Stream, info.Created
@@ -120,13 +123,18 @@ func createUnderNewName(ctx context.Context, api link.API, stream string, config
 	return &info, err
 }
 
-// isRenumbered reports whether the stream's sequences may have started over. Its
-// creation time alone does not tell, since a cluster keeps that of a memory stream
-// which a restart has emptied.
-func (o *Ordered) isRenumbered(stream *natsjs.StreamInfo) bool {
-	state := stream.State
+// seemsRenumbered reports whether the sequences of a stream with the same creation time may
+// have started over. A cluster keeps the creation time of a memory stream that a restart has
+// emptied. But a server that has not yet caught up after an election looks just the same.
+func (o *Ordered) seemsRenumbered(state natsjs.StreamState) bool {
 	reusesSequences := state.Msgs > 0 && state.FirstSeq <= o.passed && state.FirstTime.After(o.passedAt)
-	return !stream.Created.Equal(o.binding.Stream.Created) || state.LastSeq < o.passed || reusesSequences
+	return state.LastSeq < o.passed || reusesSequences
+}
+
+// isNew tells the next message from a repeat, which a consumer on a server that was behind
+// may deliver. While the sequences are in doubt, the times decide.
+func (o *Ordered) isNew(d *Delivery) bool {
+	return d.Sequence > o.passed || o.doubtful && d.StoredAt.After(o.passedAt)
 }
 
 // Start has nothing to do, since [Ordered.Watch] does the reading.
@@ -175,8 +183,7 @@ func (o *Ordered) Watch(ctx context.Context) error {
 		if d.consumerSequence != delivered {
 			return errGap
 		}
-		// A consumer on a replica that was behind may repeat messages.
-		if d.Sequence > o.passed {
+		if o.isNew(d) {
 			o.take(ctx, d)
 		}
 	}
@@ -203,6 +210,7 @@ func (o *Ordered) take(ctx context.Context, d *Delivery) {
 	o.unsettled.Store(unsettled)
 	o.inHand.Store(nil)
 	o.placed, o.passed, o.passedAt = true, d.Sequence, d.StoredAt
+	o.doubtful = false
 	o.position.Store(d.Sequence)
 	o.catchUp(d.backlog == 0 && ctx.Err() == nil)
 }
