@@ -25,6 +25,7 @@ import (
 	"github.com/jetbind/jetbind/internal/dev/campaign/ledger"
 	"github.com/jetbind/jetbind/internal/dev/campaign/service"
 	"github.com/jetbind/jetbind/internal/dev/testbed"
+	"github.com/jetbind/jetbind/internal/wire"
 	"github.com/jetbind/jetbind/jetstream"
 	"github.com/jetbind/jetbind/provisioning"
 )
@@ -247,9 +248,21 @@ func (s *site) provide(ctx context.Context, version int) error {
 		}
 		err = insist(ctx, "the streams and consumers are made", func(context.Context) error {
 			_, err := provisioning.Apply(ctx, s.js.Conn(), needs.Connections[0])
-			return err
+			return errors.Join(err, s.dropBackfills(ctx))
 		})
 		if err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// dropBackfills deletes the consumers that Apply makes for an added handler. A platform's own
+// tools would make none, and a Manual service does not read them.
+func (s *site) dropBackfills(ctx context.Context) error {
+	for _, name := range wire.BackfillNames(ledger.Shop + "__microservice_broadcast-consumer") {
+		err := s.js.DeleteConsumer(ctx, "broadcast-stream", name)
+		if err != nil && !errors.Is(err, natsjs.ErrConsumerNotFound) {
 			return err
 		}
 	}
