@@ -56,6 +56,17 @@ var (
 	ErrCannotSchedule = scheduling.ErrRefused
 )
 
+// Outage marks a handler's error as the failure of something that the handler depends
+// on, and not of the message. The message is then held, and uses up no attempt, until
+// the handler works again or outage_limit has passed. Without the mark, that takes five
+// messages that fail in a row. Outage returns nil if err is nil.
+func Outage(err error) error {
+	if err == nil {
+		return nil
+	}
+	return &dispatch.Outage{Cause: err}
+}
+
 // RetryAfter is a verdict for a handler to return: try again after d, in place of
 // the retry curve's delay. It costs an attempt, so on the last one the message
 // is dead-lettered. Like every verdict it may be wrapped, and err may be nil.

@@ -145,7 +145,7 @@ func SQLHandler[T, Tx any](box *Box[Tx], key Key[T], fn func(context.Context, Tx
 func (box *Box[Tx]) transact(ctx context.Context, digests []string, fn func(tx Tx, fresh map[string]bool) error) error {
 	begun, err := box.db.Begin(ctx, box.isolation)
 	if err != nil {
-		return fmt.Errorf("begin the inbox's transaction: %w", err)
+		return jetstream.Outage(fmt.Errorf("begin the inbox's transaction: %w", err))
 	}
 	tx := box.db.Use(begun)
 	defer func() { _ = tx.Rollback(ctx) }()

@@ -6,6 +6,7 @@ import (
 	"database/sql"
 	"fmt"
 	"strings"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -35,6 +36,33 @@ func TestSQLCommitsOnceThoughTheAckIsLost(t *testing.T) {
 	}
 	server.WaitDrained(m)
 	assert.Equal(t, "a b", db.effects())
+	assert.Empty(t, server.DeadLetters(m))
+}
+
+func TestSQLHoldsALoneMessageWhileNoTransactionCanBegin(t *testing.T) {
+	t.Parallel()
+	db, server := newDatabase(t), jetstreamtest.NewServer(t)
+	cfg := server.Config("billing")
+	cfg.Events.OutageLimit = new(time.Hour)
+	m := newModule(t, cfg)
+	handle := inbox.SQLHandler(db.open(inbox.SQLConfig{}), inbox.StreamSequence, book)
+	var calls atomic.Int64
+	paid.Handle(m, func(ctx context.Context, msg *message) error {
+		calls.Add(1)
+		return handle(ctx, msg)
+	}, jetstream.WithTimeout(100*time.Millisecond))
+	server.Start(m)
+	db.SetMaxOpenConns(1)
+	onlyConnection, err := db.Conn(t.Context())
+	require.NoError(t, err)
+
+	_, err = paid.Publish(t.Context(), m.Target("billing"), payment{"a"})
+	require.NoError(t, err)
+	const attempts = 5
+	require.Eventually(t, func() bool { return calls.Load() > attempts }, time.Minute, 10*time.Millisecond)
+	require.NoError(t, onlyConnection.Close())
+	server.WaitDrained(m)
+	assert.Equal(t, "a", db.effects())
 	assert.Empty(t, server.DeadLetters(m))
 }
 

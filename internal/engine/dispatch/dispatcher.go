@@ -195,6 +195,7 @@ func (p *Dispatcher) failure(d *consume.Delivery, result Result, policy Policy) 
 	f := outage.Failure{
 		Message: heldDelivery{d, policy}, Sequence: d.Sequence, Attempt: d.Attempt, Counts: d.Counts,
 		Reason: wire.Line(Reason(result.Err), 256), Limit: policy.defaultOutageLimit(),
+		Certain: find[*Outage](result.Err) != nil,
 	}
 	if p.OutageLimit != nil {
 		f.Limit = *p.OutageLimit

@@ -47,13 +47,23 @@ func VerdictOf(err error) Outcome {
 	return verdict.Outcome
 }
 
-// verdictIn returns nil for a plain error, also one whose Unwrap method panics.
-func verdictIn(err error) *Verdict {
+// verdictIn returns nil for a plain error.
+func verdictIn(err error) *Verdict { return find[*Verdict](err) }
+
+// find is [errors.AsType] for a handler's error, whose Unwrap method may panic.
+func find[E error](err error) E {
 	var brokenUnwrap error
 	defer graceful.Recover(&brokenUnwrap)
-	verdict, _ := errors.AsType[*Verdict](err)
-	return verdict
+	found, _ := errors.AsType[E](err)
+	return found
 }
+
+// Outage is a plain error whose handler knows that the message is not to blame.
+type Outage struct{ Cause error }
+
+func (o *Outage) Error() string { return o.Cause.Error() }
+
+func (o *Outage) Unwrap() error { return o.Cause }
 
 // Reason is the text of err. An Error method is user code, and one that panics,
 // as a typed nil's does, must not take the process with it; fmt sees to that.

@@ -1,8 +1,8 @@
 // Package outage tells a failure of what a handler depends on from the failures
 // of single messages, and keeps the former from using up attempts.
 //
-// The two look the same, one message at a time. So the evidence is statistical:
-// when several different messages fail in a row, the handler's breaker opens.
+// The two look the same, one message at a time, unless the handler says which it is.
+// So when several different messages fail in a row, the handler's breaker opens.
 // Failed messages are then held instead of retried, and probes, which cost no
 // attempt, find out when the handler works again.
 package outage
@@ -53,6 +53,8 @@ type Failure struct {
 	// Counts says that the handler has worked since this message was held, so the
 	// failure is the message's own.
 	Counts bool
+	// Certain says that the handler has called the failure an outage.
+	Certain bool
 	// Limit is how long an outage that begins with this failure is waited out.
 	Limit time.Duration
 }
@@ -159,7 +161,7 @@ func (b *Breaker) Hold(f Failure) bool {
 func (b *Breaker) count(f Failure) {
 	// Poison messages come due together, and would look like an outage. They are
 	// known by having failed before, while a later message was handled.
-	overtaken := f.Attempt > 1 && f.Sequence < b.lastSuccess.Load()
+	overtaken := !f.Certain && f.Attempt > 1 && f.Sequence < b.lastSuccess.Load()
 	if f.Limit <= 0 || b.gaveUp || b.guard.closed || overtaken {
 		return
 	}
@@ -167,7 +169,7 @@ func (b *Breaker) count(f Failure) {
 	if !slices.Contains(b.streak, f.Sequence) {
 		b.streak = append(b.streak, f.Sequence)
 	}
-	if len(b.streak) >= b.guard.Threshold {
+	if f.Certain || len(b.streak) >= b.guard.Threshold {
 		b.begin(f)
 	}
 }
@@ -175,9 +177,12 @@ func (b *Breaker) count(f Failure) {
 func (b *Breaker) begin(f Failure) {
 	g := b.guard
 	o := &outage{pause: firstProbePause}
-	o.cause = fmt.Errorf("%w: %d messages in a row failed in the handler for %s, the last with: %s; "+
-		"until one succeeds, or for %v, failed messages are held and use up no attempt",
-		ErrSuspected, len(b.streak), b.name, f.Reason, f.Limit)
+	evidence := fmt.Sprintf("%d messages in a row failed in the handler for %s, the last with", len(b.streak), b.name)
+	if f.Certain {
+		evidence = "the handler for " + b.name + " reports"
+	}
+	o.cause = fmt.Errorf("%w: %s: %s; until a message succeeds, or for %v, failed ones are held and use up no attempt",
+		ErrSuspected, evidence, f.Reason, f.Limit)
 	o.probe = time.AfterFunc(o.pause, b.during(o, o.probeOldest))
 	o.limit = time.AfterFunc(f.Limit, b.during(o, b.giveUp))
 	b.current = o

@@ -105,6 +105,16 @@ func TestRetriesThatALaterMessageOvertookAreNoEvidence(t *testing.T) {
 	})
 }
 
+func TestOneFailureOpensTheBreakerIfItsHandlerIsCertain(t *testing.T) {
+	inBubble(t, func(t *testing.T, b *bench) {
+		b.breaker.Succeeded(100)
+		f := b.failure(1, 5)
+		f.Certain = true
+		assert.True(t, b.breaker.Hold(f))
+		assert.ErrorContains(t, b.reported, "the handler for order.created reports: no database")
+	})
+}
+
 func TestHeldMessagesTakeTurnsAsProbes(t *testing.T) {
 	inBubble(t, func(t *testing.T, b *bench) {
 		b.fail(1, 1, 2, 3, 4)
