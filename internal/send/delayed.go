@@ -19,7 +19,8 @@ import (
 // Cancel ends the delayed message or the recurring schedule that key names, if there
 // is one. Middleware does not see a cancellation.
 func Cancel(ctx context.Context, to Target, kind plan.Kind, pattern, key string) error {
-	e, err := address(to, kind, pattern)
+	e := new(Envelope)
+	err := e.address(to, kind, pattern)
 	if err != nil {
 		return err
 	}

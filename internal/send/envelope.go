@@ -50,32 +50,33 @@ type Envelope struct {
 	stamps [3]string
 }
 
-// address returns an envelope that is still empty, and is bound for NATS.
-func address(to Target, kind plan.Kind, pattern string) (*Envelope, error) {
+// address says where an empty envelope goes.
+func (e *Envelope) address(to Target, kind plan.Kind, pattern string) error {
 	err := to.check()
 	if err != nil {
-		return nil, err
+		return err
 	}
 	err = subject.ValidateLiteral(pattern)
 	if err != nil {
-		return nil, fmt.Errorf("%w: %w", ErrInvalidSubject, err)
+		return fmt.Errorf("%w: %w", ErrInvalidSubject, err)
 	}
-	e := &Envelope{To: to, Destination: to.Planned.Destination(kind, pattern), Pattern: pattern}
+	e.To, e.Pattern = to, pattern
+	e.Destination = to.Planned.Destination(kind, pattern)
 	if e.Destination.Err != nil {
-		return nil, fmt.Errorf("%w: %w", ErrInvalidSubject, e.Destination.Err)
+		return fmt.Errorf("%w: %w", ErrInvalidSubject, e.Destination.Err)
 	}
 	e.Msg.Subject = e.Destination.Prefix + pattern
 	e.transport = &e.To
-	return e, nil
+	return nil
 }
 
 // prepare returns the envelope of a message, with its payload and all its headers.
 func prepare[T any, O AnyOption](to Target, kind plan.Kind, pattern string, data T, opts []O) (*Envelope, error) {
-	e, err := address(to, kind, pattern)
+	e := spareEnvelopes.Get().(*Envelope)
+	err := e.address(to, kind, pattern)
 	if err != nil {
 		return nil, err
 	}
-	e.Msg.Header = nats.Header{}
 	for _, opt := range opts {
 		err = Option(opt).applyTo(e)
 		if err != nil {

@@ -88,6 +88,7 @@ func Publish[T any, O AnyOption](ctx context.Context, to Target, kind plan.Kind,
 	if err != nil {
 		return Receipt{}, fmt.Errorf("publish to %s: %w", e.Msg.Subject, err)
 	}
+	e.recycle()
 	return receipt, nil
 }
 

@@ -118,6 +118,9 @@ func (p *parcel) Done(ack link.Ack, err error) {
 	receipt := p.envelope.receipt(ack)
 	if p.handover == nil {
 		p.shipment.record(p.index, receipt, err)
+		if err == nil {
+			p.envelope.recycle()
+		}
 		return
 	}
 	p.handover.receipt, p.handover.err = receipt, err
