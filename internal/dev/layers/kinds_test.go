@@ -22,7 +22,6 @@ import (
 var kindReaders = map[string]string{
 	"internal/planfile/version1.go":     "a plan file of version 1 says nothing but the kind",
 	"internal/provision/diff/former.go": "each kind had its own defaults in the first release",
-	"internal/provision/diff/nest.go":   "each kind has its own defaults in nestjs-jetstream",
 	"jetstream/jetstreamtest/due.go":    "a test names the messages to deliver by their contract",
 	"jetstream/jetstreamtest/record.go": "a test names the messages to read back by their contract",
 	"jetstream/metrics/metrics.go":      "commands have metrics of their own, as in nestjs-jetstream",
