@@ -131,21 +131,26 @@ func (d *Diversion) publishAll(ctx context.Context, to Target, drafts []Draft, r
 	s := newShipment(d, len(drafts), report)
 	var group []*parcel
 	bytes := 0
+	storeGroup := func() {
+		if len(group) == 0 {
+			return
+		}
+		_, err := d.commit(ctx, group)
+		finishAll(group, err)
+		group, bytes = nil, 0
+	}
+	s.settleEarlier = storeGroup
 	for i, draft := range drafts {
 		p := s.admitDraft(ctx, i, draft, to)
 		if p != nil {
 			group = append(group, p)
 			bytes += len(p.envelope.Msg.Data)
 		}
-		if len(group) < bulk.MaxAtomic && bytes < groupBytes && i < len(drafts)-1 {
-			continue
+		if len(group) >= bulk.MaxAtomic || bytes >= groupBytes {
+			storeGroup()
 		}
-		_, err := d.commit(ctx, group)
-		for _, p := range group {
-			p.Done(link.Ack{}, err)
-		}
-		group, bytes = nil, 0
 	}
+	storeGroup()
 	return s.finish()
 }
 

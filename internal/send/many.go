@@ -40,6 +40,7 @@ func PublishAll(ctx context.Context, to Target, drafts []Draft, report func(inde
 func (c *Conn) publishAll(ctx context.Context, to Target, drafts []Draft, report func(int, Receipt, error)) error {
 	s := newShipment(c, len(drafts), report)
 	q := queue{conn: c, pipeline: bulk.NewPipeline(c.api, len(drafts)), keyed: map[string]bool{}}
+	s.settleEarlier = func() { q.pipeline.Wait(ctx) }
 	for i, draft := range drafts {
 		p := s.admitDraft(ctx, i, draft, to)
 		if p != nil {

@@ -8,6 +8,7 @@ import (
 	"slices"
 	"sync"
 	"sync/atomic"
+	"time"
 
 	"github.com/nats-io/nats.go"
 
@@ -15,6 +16,12 @@ import (
 	"github.com/jetbind/jetbind/internal/link"
 	"github.com/jetbind/jetbind/internal/scheduling"
 )
+
+// listPatience is how long a list waits for a message's middleware before it settles the
+// earlier messages. That costs a round trip, so it is well above the usual wait.
+const listPatience = 2 * time.Millisecond
+
+var errCrowdedOut = errors.New("its middleware still waits, perhaps for an earlier message to end; all those of an atomic batch are in their middleware at once")
 
 // shipment takes the messages of one list through the middleware, in their order,
 // and gathers their outcomes.
@@ -29,10 +36,16 @@ type shipment struct {
 	// handedBack gets each message's parcel, or nil if its middleware ended without one.
 	handedBack   chan *parcel
 	inMiddleware sync.WaitGroup
+
+	// settleEarlier gives the admitted parcels their outcomes. It is called when a message
+	// has been in its middleware for as long as patience, since it may be waiting for a
+	// lock that the middleware of an earlier message holds.
+	settleEarlier func()
+	patience      time.Duration
 }
 
 func newShipment(c carrier, size int, report func(int, Receipt, error)) *shipment {
-	return &shipment{carrier: c, report: report, errs: make([]error, size), handedBack: make(chan *parcel, 1)}
+	return &shipment{carrier: c, report: report, errs: make([]error, size), handedBack: make(chan *parcel, 1), patience: listPatience}
 }
 
 // admit returns the parcel to publish for an envelope, or nil if the message has its
@@ -51,7 +64,13 @@ func (s *shipment) admit(ctx context.Context, index int, e *Envelope) *parcel {
 	p.handover = h
 	e.transport = h
 	s.inMiddleware.Go(func() { h.runMiddleware(ctx, e) })
-	return <-s.handedBack
+	select {
+	case handed := <-s.handedBack:
+		return handed
+	case <-time.After(s.patience):
+		s.settleEarlier()
+		return <-s.handedBack
+	}
 }
 
 // admitDraft is admit for a message that has yet to be prepared.
@@ -64,19 +83,41 @@ func (s *shipment) admitDraft(ctx context.Context, index int, draft Draft, to Ta
 	return s.admit(ctx, index, e)
 }
 
-// admitAll stops at the first message that cannot be sent, and returns the parcels
-// before it with the error.
+// admitAll stops at the first message that cannot be sent. With the error it returns the
+// parcels that still need their outcomes.
 func (s *shipment) admitAll(ctx context.Context, envelopes []*Envelope) ([]*parcel, error) {
 	parcels := make([]*parcel, 0, len(envelopes))
+	var stalled error
+	s.patience = link.PublishTimeout
+	deadline, hasDeadline := ctx.Deadline()
+	if hasDeadline {
+		s.patience = time.Until(deadline)
+	}
+	s.settleEarlier = func() {
+		stalled = fmt.Errorf("%w: %w", context.DeadlineExceeded, errCrowdedOut)
+		finishAll(parcels, stalled)
+		parcels = nil
+	}
 	for i, e := range envelopes {
 		p := s.admit(ctx, i, e)
+		cause := stalled
 		if p == nil {
-			cause := cmp.Or(s.errs[i], invalid(errors.New("middleware withheld it")))
+			cause = cmp.Or(stalled, s.errs[i], invalid(errors.New("middleware withheld it")))
+		} else {
+			parcels = append(parcels, p)
+		}
+		if cause != nil {
 			return parcels, fmt.Errorf("message %d was not sent: %w", i, cause)
 		}
-		parcels = append(parcels, p)
 	}
 	return parcels, nil
+}
+
+// finishAll gives the parcels one outcome, with no ack.
+func finishAll(parcels []*parcel, err error) {
+	for _, p := range parcels {
+		p.Done(link.Ack{}, err)
+	}
 }
 
 func (s *shipment) record(index int, receipt Receipt, err error) {

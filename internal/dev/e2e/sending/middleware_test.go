@@ -3,6 +3,7 @@ package sending_test
 import (
 	"context"
 	"strings"
+	"sync"
 	"testing"
 	"time"
 
@@ -88,4 +89,30 @@ func TestMiddlewareDecidesTheOutcomeOfEachMessageOfABulk(t *testing.T) {
 	assert.ErrorIs(t, outcomes[2].Err, jetstream.ErrInvalidMessage)
 	assert.Equal(t, jetstream.Receipt{ID: "twice", Stream: e2e.EventStream, Sequence: 1, Duplicate: true}, outcomes[3].Receipt)
 	assert.Equal(t, jetstream.Receipt{ID: "plain", Stream: e2e.EventStream, Sequence: 2}, outcomes[4].Receipt)
+}
+
+func TestMiddlewareThatLetsOneMessageThroughAtATimeHangsNoBulk(t *testing.T) {
+	t.Parallel()
+	w := e2e.NewWorld(t)
+	var turn sync.Mutex
+	to := e2e.BulkSender(w, "", onSend(func(ctx context.Context, out *jetstream.Outgoing, next jetstream.SendFunc) (jetstream.Receipt, error) {
+		turn.Lock()
+		defer turn.Unlock()
+		return next(ctx, out)
+	}))
+	var b jetstream.Bulk
+	for id := range 3 {
+		e2e.OrderCreated.Add(&b, e2e.Order{ID: id})
+	}
+
+	outcomes, err := b.Publish(t.Context(), to)
+	require.NoError(t, err)
+	assert.EqualValues(t, 3, outcomes[2].Sequence)
+
+	ctx, cancel := context.WithTimeout(t.Context(), 200*time.Millisecond)
+	defer cancel()
+	_, err = b.PublishAtomic(ctx, to)
+	require.ErrorIs(t, err, context.DeadlineExceeded)
+	assert.ErrorContains(t, err, "its middleware still waits")
+	assert.EqualValues(t, 3, w.Stream(e2e.EventStream).State.LastSeq)
 }
