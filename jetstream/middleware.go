@@ -22,6 +22,8 @@ type Middleware struct {
 	// Send wraps each publish with all its retries, each message of a [Bulk], each
 	// call until its reply, and each [Recurring.Set], whose headers and payload the
 	// ticks then have. It does not see cancellations or declared schedules.
+	// All messages of an atomic batch are inside it at once, so one that limits how
+	// many calls of next run together makes a larger batch fail at its deadline.
 	Send func(next SendFunc) SendFunc
 }
 
