@@ -2,19 +2,24 @@ package ownership_test
 
 import (
 	"context"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"os"
 	"slices"
+	"sync"
 	"testing"
 	"time"
 
+	"github.com/nats-io/nats.go"
 	natsjs "github.com/nats-io/nats.go/jetstream"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
 	"github.com/jetbind/jetbind/dlq"
+	"github.com/jetbind/jetbind/internal/backoff"
 	"github.com/jetbind/jetbind/internal/dev/e2e"
+	"github.com/jetbind/jetbind/internal/dev/testbed"
 	"github.com/jetbind/jetbind/internal/natsconfig"
 	"github.com/jetbind/jetbind/internal/wire"
 	"github.com/jetbind/jetbind/jetstream"
@@ -95,6 +100,58 @@ func TestFirstReleasesStreamsMoveToThePresentDefaults(t *testing.T) {
 			assert.Empty(t, writes(), "the second boot")
 		})
 	}
+}
+
+func TestAStreamThatGainedReplicasKeepsWhatItConfirmsAsItsFirstServerRestarts(t *testing.T) {
+	t.Parallel()
+	w := e2e.NewCluster(t)
+	createAsFirstRelease(w)
+	leader := w.Stream(e2e.EventStream).Cluster.Leader
+	first := w.Nodes[slices.IndexFunc(w.Nodes, func(n *testbed.Node) bool { return n.Name == leader })]
+	w.Provide(w.NeedsOfEveryKind(storedCalls))
+	for _, node := range w.Nodes {
+		require.NoError(t, node.AwaitCurrent())
+	}
+	w.EnqueueOrders(0)
+	// The moment is short, so the publisher waits at the door of that server alone.
+	nc, err := nats.Connect(first.URL(), nats.IgnoreDiscoveredServers(), nats.ReconnectBufSize(-1),
+		nats.MaxReconnects(-1), nats.ReconnectWait(time.Millisecond), nats.ReconnectJitter(0, 0))
+	require.NoError(t, err)
+	defer nc.Close()
+
+	first.Stop()
+	var sequences e2e.Journal[uint64]
+	e2e.Eventually(t, "the other two confirm a message", func() bool {
+		ack, err := w.JS.Publish(t.Context(), e2e.EventPrefix+"order.created", []byte("1"))
+		if err == nil {
+			sequences.Add(ack.Sequence)
+		}
+		return err == nil
+	})
+	replies, err := nc.Subscribe(nc.NewInbox(), func(reply *nats.Msg) {
+		var ack natsjs.PubAck
+		_ = json.Unmarshal(reply.Data, &ack) // A refusal has no sequence.
+		if ack.Sequence > 0 {
+			sequences.Add(ack.Sequence)
+		}
+	})
+	require.NoError(t, err)
+	var publisher sync.WaitGroup
+	defer publisher.Wait()
+	ctx, stop := context.WithCancel(t.Context())
+	defer stop()
+	publisher.Go(func() {
+		for backoff.Sleep(ctx, 200*time.Microsecond) {
+			_ = nc.PublishRequest(e2e.EventPrefix+"order.created", replies.Subject, []byte("1"))
+		}
+	})
+	require.NoError(t, first.Start())
+	require.NoError(t, first.AwaitCurrent())
+	before := len(sequences.All())
+	e2e.Eventually(t, "the three confirm messages again", func() bool { return len(sequences.All()) > before+100 })
+
+	confirmed := slices.Sorted(slices.Values(sequences.All()))
+	assert.Len(t, slices.Compact(slices.Clone(confirmed)), len(confirmed), "a sequence was given out twice, so its first message is gone")
 }
 
 func TestTunedOrStatedStreamsStayAsTheyAre(t *testing.T) {
