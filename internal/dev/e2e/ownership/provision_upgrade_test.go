@@ -105,6 +105,9 @@ func TestFirstReleasesStreamsMoveToThePresentDefaults(t *testing.T) {
 func TestAStreamThatGainedReplicasKeepsWhatItConfirmsAsItsFirstServerRestarts(t *testing.T) {
 	t.Parallel()
 	w := e2e.NewCluster(t)
+	if w.Minor() >= 15 {
+		t.Skip("only nats-server before 2.15 restarts a stream as it was created")
+	}
 	createAsFirstRelease(w)
 	leader := w.Stream(e2e.EventStream).Cluster.Leader
 	first := w.Nodes[slices.IndexFunc(w.Nodes, func(n *testbed.Node) bool { return n.Name == leader })]
