@@ -70,6 +70,24 @@ func TestHolderIsAsTheWireContractSays(t *testing.T) {
 		Recurring{Pattern: "a", When: "@at 2030-01-02T15:04:05.000Z", TickTTL: -1}.digest())
 }
 
+// If the holder's end hung on a message that expires, a server that replays both later
+// could keep the holder.
+func TestCancelLeavesNothingOnTheHoldersSubject(t *testing.T) {
+	t.Parallel()
+	for _, allowsTTLs := range []bool{true, false} {
+		s, ctx := newStore(t, allowsTTLs), t.Context()
+		subject := s.Prefix + daily.Name
+		require.NoError(t, s.Set(ctx, daily))
+		require.NoError(t, s.Cancel(ctx, daily.Name))
+		assert.Nil(t, last(t, s, subject))
+		require.NoError(t, s.Cancel(ctx, daily.Name), "with nothing to cancel")
+
+		_, err := s.API.Publish(ctx, &nats.Msg{Subject: subject})
+		require.NoError(t, err)
+		require.NoError(t, s.Cancel(ctx, daily.Name), "after a cancellation by the first release")
+	}
+}
+
 // A publish whose ack is lost is sent again, whatever has happened since.
 func TestRepeatedWritesChangeNothing(t *testing.T) {
 	t.Parallel()

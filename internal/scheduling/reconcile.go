@@ -127,7 +127,8 @@ func (r *Reconciler) converge(ctx context.Context, holders []Recurring, claimed 
 
 // remove cancels what a subject holds, unless that was rewritten since it was read.
 func (r *Reconciler) remove(ctx context.Context, subject string, sequence uint64) error {
-	return cancel(ctx, r.API, r.Prefix, subject, nats.Header{headerExpected: {strconv.FormatUint(sequence, 10)}})
+	unchanged := nats.Header{headerExpected: {strconv.FormatUint(sequence, 10)}, headerExpected + "-Subject": {subject}}
+	return cancel(ctx, r.API, r.Prefix, subject, unchanged)
 }
 
 // claim replaces the replica's claim with one on these schedules.

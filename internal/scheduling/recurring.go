@@ -194,7 +194,8 @@ func (s Store) Cancel(ctx context.Context, name string) error {
 }
 
 // List returns the schedules whose names start with group, in the order of their
-// last writes. Those just cancelled have no When, and are left out unless asked for.
+// last writes. The first release cancelled one by leaving an empty message, which has no
+// When and is left out unless asked for.
 func (s Store) List(ctx context.Context, group string, withCancelled bool) ([]Recurring, error) {
 	var all []Recurring
 	err := s.scan(ctx, group, func(stored *link.Stored) {

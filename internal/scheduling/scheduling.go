@@ -54,10 +54,12 @@ const (
 	atPrefix = "@at "
 	// forever is the only TTL that outlives a stream's max_age.
 	forever = "never"
-	// cancelToken ends the subject of cancellations on a stream without TTLs.
+	// cancelToken ends the subject of cancellations.
 	cancelToken = "_cancel"
 
 	codeRollupRefused = 10111
+	// codeNoHolder refuses to purge a subject whose message is not a schedule.
+	codeNoHolder = 10212
 )
 
 // ErrRefused means that a stream could not be trusted to keep a schedule.
@@ -70,31 +72,29 @@ func Cancel(ctx context.Context, api link.API, prefix, subject string) error {
 	return Explain(cancel(ctx, api, prefix, subject, nil), subject)
 }
 
+// cancel has the server purge the holder, by a message on a subject that all cancellations
+// share. A message that replaced the holder and then expired would not do: on a server
+// that catches up it can expire before it has replaced anything, and the holder comes back.
 func cancel(ctx context.Context, api link.API, prefix, subject string, conditions nats.Header) error {
-	// An empty message replaces the holder, and then expires.
 	// With an ID, a repeated try cannot end a schedule that was set in between.
-	header := nats.Header{headerRollup: {"sub"}, wire.TTL: {"1s"}, wire.MsgID: {nuid.Next()}}
+	header := nats.Header{headerScheduler: {subject}, headerNext: {"purge"}, wire.TTL: {"1s"}, wire.MsgID: {nuid.Next()}}
 	maps.Copy(header, conditions)
-	_, err := api.Publish(ctx, &nats.Msg{Subject: subject, Header: header})
-	if link.Code(err) != link.CodeTTLDisabled {
-		return err
+	request := &nats.Msg{Subject: prefix + cancelToken, Header: header}
+	_, err := api.Publish(ctx, request)
+	lacksTTLs := link.Code(err) == link.CodeTTLDisabled
+	if lacksTTLs {
+		header.Del(wire.TTL)
+		_, err = api.Publish(ctx, request)
 	}
-	// Without TTLs, each such message would stay for ever. So the server is asked to
-	// purge the holder, by a message on a subject that all cancellations share.
-	header.Del(wire.TTL)
-	header.Del(headerRollup) // beside it, 2.12 confirms the purge and does not do it
-	header.Set(headerScheduler, subject)
-	header.Set(headerNext, "purge")
-	if conditions != nil {
-		header.Set(headerExpected+"-Subject", subject)
+	if link.Code(err) == codeNoHolder {
+		return nil
 	}
-	_, err = api.Publish(ctx, &nats.Msg{Subject: prefix + cancelToken, Header: header})
-	if err != nil {
-		return err
+	if err == nil && lacksTTLs {
+		// The requests do not expire, so one message replaces them all. It must be another
+		// message, or 2.12 skips the purge. If it fails, the next cancellation does it.
+		_, _ = api.PublishOnce(ctx, &nats.Msg{Subject: request.Subject, Header: nats.Header{headerRollup: {"sub"}}})
 	}
-	// This leaves one message on that subject. If it fails, the next cancellation does it.
-	_, _ = api.PublishOnce(ctx, &nats.Msg{Subject: prefix + cancelToken, Header: nats.Header{headerRollup: {"sub"}}})
-	return nil
+	return err
 }
 
 // Explain marks the errors that say that the stream is not set up for schedules.

@@ -272,7 +272,7 @@ func (g *grants) publication(p plan.Publication) {
 	}
 	if p.Ticks {
 		g.publish(holderPrefix(p.Holders) + scheduling.Dynamic + ">")
-		g.cancelWithoutTTL(p.Holders)
+		g.cancel(p.Holders)
 		g.read(p.Stream)
 		return
 	}
@@ -289,9 +289,7 @@ func (g *grants) publication(p plan.Publication) {
 	g.holders(p.Prefix, p.Holders, p.Subject)
 	// The stream's info tells whether it would keep a schedule, and the server's time.
 	g.api("STREAM.INFO." + p.Stream)
-	if !p.Own || stream.Management == plan.Manual || !stream.Config.AllowMsgTTL {
-		g.cancelWithoutTTL(p.Holders)
-	}
+	g.cancel(p.Holders)
 }
 
 // holders grants the holders of messages that are sent for later. The subject of
@@ -308,7 +306,7 @@ func (g *grants) holders(prefix, holders string, subjects ...string) {
 	}
 }
 
-// cancelWithoutTTL grants the way to end a schedule on a stream that lacks allow_msg_ttl.
-func (g *grants) cancelWithoutTTL(holders string) { g.publish(holderPrefix(holders) + "_cancel") }
+// cancel grants the way to end a schedule.
+func (g *grants) cancel(holders string) { g.publish(holderPrefix(holders) + "_cancel") }
 
 func holderPrefix(holders string) string { return strings.TrimSuffix(holders, ">") }

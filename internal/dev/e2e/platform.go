@@ -4,7 +4,6 @@ import (
 	"bytes"
 	"encoding/json"
 	"fmt"
-	"slices"
 
 	natsjs "github.com/nats-io/nats.go/jetstream"
 	"github.com/stretchr/testify/require"
@@ -66,12 +65,7 @@ func (w *World) PlatformFits() {
 }
 
 // ApplyExport creates the exported streams and consumers, as a platform team would.
-func (w *World) ApplyExport(c plan.Connection, withoutTTL ...plan.Kind) {
-	for i, s := range c.Streams {
-		if slices.Contains(withoutTTL, s.Kind) {
-			c.Streams[i].Config.AllowMsgTTL, c.Streams[i].Config.SubjectDeleteMarkerTTL = false, 0
-		}
-	}
+func (w *World) ApplyExport(c plan.Connection) {
 	var file bytes.Buffer
 	require.NoError(w.T, natsconf.Export(&file, iac.WithReplicas(c, len(w.Nodes))))
 	var exported struct {

@@ -25,8 +25,6 @@ import (
 type everyFeature struct {
 	management, rpcMode string
 	severalFilters      bool
-	// withoutTTL has the platform leave allow_msg_ttl off the streams that are sent to.
-	withoutTTL bool
 }
 
 const (
@@ -93,16 +91,10 @@ func (e everyFeature) run(t *testing.T, permissions string, serverConfig ...stri
 	billing := e.register(w.Module(everyFeature{management: "auto", rpcMode: e.rpcMode}.yaml("billing"), func(cfg *jetstream.Config) {
 		cfg.Targets = nil
 	}), new(e2e.Journal[string]))
-	switch {
-	case e.withoutTTL:
-		w.ApplyExport(e.plan(t, "orders").Connections[0], plan.KindEvent)
-		w.ApplyExport(e.plan(t, "billing").Connections[0], plan.KindEvent, plan.KindSchedule)
-	case e.management == "manual":
+	if e.management == "manual" {
 		w.ApplyExport(e.plan(t, "orders").Connections[0])
-		fallthrough
-	default:
-		w.Start(billing)
 	}
+	w.Start(billing)
 
 	ctx, fail := context.WithCancelCause(t.Context())
 	defer fail(nil)
@@ -211,8 +203,6 @@ func TestEachExportedPermissionIsNeeded(t *testing.T) {
 				e2e.NewWorld(t).Needs(14)
 				serverConfig = []string{"feature_flags {js_ack_fc_v2: true}"}
 			}
-			e := e
-			e.withoutTTL = strings.HasSuffix(missing, "._cancel")
 			fewer := natsconf.Permissions{Publish: without(all.Publish), Subscribe: without(all.Subscribe)}
 			assert.ErrorIs(t, e.run(t, fewer.String(), serverConfig...), nats.ErrPermissionViolation)
 		})
