@@ -84,5 +84,5 @@ func (m *migration) readConfig(ctx context.Context) (Config, error) {
 }
 
 func (m *migration) writeConfig(ctx context.Context, c Config) error {
-	return wrap(m.api.Call(ctx, "STREAM.UPDATE."+m.stream, c, nil), "update the stream")
+	return wrap(m.api.UpdateStream(ctx, m.stream, c), "update the stream")
 }

@@ -76,7 +76,7 @@ func (r *room) make(ctx context.Context, refusal error, seen int) bool {
 	last.Stream = live.Config
 	last.Stream.Replicas = 1
 	diff.NoteShortfall(&last.Stream, last.Shortfall)
-	err = r.api.Call(ctx, "STREAM.UPDATE."+name, patch(raw, live.Config, last.Stream), nil)
+	err = r.api.UpdateStream(ctx, name, patch(raw, live.Config, last.Stream))
 	if err != nil {
 		return false
 	}

@@ -4,7 +4,6 @@ import (
 	"context"
 	"encoding/json"
 	"errors"
-	"time"
 
 	natsjs "github.com/nats-io/nats.go/jetstream"
 
@@ -56,28 +55,7 @@ func (w *streamWriter) write(ctx context.Context) (plan.Change, error) {
 	if err != nil {
 		return change, err
 	}
-	return change, w.update(ctx, *info, patch(raw, info.Config, change.Stream))
-}
-
-// update writes a stream's new config so that it holds through a restart.
-//
-// Before 2.15, a server of a cluster that restarts within a minute or so of an update
-// first runs the stream as it was created. If that was with one replica, it confirms
-// messages alone, and then loses them. Creating the stream again changes nothing now,
-// but makes the new config the one that such a server starts with.
-func (w *streamWriter) update(ctx context.Context, live natsjs.StreamInfo, config rawConfig) error {
-	name := w.stream.Name()
-	err := w.api.Call(ctx, "STREAM.UPDATE."+name, config, nil)
-	isClustered := live.Cluster != nil && live.Cluster.Name != ""
-	if err != nil || !isClustered || !w.api.Version(ctx).Below(15) {
-		return err
-	}
-	// The update stands whatever the answer, which is a refusal if another replica's has
-	// followed it, so the boot does not wait long for one.
-	ctx, cancel := context.WithTimeout(ctx, time.Second)
-	defer cancel()
-	_ = w.api.Call(ctx, "STREAM.CREATE."+name, config, nil)
-	return nil
+	return change, w.api.UpdateStream(ctx, name, patch(raw, info.Config, change.Stream))
 }
 
 // spareBacklog fails if the change would delete a message that is still needed.

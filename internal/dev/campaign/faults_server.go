@@ -13,6 +13,7 @@ import (
 
 	"github.com/jetbind/jetbind/internal/dev/campaign/ledger"
 	"github.com/jetbind/jetbind/internal/dev/campaign/service"
+	"github.com/jetbind/jetbind/internal/link"
 	"github.com/jetbind/jetbind/jetstream"
 )
 
@@ -120,8 +121,13 @@ func (b blow) limitDLQ(ctx context.Context, limit func(*natsjs.StreamInfo) int64
 		}
 		info := stream.CachedInfo()
 		info.Config.MaxMsgs = limit(info)
-		_, err = b.js.UpdateStream(ctx, info.Config)
-		return err
+		// A plain update, with a restart soon after, has nats-server 2.11 delete the stream.
+		l, err := link.Acquire(b.js.Conn())
+		if err != nil {
+			return err
+		}
+		defer l.Release()
+		return link.API{Link: l}.UpdateStream(ctx, info.Config.Name, info.Config)
 	})
 }
 
