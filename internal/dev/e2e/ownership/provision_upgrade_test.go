@@ -93,7 +93,11 @@ func TestFirstReleasesStreamsMoveToThePresentDefaults(t *testing.T) {
 				assert.Equal(t, map[string]string{e2e.SharedLog: "1h0m0s"}[s.Name()], live.Config.Metadata[wire.Keep], s.Name())
 			}
 			assert.Zero(t, w.Stream(e2e.DLQStream).Config.MaxAge)
-			assert.Equal(t, 20*time.Second, w.Consumer("orders__microservice_cmd-stream", "orders__microservice_cmd-consumer").Config.AckWait)
+			// A consumer that gains replicas answers nobody until it has elected a leader.
+			e2e.Eventually(t, "the consumer of commands has the present ack_wait", func() bool {
+				consumer, err := w.JS.Consumer(t.Context(), "orders__microservice_cmd-stream", "orders__microservice_cmd-consumer")
+				return err == nil && consumer.CachedInfo().Config.AckWait == 20*time.Second
+			})
 
 			writes := watchWrites(w)
 			w.Provide(needs)
