@@ -107,7 +107,18 @@ func (a *arena) stage(ctx context.Context, c contestant, scale float64) (s sampl
 	if err == nil {
 		s, err = c.run(pprof.WithLabels(ctx, pprof.Labels("contestant", c.name)), a, max(int(float64(c.messages)*scale), 2))
 	}
-	return s, errors.Join(err, a.js.DeleteStream(ctx, streamName))
+	return s, errors.Join(err, a.discard(ctx, streamName))
+}
+
+// discard empties a stream, and deletes it. The server removes the files of a deleted
+// stream in the background. If the name is deleted again before that is done, the newer
+// files stay, and the next stream of that name would begin with their messages.
+func (a *arena) discard(ctx context.Context, name string) error {
+	stream, err := a.js.Stream(ctx, name)
+	if err != nil {
+		return err
+	}
+	return errors.Join(stream.Purge(ctx), a.js.DeleteStream(ctx, name))
 }
 
 // connect returns a client that lasts for the current run.

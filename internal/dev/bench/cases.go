@@ -36,7 +36,7 @@ func withCases(work func(context.Context, *arena, *dlq.Desk, int) (sample, error
 			s, err = work(ctx, a, desk, cases)
 		}
 		for _, name := range caseStreams {
-			err = errors.Join(err, a.js.DeleteStream(ctx, name))
+			err = errors.Join(err, a.discard(ctx, name))
 		}
 		return s, err
 	}
