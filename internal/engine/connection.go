@@ -121,6 +121,10 @@ func (c *connection) dial(ctx context.Context) error {
 		}
 	}
 	c.observe(nil)
+	// In a domain, other servers than the connected one may hold the streams.
+	if c.plan.Domain == "" && l.OnFragileCluster() {
+		c.log.Warn("a cluster before nats-server 2.12 can lose confirmed messages when a server is killed; upgrade the servers")
+	}
 	return nil
 }
 

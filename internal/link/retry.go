@@ -104,10 +104,7 @@ type takers struct {
 // risksCopy reports whether another try could store the message a second time. In a cluster
 // before 2.12, a new leader takes messages before it knows the IDs of those that its
 // predecessor left in the log.
-func (r *retry) risksCopy() bool {
-	connected := r.api.server.Load()
-	return r.resent && connected.clustered && connected.version.Below(12)
-}
+func (r *retry) risksCopy() bool { return r.resent && r.api.OnFragileCluster() }
 
 // judge returns the error to give up with, or nil if another try may succeed.
 func (r *retry) judge(ctx context.Context, err error) error {

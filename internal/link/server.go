@@ -34,6 +34,14 @@ func (l *Link) ConnectedURL() string { return l.server.Load().url }
 // ConnectedVersion is the version of the server that was last connected.
 func (l *Link) ConnectedVersion() natsconfig.Version { return l.server.Load().version }
 
+// OnFragileCluster reports whether the server that was last connected is in a cluster,
+// and older than 2.12. Such servers can disagree about what a stream holds after a restart
+// or an election.
+func (l *Link) OnFragileCluster() bool {
+	connected := l.server.Load()
+	return connected.clustered && connected.version.Below(12)
+}
+
 // MaxPayload is the max_payload of the server that was last connected, or 0.
 func (l *Link) MaxPayload() int { return l.server.Load().maxPayload }
 

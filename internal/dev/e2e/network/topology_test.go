@@ -4,7 +4,9 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"log/slog"
 	"slices"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"testing"
@@ -20,6 +22,23 @@ import (
 	"github.com/jetbind/jetbind/jetstream"
 	"github.com/jetbind/jetbind/provisioning"
 )
+
+func TestOnlyAClusterThatCanLoseMessagesIsWarnedOf(t *testing.T) {
+	t.Parallel()
+	for name, start := range map[string]func(*testing.T, ...string) *e2e.World{"alone": e2e.NewWorld, "cluster": e2e.NewCluster} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			w := start(t)
+			var log strings.Builder
+			m := w.Module("", func(cfg *jetstream.Config) { cfg.Logger = slog.New(slog.NewTextHandler(&log, nil)) })
+			w.Start(m)
+			require.NoError(t, m.Stop(t.Context()))
+
+			isWarned := strings.Contains(log.String(), "can lose confirmed messages")
+			assert.Equal(t, name == "cluster" && w.Minor() < 12, isWarned, log.String())
+		})
+	}
+}
 
 func TestAServiceLeavesALameDuckAndItsCallersSeeNoError(t *testing.T) {
 	t.Parallel()
