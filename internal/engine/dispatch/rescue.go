@@ -32,7 +32,7 @@ const (
 
 var (
 	errExhausted  = errors.New(letter.NeverSettled + ": the process died, or the handler outlasted its keep-alive")
-	errLeftBehind = fmt.Errorf("left behind the consumer: stranded when its filter was widened, or %w", errExhausted)
+	errLeftBehind = fmt.Errorf("left behind the consumer: handled but not removed by the server, stranded when its filter was widened, or %w", errExhausted)
 )
 
 // Rescuer dead-letters the messages that the server will not deliver again and
@@ -109,7 +109,9 @@ func (r *Rescuer) onAdvisory(ctx context.Context, msg *nats.Msg) {
 }
 
 // sweep relies on a workqueue removing what is acked: whatever is still stored
-// behind the consumer will never be delivered.
+// behind the consumer will never be delivered. An election can lose the removal of a
+// message that was acked. The server would make up for that within minutes, but it removes
+// stranded messages then too, so a needless letter is the price of not waiting.
 func (r *Rescuer) sweep(ctx context.Context) error {
 	b := r.Binding()
 	if b.Stream.Config.Retention != natsjs.WorkQueuePolicy {
