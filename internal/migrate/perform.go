@@ -204,19 +204,26 @@ var errUnsettled = errors.New("the server is not ready")
 func persist(ctx context.Context, try func(context.Context) error) error {
 	delay := backoff.Backoff{Min: 20 * time.Millisecond, Max: 500 * time.Millisecond}
 	var since time.Time
+	var obstacle error
 	for {
 		err := try(ctx)
+		// A try that the context cut short says less than the one before it.
+		if obstacle != nil && err != nil && errors.Is(err, ctx.Err()) {
+			break
+		}
 		if !link.IsTransient(err) && !errors.Is(err, errUnsettled) {
 			return err
 		}
-		if since.IsZero() {
+		if obstacle == nil {
 			since = time.Now()
 		}
+		obstacle = err
 		if time.Since(since) > patience {
 			return err
 		}
 		if !delay.Wait(ctx) {
-			return fmt.Errorf("%w; the last try met: %w", ctx.Err(), err)
+			break
 		}
 	}
+	return fmt.Errorf("%w; the last try met: %w", ctx.Err(), obstacle)
 }

@@ -29,8 +29,12 @@ func TestMigrationDoesNotGoOnWithoutAConsumerThatIsOffline(t *testing.T) {
 	e.Nodes[slices.IndexFunc(e.Nodes, func(n *testbed.Node) bool { return n.Name == host })].Stop()
 
 	needs := e.plan(e.yaml(true, "retention: limits, storage: memory", ""))
+	patience := 3 * time.Second
+	if w.Minor() < 15 {
+		patience = 8 * time.Second // The server waits 4 s for a silent consumer before it lists the others.
+	}
 	e2e.Eventually(t, "the migration says what it waits for", func() bool {
-		ctx, cancel := context.WithTimeout(t.Context(), 3*time.Second)
+		ctx, cancel := context.WithTimeout(t.Context(), patience)
 		defer cancel()
 		_, err := provisioning.Apply(ctx, e.Conn(), needs)
 		require.Error(t, err)
