@@ -322,7 +322,11 @@ func TestOnlyALossThatALimitCausedIsReported(t *testing.T) {
 			shared := start(t)
 			run := func(name string, test scenario) {
 				t.Run(name, func(t *testing.T) {
-					t.Parallel()
+					// Before 2.15, a busy cluster can take seconds to elect a new stream's or consumer's
+					// first leader, which is longer than the client waits.
+					if shared.Minor() >= 15 {
+						t.Parallel()
+					}
 					w := *shared
 					w.T = t
 					site := newLossSite(&w, name, test.stream)
