@@ -60,6 +60,15 @@ func (b tab) load(actions ...step) int {
 	return int(response.Status)
 }
 
+// leaveBy runs a script that leads to another page, which may come before the script's result.
+func (b tab) leaveBy(script string) {
+	b.t.Helper()
+	err := chromedp.Do(b.ctx, chromedp.Evaluate[chromedp.Void](script))
+	if err != nil {
+		require.ErrorContains(b.t, err, "target navigated")
+	}
+}
+
 func (b tab) open(url string) int { return b.load(chromedp.Navigate(url)) }
 
 func (b tab) follow(selector string) int { return b.load(click(selector)) }

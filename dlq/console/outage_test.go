@@ -35,7 +35,7 @@ func actOnceOnWhatWasConfirmed(t *testing.T, b tab, s *site) {
 	b.load(chromedp.Reload())
 	assert.Contains(t, b.text(), "Purged 2 cases")
 	b.follow("#back")
-	b.do(chromedp.Evaluate[chromedp.Void]("history.back()"))
+	b.leaveBy("history.back()")
 	assert.Contains(t, b.await("#result"), "Purged 2 cases")
 	assert.Len(t, s.cases(dlq.StatusDiscarded), 11)
 
@@ -49,7 +49,7 @@ func actOnceOnWhatWasConfirmed(t *testing.T, b tab, s *site) {
 	b.open(s.url + "cases")
 	b.chooseAll("retry")
 	// The second click of a double-click comes after the first has sent the form.
-	b.do(chromedp.Evaluate[chromedp.Void](`for (const delay of [0, 5]) setTimeout(() => document.getElementById("confirm").click(), delay)`))
+	b.leaveBy(`for (const delay of [0, 5]) setTimeout(() => document.getElementById("confirm").click(), delay)`)
 	assert.Contains(t, b.await("#result"), "Retried 60 cases")
 	s.WaitDrained(s.module)
 	assert.EqualValues(t, 60, s.retried.Load())
