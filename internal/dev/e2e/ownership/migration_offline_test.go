@@ -21,6 +21,10 @@ func TestMigrationDoesNotGoOnWithoutAConsumerThatIsOffline(t *testing.T) {
 	t.Parallel()
 	w := e2e.NewCluster(t)
 	w.Needs(11) // An older server fails the migration too, but with an error that names no consumer.
+	patience := 3 * time.Second
+	if w.Minor() < 15 {
+		patience = 8 * time.Second // The server waits 4 s for a silent consumer before it lists the others.
+	}
 	e := newEstate(w, t, "orders")
 	e.apply(e.yaml(false, "retention: limits", ""))
 	e.fill(1, 3)
@@ -29,10 +33,6 @@ func TestMigrationDoesNotGoOnWithoutAConsumerThatIsOffline(t *testing.T) {
 	e.Nodes[slices.IndexFunc(e.Nodes, func(n *testbed.Node) bool { return n.Name == host })].Stop()
 
 	needs := e.plan(e.yaml(true, "retention: limits, storage: memory", ""))
-	patience := 3 * time.Second
-	if w.Minor() < 15 {
-		patience = 8 * time.Second // The server waits 4 s for a silent consumer before it lists the others.
-	}
 	e2e.Eventually(t, "the migration says what it waits for", func() bool {
 		ctx, cancel := context.WithTimeout(t.Context(), patience)
 		defer cancel()
