@@ -32,7 +32,7 @@ const (
 
 var (
 	errExhausted  = errors.New(letter.NeverSettled + ": the process died, or the handler outlasted its keep-alive")
-	errLeftBehind = fmt.Errorf("left behind the consumer: handled but not removed by the server, stranded when its filter was widened, or %w", errExhausted)
+	errLeftBehind = fmt.Errorf("left behind the consumer: stranded when its filter was widened, handled but not removed by the server, or %w", errExhausted)
 )
 
 // Rescuer dead-letters the messages that the server will not deliver again and
