@@ -204,6 +204,24 @@ func TestACommitIsNoticedWithoutTheSurvey(t *testing.T) {
 	e2e.HoldsFor(t, 200*time.Millisecond, "it asks no more", func() bool { return questions.Load() == asked })
 }
 
+func TestATransactionThatWroteBeforeTheRelayRanIsWatched(t *testing.T) {
+	t.Parallel()
+	s := newShop(t)
+	var wasAsked atomic.Bool
+	r := s.replicaOn(tapped{postgres.FromSQL(s.db), watching, func(_ context.Context, run func() error) error {
+		wasAsked.Store(true)
+		return run()
+	}}, "")
+	tx, to := r.begin()
+	r.publish(to, 1)
+
+	s.Start(r.Module)
+	e2e.Eventually(t, "the relay asks whether the transaction has ended", wasAsked.Load)
+	require.NoError(t, tx.Commit())
+	s.awaitRows(0)
+	assert.Equal(t, upTo(1), s.numbers("orders"))
+}
+
 func TestStopPublishesWhatHandlersCommitWhileItWaitsForThem(t *testing.T) {
 	t.Parallel()
 	s := newShop(t)

@@ -20,6 +20,8 @@ const (
 	pauseShare = 4
 	// watchFor is when the pause has grown so long that the survey is as quick.
 	watchFor = pauseShare * surveyInterval
+	// maxWatched bounds the transactions that pile up while the relay does not run.
+	maxWatched = 4096
 )
 
 // commits notices when the transactions that this process has written in end.
@@ -33,7 +35,8 @@ type commits struct {
 	added chan struct{}
 
 	mu sync.Mutex
-	// open is nil unless watch runs. Its keys are the IDs of transactions.
+	// open has the writes by the ID of their transaction. It takes them before watch
+	// runs too, since a service may write as soon as it has started, or earlier.
 	open map[int64]*writes
 }
 
@@ -43,15 +46,17 @@ type writes struct {
 	latestAt time.Time
 }
 
-func newCommits(t *table.Table) *commits { return &commits{table: t, added: make(chan struct{}, 1)} }
+func newCommits(t *table.Table) *commits {
+	return &commits{table: t, added: make(chan struct{}, 1), open: map[int64]*writes{}}
+}
 
 func (c *commits) add(transaction int64, messages []jetstream.Prepared) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if c.open == nil {
+	w := c.open[transaction]
+	if w == nil && len(c.open) >= maxWatched {
 		return
 	}
-	w := c.open[transaction]
 	if w == nil {
 		w = &writes{}
 		c.open[transaction] = w
@@ -68,8 +73,6 @@ func (c *commits) add(transaction int64, messages []jetstream.Prepared) {
 
 // watch wakes the lanes of each transaction that ends, until ctx does.
 func (c *commits) watch(ctx context.Context, wake func(table.Lane)) {
-	c.reset(map[int64]*writes{})
-	defer c.reset(nil)
 	var due <-chan time.Time
 	for {
 		select {
@@ -92,12 +95,6 @@ func (c *commits) watch(ctx context.Context, wake func(table.Lane)) {
 			due = time.After(quiet/pauseShare - shortestPause)
 		}
 	}
-}
-
-func (c *commits) reset(open map[int64]*writes) {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	c.open = open
 }
 
 func (c *commits) ids() []int64 {
