@@ -6,6 +6,7 @@ import (
 	"encoding/base32"
 	"errors"
 	"fmt"
+	"slices"
 	"strconv"
 	"testing"
 	"time"
@@ -26,11 +27,20 @@ const (
 	auditStream = "JETBIND_DLQ_AUDIT"
 )
 
+// createStreams returns once a desk can find the streams. A cluster's leader may list
+// one only after another node has confirmed it.
 func createStreams(w *e2e.World, configs ...natsjs.StreamConfig) {
 	w.T.Helper()
 	for _, config := range configs {
 		_, err := w.JS.CreateStream(w.T.Context(), config)
 		require.NoError(w.T, err)
+		e2e.Eventually(w.T, "the stream is listed", func() bool {
+			var names []string
+			for name := range w.JS.StreamNames(w.T.Context()).Name() {
+				names = append(names, name)
+			}
+			return slices.Contains(names, config.Name)
+		})
 	}
 }
 

@@ -58,17 +58,27 @@ func StartWorld(t *testing.T, nodes ...*testbed.Node) *World {
 	var err error
 	w.JS, err = natsjs.New(w.Conn())
 	require.NoError(t, err)
-	// A leader is healthy before it has heard how much room each peer has.
-	Eventually(t, "a stream can be placed on every node", func() bool {
-		if len(nodes) == 1 {
-			return true
-		}
-		ctx, cancel := context.WithTimeout(t.Context(), 3*time.Second)
+	if len(nodes) > 1 {
+		w.awaitPlacement()
+	}
+	return w
+}
+
+// awaitPlacement returns once a stream can be placed on every node. A leader is healthy
+// before it has heard how much room each peer has.
+func (w *World) awaitPlacement() {
+	w.T.Helper()
+	Eventually(w.T, "a stream can be placed on every node", func() bool {
+		ctx, cancel := context.WithTimeout(w.T.Context(), 3*time.Second)
 		defer cancel()
-		_, err := w.JS.CreateStream(ctx, natsjs.StreamConfig{Name: "PLACED", Replicas: len(nodes), MaxBytes: 1 << 20})
+		_, err := w.JS.CreateStream(ctx, natsjs.StreamConfig{Name: "PLACED", Replicas: len(w.Nodes), MaxBytes: 1 << 20})
 		return err == nil && w.JS.DeleteStream(ctx, "PLACED") == nil
 	})
-	return w
+	// While the cluster's leader still deletes that stream, its lists would lack the
+	// streams that the test creates, though other nodes have confirmed them.
+	for _, node := range w.Nodes {
+		require.NoError(w.T, node.AwaitApplied())
+	}
 }
 
 // Needs skips the test on a server older than 2.minor.

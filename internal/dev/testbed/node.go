@@ -98,6 +98,24 @@ func (n *Node) Start() error {
 // AwaitCurrent returns once the node has a leader and has caught up with it.
 func (n *Node) AwaitCurrent() error { return n.await("/healthz", time.Minute, nil) }
 
+// AwaitApplied returns once a cluster's node has carried out every change of a stream or
+// a consumer that it knows to be agreed. The node that answers a request can be done
+// with it before the others are.
+func (n *Node) AwaitApplied() error {
+	return n.await("/raftz?group=_meta_", time.Minute, func(raftz []byte) bool {
+		var accounts map[string]map[string]struct {
+			Committed uint64 `json:"committed"`
+			Applied   uint64 `json:"applied"`
+		}
+		err := json.Unmarshal(raftz, &accounts)
+		for _, groups := range accounts {
+			meta := groups["_meta_"]
+			return err == nil && meta.Applied >= meta.Committed
+		}
+		return false
+	})
+}
+
 // LeafLinks tells the node's leaf links apart, so that a test can see one being replaced.
 func (n *Node) LeafLinks() (links []string, err error) {
 	var page struct {
