@@ -175,7 +175,7 @@ func (f *forwarder) sendRun(ctx context.Context, conn *Conn, stream string, head
 	}
 	confirmed := 0
 	if f.config.AllowAtomicPublish {
-		_, err := bulk.AtomicOnce(ctx, conn.api, run)
+		_, err := bulk.AtomicOnce(ctx, conn.api, run, link.AckTimeout)
 		if err == nil {
 			confirmed = len(run)
 		}

@@ -17,6 +17,9 @@ import (
 // MaxAtomic is the server's default limit on the messages of one atomic batch.
 const MaxAtomic = 1000
 
+// stagedFor is how long the server by default keeps a batch of which no more arrives.
+const stagedFor = 10 * time.Second
+
 const (
 	headerID       = "Nats-Batch-Id"
 	headerSequence = "Nats-Batch-Sequence"
@@ -37,6 +40,7 @@ func Atomic(ctx context.Context, api link.API, msgs []*nats.Msg, freshIDs bool) 
 	delay := backoff.Backoff{Min: 20 * time.Millisecond, Max: 500 * time.Millisecond}
 	// A try whose answer was lost may have stored the batch.
 	uncertain := false
+	patience := link.AckTimeout
 	for {
 		err := api.AwaitConnection(ctx)
 		if err != nil {
@@ -47,8 +51,13 @@ func Atomic(ctx context.Context, api link.API, msgs []*nats.Msg, freshIDs bool) 
 		if version.Below(12) {
 			return link.Ack{}, fmt.Errorf("%w: they need nats-server 2.12, and this is %v", ErrNotAtomic, version)
 		}
-		ack, err := AtomicOnce(ctx, api, msgs)
+		ack, err := AtomicOnce(ctx, api, msgs, patience)
 		code := link.Code(err)
+		if errors.Is(err, nats.ErrTimeout) {
+			// The server may only be slow. A batch that is given up keeps its place there
+			// until it expires, so equally short tries would fill every place for good.
+			patience = min(2*patience, stagedFor)
+		}
 		switch {
 		case err == nil:
 			ack.Sequence -= uint64(len(msgs) - 1)
@@ -101,8 +110,8 @@ func (s staged) Finish(reply *nats.Msg, err error) {
 
 // AtomicOnce is one try at a batch, and returns the ack of its last message. It sends
 // that only once the others are staged. Otherwise a refusal of one of them would show
-// only as an incomplete batch.
-func AtomicOnce(ctx context.Context, api link.API, msgs []*nats.Msg) (link.Ack, error) {
+// only as an incomplete batch. patience is how long it waits for the next to be staged.
+func AtomicOnce(ctx context.Context, api link.API, msgs []*nats.Msg, patience time.Duration) (link.Ack, error) {
 	id, last := nuid.Next(), len(msgs)-1
 	for i, msg := range msgs {
 		msg.Header.Set(headerID, id)
@@ -121,7 +130,7 @@ func AtomicOnce(ctx context.Context, api link.API, msgs []*nats.Msg) (link.Ack, 
 		}
 		defer api.Forget(request)
 	}
-	timer := time.NewTimer(link.AckTimeout)
+	timer := time.NewTimer(patience)
 	defer timer.Stop()
 	for range last {
 		select {
@@ -129,7 +138,7 @@ func AtomicOnce(ctx context.Context, api link.API, msgs []*nats.Msg) (link.Ack, 
 			if err != nil {
 				return link.Ack{}, err
 			}
-			timer.Reset(link.AckTimeout)
+			timer.Reset(patience)
 		case <-timer.C:
 			return link.Ack{}, nats.ErrTimeout
 		case <-ctx.Done():

@@ -6,9 +6,11 @@ import (
 	"fmt"
 	"slices"
 	"strconv"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"testing"
+	"time"
 
 	"github.com/nats-io/nats.go"
 	natsjs "github.com/nats-io/nats.go/jetstream"
@@ -120,6 +122,40 @@ func TestAtomicBatchesWaitTheirTurnAtABusyStream(t *testing.T) {
 	}
 	sending.Wait()
 	assert.EqualValues(t, senders*size, w.Stream(e2e.EventStream).State.Msgs)
+}
+
+// A batch that is given up keeps one of the stream's 50 places for ten seconds, so
+// senders that always gave up on a slow server would keep each other out for good.
+func TestAnAtomicBatchOutwaitsAServerThatIsSlowToStageIt(t *testing.T) {
+	t.Parallel()
+	w := e2e.NewWorld(t)
+	w.Needs(12)
+	w.ProvisionOrders("events: {stream: {allow_atomic: true}}")
+	slowLink := w.NewSeverableLink()
+	m := w.Module("name: shop", slowLink.Use)
+	w.Start(m)
+	publish := func() error {
+		var b jetstream.Bulk
+		for id := range 3 {
+			e2e.OrderCreated.Add(&b, e2e.Order{ID: id})
+		}
+		ctx, cancel := context.WithTimeout(t.Context(), 2*e2e.Patience)
+		defer cancel()
+		_, err := b.PublishAtomic(ctx, m.Target("orders"))
+		return err
+	}
+	require.NoError(t, publish())
+
+	latency := link.AckTimeout + 500*time.Millisecond
+	_, err := slowLink.Toxics.AddToxicJson(strings.NewReader(fmt.Sprintf(`{"name": "slow", "type": "latency", "attributes": {"latency": %d}}`, latency.Milliseconds())))
+	require.NoError(t, err)
+	outcome := make(chan error, 1)
+	go func() { outcome <- publish() }()
+	w.AwaitQueueLength(6)
+
+	require.NoError(t, slowLink.Toxics.RemoveToxic(t.Context(), "slow"))
+	require.NoError(t, e2e.Receive(t, outcome))
+	assert.EqualValues(t, 6, w.Stream(e2e.EventStream).State.Msgs)
 }
 
 func TestARepeatedConditionalPublishIsADuplicateAndNoConflict(t *testing.T) {
