@@ -70,6 +70,7 @@ func TestOrderHoldsThroughTheFaultsOfReplicas(t *testing.T) {
 		"a kill, which breaks the order without the fence": func(t *testing.T) {
 			f := newFleet(t, w, "fenceless", 1)
 			f.script.NoFence = true
+			f.slowTakes = time.Hour // There is a breach only if the kill comes before the step's end.
 			// The survivor must go on before the dead replica's messages come again, however busy the machine is.
 			f.script.YAML = strings.Replace(f.script.YAML, "max_deliver: 20", "max_deliver: 20, ack_wait: 1m", 1)
 			f.run(2).kill(f.busyReplica())
@@ -115,8 +116,7 @@ func TestOrderHoldsThroughTheRestartOfASingleServer(t *testing.T) {
 	w := newKillableWorld(t, false)
 	f := newFleet(t, w, "orders", 1).run(2)
 	f.busyReplica()
-	w.Nodes[0].Stop()
-	require.NoError(t, w.Nodes[0].Start())
+	w.RestartServer()
 	f.awaitProgress()
 	f.finish()
 }

@@ -42,6 +42,7 @@ type fleet struct {
 	subject          string
 	replicas         map[string]*e2e.ChildProcess
 	born             int
+	slowTakes        time.Duration
 
 	stopFlow func()
 	flow     sync.WaitGroup
@@ -52,7 +53,7 @@ type fleet struct {
 }
 
 func newFleet(t *testing.T, w *e2e.World, service string, partitions int) *fleet {
-	f := &fleet{t: t, world: w, replicas: map[string]*e2e.ChildProcess{}, sent: map[string]int{}}
+	f := &fleet{t: t, world: w, replicas: map[string]*e2e.ChildProcess{}, sent: map[string]int{}, slowTakes: slow}
 	var urls []string
 	for _, node := range w.Nodes {
 		urls = append(urls, node.URL())
@@ -94,7 +95,7 @@ func (f *fleet) run(replicas int) *fleet {
 			for n := 1; backoff.Sleep(ctx, 70*time.Millisecond); n++ {
 				next := step{Key: fmt.Sprint("key", k), N: n, Takes: 5 * time.Millisecond}
 				if k == 0 && f.slowNext.CompareAndSwap(true, false) {
-					next.Takes = slow
+					next.Takes = f.slowTakes
 					f.slowN.Store(int64(n))
 				}
 				f.send(next)

@@ -103,11 +103,14 @@ func (s script) handle(ctx context.Context, st step) error {
 	return nil
 }
 
-// fenceless takes the fence out of a replica, by telling it that its consumer never
-// has an unacked message. What is left is all that a pin gives.
+// fenceless takes the fence out of a replica, by telling it that its consumer has no
+// unacked message. What is left is all that a pin gives.
+//
+// It hides how far the consumer has delivered too. The replica would otherwise end its
+// term at each message that it is given again, and sweep the unacked ones into the DLQ.
 type fenceless struct{ net.Conn }
 
-var unackedCount = regexp.MustCompile(`"num_ack_pending":\d+`)
+var consumerProgress = regexp.MustCompile(`(?:"num_ack_pending":|"delivered":\{"consumer_seq":\d+,"stream_seq":)(\d+)`)
 
 func (fenceless) Dial(network, address string) (net.Conn, error) {
 	conn, err := net.Dial(network, address)
@@ -116,8 +119,8 @@ func (fenceless) Dial(network, address string) (net.Conn, error) {
 
 func (c fenceless) Read(p []byte) (int, error) {
 	n, err := c.Conn.Read(p)
-	for _, at := range unackedCount.FindAllIndex(p[:n], -1) {
-		copy(p[at[0]:at[1]], `"num_ack_pending":0          `) // JSON allows the spaces.
+	for _, at := range consumerProgress.FindAllSubmatchIndex(p[:n], -1) {
+		copy(p[at[2]:at[3]], "0          ") // JSON allows the spaces.
 	}
 	return n, err
 }
