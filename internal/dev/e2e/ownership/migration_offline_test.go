@@ -21,10 +21,6 @@ func TestMigrationDoesNotGoOnWithoutAConsumerThatIsOffline(t *testing.T) {
 	t.Parallel()
 	w := e2e.NewCluster(t)
 	w.Needs(11) // An older server fails the migration too, but with an error that names no consumer.
-	patience := 3 * time.Second
-	if w.Minor() < 15 {
-		patience = 8 * time.Second // The server waits 4 s for a silent consumer before it lists the others.
-	}
 	e := newEstate(w, t, "orders")
 	e.apply(e.yaml(false, "retention: limits", ""))
 	e.fill(1, 3)
@@ -33,13 +29,18 @@ func TestMigrationDoesNotGoOnWithoutAConsumerThatIsOffline(t *testing.T) {
 	e.Nodes[slices.IndexFunc(e.Nodes, func(n *testbed.Node) bool { return n.Name == host })].Stop()
 
 	needs := e.plan(e.yaml(true, "retention: limits, storage: memory", ""))
-	e2e.Eventually(t, "the migration says what it waits for", func() bool {
+	// The migration would wait for a minute, so it is cut short. How soon it gets as far as
+	// the consumer depends on the elections and on the machine, so each try has more time.
+	for patience := 3 * time.Second; ; patience *= 2 {
 		ctx, cancel := context.WithTimeout(t.Context(), patience)
-		defer cancel()
 		_, err := provisioning.Apply(ctx, e.Conn(), needs)
+		cancel()
 		require.Error(t, err)
-		return strings.Contains(err.Error(), "offline or not answering: frail")
-	})
+		if strings.Contains(err.Error(), "offline or not answering: frail") {
+			break
+		}
+		require.Less(t, patience, e2e.Patience, "the migration does not say what it waits for: %v", err)
+	}
 	assert.WithinDuration(t, created, e.Stream(e.name).Created, time.Millisecond)
 	assert.EqualValues(t, 3, e.Stream(e.name).State.Msgs)
 }
