@@ -85,10 +85,15 @@ func TestConsumerThatExpiredDuringAnOutageIsRebuilt(t *testing.T) {
 	w := e2e.NewWorld(t)
 	link := w.NewSeverableLink()
 	var handled e2e.Recorder[e2e.Order]
-	m := w.ServeOrders("events: {consumer: {inactive_threshold: 1s}}", handled.Handle, link.Use)
+	m := w.ServeOrders("events: {consumer: {inactive_threshold: 1h}}", handled.Handle, link.Use)
 
 	link.Stop()
 	assert.NotEqual(t, jetstream.LoopConsuming, e2e.AwaitReadiness(t, m, false).Connections[0].Loops[0].State)
+	// Had the threshold been this short from the start, it could have run out during the boot.
+	consumer := w.Consumer(e2e.EventStream, e2e.EventConsumer).Config
+	consumer.InactiveThreshold = 100 * time.Millisecond
+	_, err := w.JS.UpdateConsumer(t.Context(), e2e.EventStream, consumer)
+	require.NoError(t, err)
 	e2e.Eventually(t, "the consumer expires", func() bool { return !consumerExists(w) })
 	w.EnqueueOrders(1, 2, 3)
 	require.NoError(t, link.Start())
