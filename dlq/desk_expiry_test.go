@@ -65,7 +65,7 @@ func TestExpiredMessagesAreOneCaseHoweverOftenTheyAreSeen(t *testing.T) {
 
 	// This outlasts the duplicate window, and the server forgets what it can.
 	letOrdersExpire(w, 3)
-	restartSoleServer(w)
+	w.RestartServer()
 	w.ProvisionOrders(yaml)
 	d = w.Desk(dlq.Config{})
 	assert.Equal(t, []string{"1-5", "6-8"}, losses(w, d))
@@ -214,12 +214,6 @@ func newLossSite(w *e2e.World, name string, config natsjs.StreamConfig) *lossSit
 	return &lossSite{World: w, name: name, js: stream}
 }
 
-func restartSoleServer(w *e2e.World) {
-	w.Nodes[0].Stop()
-	require.NoError(w.T, w.Nodes[0].Start())
-	e2e.Eventually(w.T, "the test's client is back", func() bool { return w.Conn().FlushTimeout(100*time.Millisecond) == nil })
-}
-
 func TestARestartMakesNoLossOfALateStartOrAPurge(t *testing.T) {
 	t.Parallel()
 	w := e2e.NewWorld(t)
@@ -236,7 +230,7 @@ func TestARestartMakesNoLossOfALateStartOrAPurge(t *testing.T) {
 	purged.send("a", 2)
 	// A server in a process of its own is killed, and saves positions only ten times a second.
 	e2e.HoldsFor(t, 500*time.Millisecond, "the purge has moved the consumer", func() bool { return w.Consumer("purged", "worker").Delivered.Stream == 2 })
-	restartSoleServer(w)
+	w.RestartServer()
 	for _, site := range []*lossSite{late, fresh, purged} {
 		assert.Empty(t, site.boot(), site.name)
 	}

@@ -81,6 +81,21 @@ func (w *World) awaitPlacement() {
 	}
 }
 
+// RestartServer restarts the only server, with a new config if one is given. It returns
+// once the test's own client has reconnected: until that has noticed the stop, what it
+// sends is lost.
+func (w *World) RestartServer(config ...string) {
+	w.T.Helper()
+	node, reconnects := w.Nodes[0], w.Conn().Stats().Reconnects
+	node.Stop()
+	if len(config) > 0 {
+		require.NoError(w.T, node.Configure(strings.Join(config, "\n")))
+	}
+	require.NoError(w.T, node.Start())
+	require.NoError(w.T, node.AwaitCurrent())
+	Eventually(w.T, "the test's client is back", func() bool { return w.Conn().Stats().Reconnects > reconnects && w.Conn().IsConnected() })
+}
+
 // Needs skips the test on a server older than 2.minor.
 func (w *World) Needs(minor int) {
 	w.T.Helper()

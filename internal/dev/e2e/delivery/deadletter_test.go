@@ -66,9 +66,7 @@ func TestDeniedDLQLosesNothing(t *testing.T) {
 	assert.Contains(t, e2e.AwaitBlockedLetters(t, m, 1).Reason, "may not publish to")
 	assert.EqualValues(t, 1, w.Stream(e2e.EventStream).State.Msgs)
 
-	w.Nodes[0].Stop()
-	require.NoError(t, w.Nodes[0].Configure(e2e.LoginLimitedTo(`publish: ">"`)))
-	require.NoError(t, w.Nodes[0].Start())
+	w.RestartServer(e2e.LoginLimitedTo(`publish: ">"`))
 	e2e.AwaitReadiness(t, m, true)
 	w.AwaitQueueLength(0)
 	w.AwaitLetters(m, 1)

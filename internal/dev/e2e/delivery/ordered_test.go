@@ -80,15 +80,8 @@ func TestEveryReplicaHandlesOrderedMessagesOneAtATime(t *testing.T) {
 func TestOrderedGoesOnWhereItWas(t *testing.T) {
 	t.Parallel()
 	for name, disturb := range map[string]func(*e2e.World, *nats.Conn){
-		"server restart": func(w *e2e.World, _ *nats.Conn) {
-			w.Nodes[0].Stop()
-			require.NoError(w.T, w.Nodes[0].Start())
-			e2e.Eventually(w.T, "the stream is back", func() bool {
-				_, err := w.JS.Stream(w.T.Context(), ledgerStream)
-				return err == nil
-			})
-		},
-		"reconnect": func(w *e2e.World, nc *nats.Conn) { require.NoError(w.T, nc.ForceReconnect()) },
+		"server restart": func(w *e2e.World, _ *nats.Conn) { w.RestartServer() },
+		"reconnect":      func(w *e2e.World, nc *nats.Conn) { require.NoError(w.T, nc.ForceReconnect()) },
 		"expired consumer": func(w *e2e.World, _ *nats.Conn) {
 			e2e.Eventually(w.T, "the consumer expires", func() bool { return w.Stream(ledgerStream).State.Consumers == 0 })
 		},

@@ -201,11 +201,7 @@ func TestOneShotOutlivesARestartOrIsWarnedOf(t *testing.T) {
 			require.NoError(t, m.Stop(t.Context()))
 			e2e.Eventually(t, "they are older than max_age", func() bool { return time.Now().After(old) })
 
-			reconnects := w.Conn().Stats().Reconnects
-			w.Nodes[0].Stop()
-			require.NoError(t, w.Nodes[0].Start())
-			require.NoError(t, w.Nodes[0].AwaitCurrent())
-			e2e.Eventually(t, "the test has reconnected", func() bool { return w.Conn().Stats().Reconnects > reconnects && w.Conn().IsConnected() })
+			w.RestartServer()
 			held, warnings := len(holdersIn(w, "ORDERS", "ext._sch.>")), strings.Count(log.String(), "a server restart would delete")
 			if c.kept {
 				assert.Equal(t, []int{2, 0}, []int{held, warnings})
