@@ -25,8 +25,10 @@ const (
 	// causeNoRoster is that of a warning that a replica cannot hear the others.
 	causeNoRoster = "no-roster"
 
-	// answerTime is how long a boot waits for the running replicas to tell of their keys.
-	answerTime = 100 * time.Millisecond
+	// answerTime is how long a boot waits for the running replicas to tell of their keys,
+	// and slowAnswerTime how long it goes on asking if one that is at work has not.
+	answerTime     = 100 * time.Millisecond
+	slowAnswerTime = 2 * time.Second
 )
 
 // team is what the partitions of one subscription share within a replica.
@@ -92,7 +94,7 @@ func (w *workload) openKeyed(ctx context.Context, s *subscription, d *dispatch.D
 	d.Partitioned = order.Partitions > 1
 	findKey := w.keyFinder(s.Subscription)
 	if d.Partitioned && !s.IsFurtherPartition() {
-		err = w.compareKeys(ctx, s.Subscription, findKey)
+		err = w.compareKeys(ctx, s.Subscription, w.askReplicas(ctx, s.Subscription, b), findKey)
 		if err != nil {
 			return nil, err
 		}
@@ -106,14 +108,34 @@ func (w *workload) openKeyed(ctx context.Context, s *subscription, d *dispatch.D
 	}, b)
 }
 
+// askReplicas returns the running replicas of a subscription. While the consumer has a
+// pin, one of them is at work or has just died, so it waits to hear who has each partition.
+func (w *workload) askReplicas(ctx context.Context, s plan.Subscription, b *consume.Binding) []roster.Member {
+	var members []roster.Member
+	claimed := map[int]bool{}
+	for began := time.Now(); ; {
+		answers, err := roster.Ask(ctx, w.api, wire.RosterSubject(s.Stream, s.Consumer.Name()), answerTime)
+		if err != nil {
+			return members // A replica that may not hear the others warns of that.
+		}
+		members = append(members, answers...)
+		for _, member := range answers {
+			for _, partition := range member.Claims {
+				claimed[partition] = true
+			}
+		}
+		if !b.IsPinned() || len(claimed) >= s.Partitions() || time.Since(began) > slowAnswerTime {
+			return members
+		}
+	}
+}
+
 // compareKeys fails if a running replica has given a stored message another key than this
 // one would, since the two could each leave messages to the other's partitions.
 //
 // The binder refuses most such changes, by the marks in the consumers' metadata. This finds
 // those that only real messages show, such as to another header, and needs no metadata.
-func (w *workload) compareKeys(ctx context.Context, s plan.Subscription, findKey consume.KeyFunc) error {
-	// A replica that may not hear the others warns of that.
-	members, _ := roster.Ask(ctx, w.api, wire.RosterSubject(s.Stream, s.Consumer.Name()), answerTime)
+func (w *workload) compareKeys(ctx context.Context, s plan.Subscription, members []roster.Member, findKey consume.KeyFunc) error {
 	compared := map[uint64]bool{}
 	for _, member := range members {
 		for _, sample := range member.Samples {

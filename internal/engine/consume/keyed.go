@@ -184,6 +184,9 @@ func givesSameOrder(a, b natsjs.ConsumerConfig) bool {
 		a.PriorityPolicy == b.PriorityPolicy && a.PinnedTTL == b.PinnedTTL && slices.Equal(a.PriorityGroups, b.PriorityGroups)
 }
 
+// IsPinned reports whether some replica held the consumer's pin.
+func (b *Binding) IsPinned() bool { return pinOf(b.Consumer) != "" }
+
 func pinOf(consumer *natsjs.ConsumerInfo) string {
 	if len(consumer.PriorityGroups) == 0 {
 		return ""

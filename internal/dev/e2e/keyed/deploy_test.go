@@ -63,13 +63,16 @@ func TestAnAddedHandlerMayHaveAnyKeyAndThenKeepsIt(t *testing.T) {
 	refusal(t, version(w, ledgerYAML, handlers{walked: byKey, ran: byKey}, new(trail).then(nil)), binder.CodeRepartition)
 }
 
+func byHeader(name string) jetstream.HandleOption {
+	return jetstream.OrderBy(func(msg *jetstream.Message[step]) string { return msg.Header.Get(name) })
+}
+
 func TestAReplicaThatGivesStoredMessagesOtherKeysThanARunningOneIsRefused(t *testing.T) {
 	w := newWorld(t)
 	startWalker(w)
 	var calls trail
 	keyedBy := func(header string) *jetstream.Module {
-		byHeader := jetstream.OrderBy(func(msg *jetstream.Message[step]) string { return msg.Header.Get(header) })
-		return version(w, ledgerYAML, handlers{walked: byHeader}, calls.then(nil))
+		return version(w, ledgerYAML, handlers{walked: byHeader(header)}, calls.then(nil))
 	}
 	w.Start(keyedBy("tenant"))
 	w.PublishRaw(string(walked), `{"Key":"a","N":1}`, nats.Header{"tenant": {"north"}, "account": {"42"}})
@@ -78,6 +81,23 @@ func TestAReplicaThatGivesStoredMessagesOtherKeysThanARunningOneIsRefused(t *tes
 	w.Start(keyedBy("tenant"))
 	err := keyedBy("account").Start(t.Context())
 	require.ErrorIs(t, err, jetstream.ErrInvalidConfig)
+	assert.ErrorContains(t, err, "gives message 1 on steps.walked another key")
+}
+
+func TestABootWaitsForTheKeysOfARunningReplicaThatIsSlowToAnswer(t *testing.T) {
+	w := newWorld(t)
+	startWalker(w)
+	var calls trail
+	slowLink := w.NewSeverableLink()
+	old := w.Module(ledgerYAML, slowLink.Use)
+	walked.Subscribe(old, "ledger", calls.then(nil), byHeader("tenant"))
+	w.Start(old)
+	w.PublishRaw(string(walked), `{"Key":"a","N":1}`, nats.Header{"tenant": {"north"}, "account": {"42"}})
+	calls.await(t, "a1#1")
+	_, err := slowLink.Toxics.AddToxicJson(strings.NewReader(`{"name": "slow", "type": "latency", "attributes": {"latency": 400}}`))
+	require.NoError(t, err)
+
+	err = version(w, ledgerYAML, handlers{walked: byHeader("account")}, calls.then(nil)).Start(t.Context())
 	assert.ErrorContains(t, err, "gives message 1 on steps.walked another key")
 }
 
