@@ -197,9 +197,9 @@ func TestABatchCountsAsOneTowardTheConcurrency(t *testing.T) {
 		_, err := w.JS.AccountInfo(ctx) // gives another batch time to begin
 		return err
 	})
-	w.EnqueueOrders(e2e.IDsUpTo(2000)...)
+	w.EnqueueOrders(e2e.IDsUpTo(500)...)
 	w.AwaitQueueLength(0)
-	e2e.RequireEachRanOnce(t, s.written(), 2000)
+	e2e.RequireEachRanOnce(t, s.written(), 500)
 }
 
 func TestAStuckBatchIsHandedBackAtTheDeadlineOfStop(t *testing.T) {

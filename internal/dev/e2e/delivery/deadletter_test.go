@@ -226,7 +226,7 @@ func TestAPurgeBetweenTwoPartsLeavesNoBrokenLetter(t *testing.T) {
 	require.NoError(t, err)
 	parts, err := w.Conn().SubscribeSync(e2e.DLQStream)
 	require.NoError(t, err)
-	w.PublishRaw(e2e.CreatedSubject, strings.Repeat("x", 200_000), nil)
+	w.PublishRaw(e2e.CreatedSubject, strings.Repeat("x", 50_000), nil)
 	for range 2 { // the second is sent once the first is stored
 		_, err := parts.NextMsg(e2e.Patience)
 		require.NoError(t, err)

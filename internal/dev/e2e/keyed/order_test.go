@@ -355,7 +355,21 @@ func TestAnOutageUsesUpNoAttemptAndAPausedReplicaMakesWay(t *testing.T) {
 	w := newWorld(t)
 	var valve jetstream.Valve
 	const yaml = "events: {retry: [1m], consumer: {max_deliver: 2}, outage_limit: 1h}"
-	broken := serve(w, strings.Replace(yaml, "1m", "200ms", 1), func(context.Context, *jetstream.Message[step]) error { return errNotYet }, jetstream.WithValve(&valve))
+	// The six keys fail together. One that failed twice before the others had failed
+	// once would show no outage, and be a dead letter.
+	var runs atomic.Int32
+	allHaveBegun := make(chan struct{})
+	broken := serve(w, strings.Replace(yaml, "1m", "200ms", 1), func(ctx context.Context, _ *jetstream.Message[step]) error {
+		run := runs.Add(1)
+		if run == 6 {
+			close(allHaveBegun)
+		}
+		select {
+		case <-allHaveBegun:
+		case <-ctx.Done():
+		}
+		return errNotYet
+	}, jetstream.WithValve(&valve))
 	sendEvents(w, "a1 b1 c1 d1 e1 f1 a2 f2")
 	e2e.AwaitLoopState(t, broken, jetstream.LoopProbing)
 

@@ -103,7 +103,8 @@ func TestAtomicBatchesWaitTheirTurnAtABusyStream(t *testing.T) {
 	t.Parallel()
 	w := e2e.NewWorld(t)
 	w.Needs(12)
-	w.ProvisionOrders("events: {stream: {allow_atomic: true}}")
+	// On disk, the server makes and removes a file store for each batch, one after another.
+	w.ProvisionOrders("events: {stream: {allow_atomic: true, storage: memory}}")
 	m := w.Module("name: shop")
 	w.Start(m)
 	const senders, size = 96, 3
@@ -217,8 +218,9 @@ func TestAConditionalEventCanBeRepeatedAfterItWasHandled(t *testing.T) {
 	assert.EqualValues(t, 1, w.Stream(e2e.EventStream).State.LastSeq)
 }
 
+// The test is not parallel: a denial that nats.go reports only after the next try has
+// succeeded looks like a new one, and is counted.
 func TestASubscriptionComesBackWithItsPermission(t *testing.T) {
-	t.Parallel()
 	granted, revoked := e2e.LoginLimitedTo(`subscribe: ">"`), e2e.LoginLimitedTo(`subscribe: "other"`)
 	w := e2e.NewWorld(t, granted)
 	var reported atomic.Int32

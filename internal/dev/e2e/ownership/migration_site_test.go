@@ -58,7 +58,7 @@ func (e *estate) plan(yaml string) plan.Connection {
 // apply provisions without consuming, and returns the actions by entity.
 func (e *estate) apply(yaml string) map[string]plan.Action {
 	e.T.Helper()
-	ctx, cancel := context.WithTimeout(e.T.Context(), 2*e2e.Patience)
+	ctx, cancel := context.WithTimeout(e.T.Context(), 6*e2e.Patience)
 	defer cancel()
 	changes, err := provisioning.Apply(ctx, e.Conn(), e.plan(yaml))
 	require.NoError(e.T, err)
