@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"io/fs"
 	"log/slog"
 	"os"
 	"runtime/pprof"
@@ -15,6 +16,7 @@ import (
 	"github.com/nats-io/nats.go"
 	natsjs "github.com/nats-io/nats.go/jetstream"
 
+	"github.com/jetbind/jetbind/internal/backoff"
 	"github.com/jetbind/jetbind/internal/dev/testbed"
 	"github.com/jetbind/jetbind/jetstream"
 	"github.com/jetbind/jetbind/provisioning"
@@ -84,13 +86,12 @@ func (a *arena) close() {
 func (a *arena) stage(ctx context.Context, c contestant, scale float64) (s sample, err error) {
 	ctx, cancel := context.WithTimeout(ctx, 5*time.Minute)
 	defer cancel()
-	defer func() {
-		for _, closer := range a.closers {
-			closer()
-		}
-		a.closers = nil
-	}()
-	a.js, err = a.connect()
+	nc, err := nats.Connect(a.servers[0].URL())
+	if err != nil {
+		return s, err
+	}
+	defer nc.Close()
+	a.js, err = natsjs.New(nc)
 	if err != nil {
 		return s, err
 	}
@@ -107,18 +108,38 @@ func (a *arena) stage(ctx context.Context, c contestant, scale float64) (s sampl
 	if err == nil {
 		s, err = c.run(pprof.WithLabels(ctx, pprof.Labels("contestant", c.name)), a, max(int(float64(c.messages)*scale), 2))
 	}
+	// A service that still ran would create its stream again as it is being deleted.
+	a.endRun()
 	return s, errors.Join(err, a.discard(ctx, streamName))
 }
 
-// discard empties a stream, and deletes it. The server removes the files of a deleted
-// stream in the background. If the name is deleted again before that is done, the newer
-// files stay, and the next stream of that name would begin with their messages.
+// endRun stops what the contestant has started.
+func (a *arena) endRun() {
+	for _, closer := range a.closers {
+		closer()
+	}
+	a.closers = nil
+}
+
+// discard deletes a stream, and waits until its files are gone. The server renames their
+// folder, and removes it in the background. If the name is deleted again before that is
+// done, the newer files stay, and the next stream of that name would begin with their
+// messages and their consumers' positions.
 func (a *arena) discard(ctx context.Context, name string) error {
-	stream, err := a.js.Stream(ctx, name)
+	err := a.js.DeleteStream(ctx, name)
 	if err != nil {
 		return err
 	}
-	return errors.Join(stream.Purge(ctx), a.js.DeleteStream(ctx, name))
+	for {
+		folders, err := fs.Glob(os.DirFS(a.dir), "*/jetstream/*/streams/*"+name)
+		if err != nil || len(folders) == 0 {
+			return err
+		}
+		waited := backoff.Sleep(ctx, time.Millisecond)
+		if !waited {
+			return fmt.Errorf("the server has not removed %s: %w", folders[0], ctx.Err())
+		}
+	}
 }
 
 // connect returns a client that lasts for the current run.
