@@ -94,7 +94,8 @@ func (w *workload) openKeyed(ctx context.Context, s *subscription, d *dispatch.D
 	d.Partitioned = order.Partitions > 1
 	findKey := w.keyFinder(s.Subscription)
 	if d.Partitioned && !s.IsFurtherPartition() {
-		err = w.compareKeys(ctx, s.Subscription, w.askReplicas(ctx, s.Subscription, b), findKey)
+		members := w.askReplicas(ctx, s.Subscription, b)
+		err = w.compareKeys(ctx, s.Subscription, members, findKey)
 		if err != nil {
 			return nil, err
 		}

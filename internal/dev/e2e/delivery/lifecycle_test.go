@@ -111,14 +111,16 @@ func TestLoopStopsWhenItsOwnDeadLettersBeginToReachIt(t *testing.T) {
 	assert.Contains(t, h.Connections[0].Reason, "dlq-loop")
 	// A pull cannot be withdrawn, so the last one may bring a few more letters.
 	var delivered uint64
-	var quietSince time.Time
-	e2e.Eventually(t, "the flood is over, though a letter waits to be delivered", func() bool {
+	quietSince := time.Now()
+	e2e.Eventually(t, "no pull is left, though a letter waits to be delivered", func() bool {
 		info := w.Consumer(e2e.EventStream, e2e.EventConsumer)
-		if info.Delivered.Consumer != delivered || info.NumPending == 0 {
+		if info.Delivered.Consumer != delivered || info.NumPending == 0 || info.NumWaiting > 0 {
 			delivered, quietSince = info.Delivered.Consumer, time.Now()
 		}
 		return time.Since(quietSince) > 500*time.Millisecond
 	})
+	letters := w.Stream(e2e.DLQStream).State.Msgs
+	e2e.HoldsFor(t, 500*time.Millisecond, "the flood is over", func() bool { return w.Stream(e2e.DLQStream).State.Msgs <= letters+1 })
 
 	consumer := w.Consumer(e2e.EventStream, e2e.EventConsumer).Config
 	consumer.FilterSubject = e2e.CreatedSubject
